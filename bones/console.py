@@ -10,6 +10,8 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 _console = Console(stderr=True, markup=False, highlight=False, emoji=False)
 _SECONDS_BETWEEN_REDRAWS = 0.1
 _SECONDS_BETWEEN_LOG_LINES = 30
+_SECONDS_TO_JUDGE_PACE = 3
+_LONG_SECONDS = 60
 
 
 def say(text: str, style: str | None = None) -> None:
@@ -32,8 +34,9 @@ def duration(seconds: float) -> str:
 def progress(description: str) -> Iterator[Callable[[float], None]]:
     """Yields a function that takes the fraction done.
 
-    A terminal gets a bar and a log file an occasional line. Nothing is drawn between calls, so a
-    caller that pauses its clock around them times none of it.
+    Long work says how long it will take as soon as its pace is known. Then a terminal gets a bar and a
+    log file an occasional line. A fraction that falls starts another phase. Nothing is drawn between
+    calls, so a caller that pauses its clock around them times none of it.
     """
     bar = Progress(
         TextColumn("  {task.description}", markup=False),
@@ -47,15 +50,26 @@ def progress(description: str) -> Iterator[Callable[[float], None]]:
     )
     task = bar.add_task(description, total=1, left="")
     interval = _SECONDS_BETWEEN_REDRAWS if _console.is_terminal else _SECONDS_BETWEEN_LOG_LINES
-    started = shown = time.monotonic()
+    started = shown = updated = time.monotonic()
+    reached, judged = 0.0, False
 
     def update(done: float) -> None:
-        nonlocal shown
+        nonlocal started, shown, updated, reached, judged
         now = time.monotonic()
-        if now - shown < interval or done <= 0:
+        if done < reached:
+            started, judged = updated, False
+        reached, updated = done, now
+        if done <= 0:
+            return
+        seconds = (now - started) / done
+        if not judged and now - started >= _SECONDS_TO_JUDGE_PACE:
+            judged = True
+            if seconds >= _LONG_SECONDS:
+                say(f"  {description} will take about {duration(seconds)}")
+        if now - shown < interval:
             return
         shown = now
-        left = f"about {duration((now - started) * (1 - done) / done)} left"
+        left = f"about {duration(seconds * (1 - done))} left"
         if _console.is_terminal:
             bar.update(task, completed=done, left=left, refresh=True)
         else:

@@ -1,7 +1,7 @@
 """One explainer on one problem: fit, warm up, explain, score. The clock and the meters live here."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import torch
@@ -12,6 +12,7 @@ from bones.console import progress
 from bones.explainers.base import Estimate, Explainer, Task
 from bones.explainers.batches import batch_size, explain_in_batches
 from bones.metrics.base import Metric
+from bones.metrics.curves import CurveArea, fractions
 from bones.problem.problem import Problem
 from bones.runtime import Stopwatch, seeded_torch, stream
 
@@ -20,14 +21,19 @@ CurveLogger = Callable[[int, dict[str, float]], None]
 
 @dataclass(frozen=True)
 class Result:
-    """`scores` holds each metric per instance [n]; `metrics` holds their means, the times and the counts."""
+    """`scores` holds each metric per instance [n]; `metrics` holds their means, the times and the counts.
+
+    `curves` holds the curves [n, K] behind the metrics that are areas.
+    """
 
     estimate: Estimate
     scores: dict[str, Tensor]
     metrics: dict[str, float]
+    curves: dict[str, Tensor] = field(default_factory=dict)
 
     def arrays(self, problem: Problem) -> dict[str, NDArray[np.generic]]:
         """The contents of `attributions.npz`."""
+        plan = problem.plan
         tensors = {
             "values": self.estimate.values,
             "standard_errors": self.estimate.standard_errors,
@@ -35,11 +41,20 @@ class Result:
             "target": problem.target,
             "full": problem.full,
             "empty": problem.empty,
-            "x": problem.x,
-            "background": problem.plan.background,
-        } | {f"score_{name}": scores for name, scores in self.scores.items()}
+            "fractions": fractions(len(plan.players)) if self.curves else None,
+        }
+        tensors |= {f"score_{name}": scores for name, scores in self.scores.items()}
+        tensors |= {f"curve_{name}": curve for name, curve in self.curves.items()}
+        if plan.regions is None:
+            tensors |= {"x": problem.x, "background": plan.background}
+        else:
+            native = self.estimate.pixels
+            pixels = plan.regions.spread(self.estimate.values) if native is None else native
+            images = (255 * problem.x).round().byte().permute(0, 2, 3, 1)
+            tensors |= {"images": images, "pixels": pixels.float(), "regions": plan.regions.owners().int()}
         arrays = {name: tensor.cpu().numpy() for name, tensor in tensors.items() if tensor is not None}
-        return arrays | {"players": np.array(problem.plan.players, dtype=str)}
+        names = {"players": plan.players, "classes": plan.dataset.classes}
+        return arrays | {name: np.array(words, dtype=str) for name, words in names.items()}
 
 
 @dataclass(frozen=True)
@@ -62,10 +77,16 @@ def run_experiment(
     with seeded_torch(stream(seed, "torch")):
         costs = _fit(explainer, task, seed, log_curves)
         estimate, inference_costs = _explain(explainer, task, problem, seed)
-    scores = {name: metric(estimate.values, problem) for name, metric in measurable(metrics, problem).items()}
+    scores, curves = {}, {}
+    for name, metric in measurable(metrics, problem).items():
+        if isinstance(metric, CurveArea):
+            curves[name] = metric.curve(estimate.values, problem)
+            scores[name] = metric.area(curves[name], problem.game.players)
+        else:
+            scores[name] = metric(estimate.values, problem)
     gap = (estimate.values.sum(1) - (problem.full - problem.empty)).abs().mean().item()
     facts = problem.facts() | {"efficiency_gap": gap}
-    return Result(estimate, scores, _means(scores) | facts | costs | inference_costs)
+    return Result(estimate, scores, _means(scores) | facts | costs | inference_costs, curves)
 
 
 def measurable(metrics: Mapping[str, Metric], problem: Problem) -> dict[str, Metric]:
@@ -84,7 +105,8 @@ def _fit(explainer: Explainer, task: Task, seed: int, log_curves: CurveLogger) -
             def report(step: int, steps: int, curves: dict[str, float]) -> None:
                 with clock.paused():
                     update(step / steps)
-                    log_curves(step, curves)
+                    if curves:
+                        log_curves(step, curves)
 
             task = replace(task, report=report)
             with clock.running():

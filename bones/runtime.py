@@ -1,6 +1,8 @@
 """The device, random streams and a clock that waits for the GPU."""
 
+import ctypes
 import hashlib
+import platform
 import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -38,6 +40,18 @@ def device_name(device: torch.device) -> str:
     return torch.cuda.get_device_name(device) if device.type == "cuda" else device.type
 
 
+def has_bf16(device: torch.device) -> bool:
+    """Whether the device multiplies in bf16 natively. Emulation is slower than float32."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return torch.cpu._is_avx512_bf16_supported()
+
+
+def images_at_once(device: torch.device) -> int:
+    """A batch that keeps the device busy, and on a CPU stays near its cache."""
+    return 128 if device.type == "cuda" else 8
+
+
 @contextmanager
 def threads(count: int | None) -> Iterator[None]:
     before = torch.get_num_threads()
@@ -46,6 +60,17 @@ def threads(count: int | None) -> Iterator[None]:
         yield
     finally:
         torch.set_num_threads(before)
+
+
+def keep_freed_memory() -> None:
+    """Stops glibc from handing each freed tensor back to the kernel, which costs a ViT a sixth of its time.
+
+    It lasts for the whole process, so it is for programs to call, not the library.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold, libc = -1, -3, ctypes.CDLL(None)
+        libc.mallopt(mmap_threshold, 2**25)
+        libc.mallopt(trim_threshold, 2**28)
 
 
 def stream(seed: int, stage: str) -> np.random.Generator:

@@ -23,21 +23,21 @@ Batch = TypeVar("Batch")
 Report = Callable[[int, int, dict[str, float]], None]
 """Takes the step, the number of steps and the curves' values at that step."""
 
-_POINTS_PER_CURVE = 40
 _CLEAR_STANDARD_ERRORS = 3
 
 
 @dataclass(frozen=True)
 class Schedule:
-    """AdamW under a one-cycle learning rate."""
+    """AdamW under a one-cycle learning rate. Curves get `points` values."""
 
     steps: int
     learning_rate: float
     weight_decay: float = 0.01
+    points: int = 40
 
     @property
     def interval(self) -> int:
-        return max(1, self.steps // _POINTS_PER_CURVE)
+        return max(1, self.steps // self.points)
 
     def rate_factor(self, step: int) -> float:
         """A linear rise over the first tenth, then half a cosine."""

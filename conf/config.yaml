@@ -5,6 +5,8 @@ defaults:
   - explainer: kernelshap
   - metric: [l1, l2, kendall]
   - hardware: auto
+  - modality@_global_: table
+  - optional explainer_variant@explainer: ${modality@_global_}/${explainer}
   - dataset: monks
   - override hydra/hydra_logging: disabled
 
@@ -20,6 +22,7 @@ game:
   output: probability
   target: predicted
   surrogate_steps: 3000
+  grid: 3
 
 reference:
   mode: auto

@@ -20,7 +20,7 @@ from bones.job.components import build
 from bones.job.folders import BUILT_IN, composed, options_of
 from bones.job.keys import resolved
 from bones.networks.mlp import dense_layers
-from bones.problem.plan import draw_plan
+from bones.problem.plan import plan_problem
 from bones.problem.problem import build_problem
 from bones.problem.settings import GameSettings, ReferenceSettings
 from bones.runtime import CPU, seeded_torch, stream
@@ -134,7 +134,7 @@ def configured_plan(*overrides):
     seed = config["problem_seed"]
     dataset = build("dataset", config["dataset"]).load(stream(seed, "split"))
     game, reference = GameSettings(**config["game"]), ReferenceSettings(**config["reference"])
-    return draw_plan(dataset, config["instances"], game, reference, seed)
+    return plan_problem(dataset, build("blackbox", config["blackbox"]), config["instances"], game, reference, seed)
 
 
 def configured_problem(*overrides):

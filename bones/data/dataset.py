@@ -78,10 +78,10 @@ def split_table(
     )
 
 
-def hold_out(rows: Tensor, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
+def hold_out(rows: Tensor, rng: np.random.Generator, most: int = _MOST_HELD_OUT) -> tuple[Tensor, Tensor]:
     """Rows to train on, and up to a tenth of them kept back to choose the best weights."""
     order = torch.from_numpy(rng.permutation(len(rows)))
-    count = min(_MOST_HELD_OUT, len(rows) // 10)
+    count = min(most, len(rows) // 10)
     return rows[order[count:]], rows[order[:count]]
 
 

@@ -1,10 +1,11 @@
-"""A publisher's file: taken from the data folder, or else downloaded into it."""
+"""A publisher's file or archive: taken from the data folder, or else downloaded into it."""
 
 import hashlib
+import tarfile
 from collections.abc import Callable
 from pathlib import Path
 
-from bones.cache import locked, user_folder
+from bones.cache import atomically, locked, user_folder
 from bones.console import progress, say
 from bones.errors import BonesError
 
@@ -38,13 +39,35 @@ def fetch(name: str, url: str, sha256: str) -> Path:
     return path
 
 
-def _download(url: str, sha256: str, path: Path) -> None:
+def fetch_folder(name: str, url: str, md5: str) -> Path:
+    """The folder at `name` under the data folder: as it is, or else the one in the verified tar archive."""
+    path = user_folder("BONES_DATA", "data") / name
+    if path.is_dir():
+        return path
+    try:
+        with locked(path, f"  Waiting for another job that is downloading {name}"):
+            if not path.is_dir():
+                with atomically(path) as scratch:
+                    _download(url, f"md5:{md5}", archive := scratch.with_name(f"{path.name}.tar.gz"))
+                    with tarfile.open(archive) as members:
+                        members.extractall(unpacked := scratch.with_name("unpacked"), filter="data")
+                    (top,) = (each for each in unpacked.iterdir() if each.is_dir())
+                    top.rename(scratch)
+    except (BonesError, OSError, ValueError, tarfile.TarError) as error:
+        raise BonesError(
+            f"{name} is missing and could not be downloaded ({_reason(error)}). Unpack {url} and name its "
+            f"folder {path}, or point BONES_DATA at a folder that holds {name}."
+        ) from error
+    return path
+
+
+def _download(url: str, checksum: str, path: Path) -> None:
     import pooch
 
     pooch.get_logger().setLevel("WARNING")
     say(f"  Downloading {url}")
     files = pooch.create(
-        path.parent, "", registry={path.name: sha256}, urls={path.name: url}, retry_if_failed=_RETRIES
+        path.parent, "", registry={path.name: checksum}, urls={path.name: url}, retry_if_failed=_RETRIES
     )
     with progress(path.name) as update:
         downloader = pooch.HTTPDownloader(_Bar(update), chunk_size=2**16, timeout=_TIMEOUT_SECONDS)

@@ -1,5 +1,6 @@
 """What an explainer is, what it is given and what it returns."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
@@ -9,10 +10,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from bones.data.images import Images
 from bones.errors import BonesError
 from bones.games.game import Game
 from bones.games.meter import Meter
 from bones.games.model import Model
+from bones.games.regions import Regions
 
 
 @dataclass(frozen=True)
@@ -21,15 +24,17 @@ class Task:
 
     `blackbox` maps whole rows to the game's output, differentiably. `background` is [b, ...] and `train`
     [n, ...]. `budget` is the coalitions allowed per instance. During `fit`, `report(step, steps, curves)`
-    moves the progress bar and logs the curves, off the clock.
+    moves the progress bar and logs the curves, off the clock. On images `regions` are the players, and
+    `train` reads its files when it is indexed.
     """
 
     game: Game
     blackbox: Model
     background: Tensor
-    train: Tensor
+    train: Tensor | Images
     budget: int
     report: Callable[[int, int, dict[str, float]], None] = lambda step, steps, curves: None
+    regions: Regions | None = None
 
     @property
     def device(self) -> torch.device:
@@ -42,10 +47,14 @@ class Task:
 
 @dataclass(frozen=True)
 class Estimate:
-    """Attributions [B, d], with their standard errors [B, d] where the method has them."""
+    """Attributions [B, d], with their standard errors [B, d] where the method has them.
+
+    A method that attributes to pixels also gives `pixels` [B, H, W], whose sums by region are the values.
+    """
 
     values: Tensor
     standard_errors: Tensor | None = None
+    pixels: Tensor | None = None
 
 
 @dataclass(frozen=True)
@@ -56,6 +65,7 @@ class Workload:
     components: int
     budget: int
     exact_rows: float
+    most_exact_rows: float = math.inf
 
 
 class Explainer(ABC):

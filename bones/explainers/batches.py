@@ -1,6 +1,7 @@
 """Runs an explainer over many instances: in batches, within its budget, and with its output checked."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import torch
@@ -9,6 +10,7 @@ from torch import Tensor
 from bones.errors import BonesError
 from bones.explainers.base import Estimate, Explainer, Task
 from bones.games.meter import OverBudgetError
+from bones.runtime import images_at_once
 
 _CELLS_PER_BATCH = 2**24
 _LARGEST_BATCH = 128
@@ -16,6 +18,8 @@ _LARGEST_BATCH = 128
 
 def batch_size(task: Task, rows_per_instance: float) -> int:
     """As many instances as keeps a batch's coalitions within a fixed amount of memory."""
+    if task.regions:
+        return max(1, min(images_at_once(task.device), int(task.game.chunk_rows / max(1, rows_per_instance))))
     cells = max(1, rows_per_instance) * task.game.players * (4 if task.game.components == 1 else 1)
     return max(1, min(_LARGEST_BATCH, int(_CELLS_PER_BATCH / cells)))
 
@@ -45,13 +49,18 @@ def explain_in_batches(
             raise OverBudgetError(
                 f"{_name(explainer)} overspent budget={task.budget}: for {len(batch)} instance(s) {error}."
             ) from error
-        estimates.append(_checked(output, (len(batch), task.game.players), _name(explainer)))
+        estimates.append(_checked(output, task, len(batch), _name(explainer)))
         rows += meter.rows
         meter.restart()
         on_batch((start + len(batch)) / len(x))
-    errors = [estimate.standard_errors for estimate in estimates if estimate.standard_errors is not None]
-    values = torch.cat([estimate.values for estimate in estimates])
-    return Estimate(values, torch.cat(errors) if len(errors) == len(estimates) else None), rows
+    errors = _joined([estimate.standard_errors for estimate in estimates])
+    pixels = _joined([estimate.pixels for estimate in estimates])
+    return Estimate(torch.cat([estimate.values for estimate in estimates]), errors, pixels), rows
+
+
+def _joined(parts: list[Tensor | None]) -> Tensor | None:
+    given = [part for part in parts if part is not None]
+    return torch.cat(given) if len(given) == len(parts) else None
 
 
 def _name(explainer: Explainer) -> str:
@@ -66,22 +75,26 @@ class NotFiniteError(BonesError):
     pass
 
 
-def _checked(output: object, shape: tuple[int, int], name: str) -> Estimate:
-    estimate = output if isinstance(output, Estimate) else None
-    values = _checked_array(estimate.values if estimate else output, shape, f"{name} returned values")
-    if estimate is None or estimate.standard_errors is None:
-        return Estimate(values)
-    return Estimate(
-        values, _checked_array(estimate.standard_errors, shape, f"{name} returned standard errors")
-    )
+def _checked(output: Any, task: Task, instances: int, name: str) -> Estimate:
+    given = output if isinstance(output, Estimate) else Estimate(output)
+    shape = {"instances": instances, "players": task.game.players}
+    values, errors, pixels = _checked_array(given.values, shape, f"{name} returned values"), None, None
+    if given.standard_errors is not None:
+        errors = _checked_array(given.standard_errors, shape, f"{name} returned standard errors")
+    if given.pixels is not None and task.regions:
+        shape = {"instances": instances, "height": task.regions.edges[-1], "width": task.regions.edges[-1]}
+        pixels = _checked_array(given.pixels, shape, f"{name} returned pixels")
+        if (task.regions.sums(pixels) - values).abs().max() > 1e-4 * pixels.abs().sum((1, 2)).max():
+            raise BonesError(f"{name} returned pixels whose sums by region are not its values.")
+    return Estimate(values, errors, pixels)
 
 
-def _checked_array(array: object, shape: tuple[int, int], subject: str) -> Tensor:
+def _checked_array(array: object, shape: dict[str, int], subject: str) -> Tensor:
     if not isinstance(array, Tensor | np.ndarray):
         raise WrongShapeError(f"{subject} of type {type(array).__name__}, not a tensor or an array.")
-    if tuple(array.shape) != shape:
+    if tuple(array.shape) != tuple(shape.values()):
         raise WrongShapeError(
-            f"{subject} of shape {list(array.shape)}, not [instances, players] = {list(shape)}."
+            f"{subject} of shape {list(array.shape)}, not [{', '.join(shape)}] = {list(shape.values())}."
         )
     tensor = torch.from_numpy(array.copy()) if isinstance(array, np.ndarray) else array.detach()
     tensor = tensor.to("cpu", torch.float64, copy=True)

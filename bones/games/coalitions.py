@@ -28,6 +28,12 @@ def kernel_coalitions(noise: NDArray[np.float64]) -> Tensor:
     return torch.from_numpy(keys <= np.take_along_axis(np.sort(keys), last_member, axis=-1))
 
 
+def rate_coalitions(rng: np.random.Generator, instances: int, each: int, players: int) -> Tensor:
+    """[B, M, d]: each coalition keeps players at a rate of its own, so that every size is equally likely."""
+    rates = rng.random((instances, each, 1))
+    return torch.from_numpy(rng.random((instances, each, players)) < rates)
+
+
 def with_complements(keep: Tensor) -> Tensor:
     """[B, n, d] -> [B, 2 n, d]: the coalitions, then their complements."""
     return torch.cat([keep, ~keep], dim=1)

@@ -7,6 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from bones.data.dataset import hold_out, shuffled_batches
+from bones.data.images import Images
+from bones.games.coalitions import rate_coalitions
 from bones.games.model import Model
 from bones.networks.surrogate import TableSurrogate
 from bones.runtime import seeded_torch
@@ -15,6 +17,8 @@ from bones.training import Learner, Report, Schedule
 _BATCH_SIZE = 512
 _LEARNING_RATE = 0.005
 _HELD_OUT_MASKS = 16
+_IMAGE_BATCH_SIZE = 16
+_IMAGE_LEARNING_RATE = 1e-5
 
 
 class MaskedBatch(NamedTuple):
@@ -47,17 +51,39 @@ def train_surrogate(
         outputs = torch.cat([model(chunk) for chunk in rows.split(8192)]).float()
 
     def batch(chosen: Tensor, masks: int) -> MaskedBatch:
-        rates = rng.random((len(chosen), masks, 1))
-        keep = torch.from_numpy(rng.random((len(chosen), masks, rows.shape[1])) < rates)
+        keep = rate_coalitions(rng, len(chosen), masks, rows.shape[1])
         return MaskedBatch(rows[chosen, None], keep.to(rows.device), outputs[chosen, None])
 
     train, held_out = hold_out(torch.arange(len(rows)), rng)
-    is_probability = model.output == "probability"
     with seeded_torch(rng):
-        logits = outputs.clamp(min=1e-4).log() if is_probability else outputs
+        logits = outputs.clamp(min=1e-4).log() if model.output == "probability" else outputs
         surrogate = TableSurrogate(rows, logits).to(rows.device)
-    learner = ProbabilitySurrogate if is_probability else LogitSurrogate
     batches = (batch(train[chosen], 1) for chosen in shuffled_batches(len(train), _BATCH_SIZE, rng))
     checks = [batch(held_out, _HELD_OUT_MASKS)] if len(held_out) else []
-    learner(surrogate, Schedule(steps, _LEARNING_RATE), report).learn(batches, rows.device, checks)
+    _learner(model)(surrogate, Schedule(steps, _LEARNING_RATE), report).learn(batches, rows.device, checks)
     return surrogate
+
+
+def fine_tune_surrogate(
+    model: Model,
+    masked: nn.Module,
+    images: Images,
+    players: int,
+    steps: int,
+    rng: np.random.Generator,
+    report: Report,
+) -> None:
+    """Trains `masked`, which starts as a copy of the black box (Covert, Kim and Lee, 2023)."""
+
+    @torch.no_grad()
+    def batch(chosen: Tensor) -> MaskedBatch:
+        x, keep = images[chosen], rate_coalitions(rng, len(chosen), 1, players)
+        return MaskedBatch(x[:, None], keep.to(x.device), model(x)[:, None])
+
+    learner = _learner(model)(masked.requires_grad_(), Schedule(steps, _IMAGE_LEARNING_RATE), report)
+    with seeded_torch(rng):
+        learner.learn(map(batch, shuffled_batches(len(images), _IMAGE_BATCH_SIZE, rng)), images.device)
+
+
+def _learner(model: Model) -> type[Learner[MaskedBatch]]:
+    return ProbabilitySurrogate if model.output == "probability" else LogitSurrogate

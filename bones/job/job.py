@@ -14,10 +14,10 @@ from bones.experiment import Skipped, measurable, run_experiment
 from bones.job.components import build, build_explainer, method_name
 from bones.job.keys import flattened
 from bones.metrics.base import Metric
-from bones.problem.plan import draw_plan
+from bones.problem.plan import plan_problem
 from bones.problem.problem import Problem, build_problem
 from bones.problem.settings import GameSettings, ReferenceSettings
-from bones.runtime import Hardware, device_name, stream, threads
+from bones.runtime import Hardware, device_name, keep_freed_memory, stream, threads
 from bones.tracking.store import Store
 
 
@@ -56,11 +56,21 @@ class Job:
         self.name = f"{launch.options['dataset']} {self.method} seed={self.seed}"
 
         dataset = loader.load(stream(settings["problem_seed"], "split"))
-        self.plan = draw_plan(dataset, settings["instances"], game, reference, settings["problem_seed"])
+        self.plan = plan_problem(
+            dataset,
+            self.recipe,
+            settings["instances"],
+            game,
+            reference,
+            settings["problem_seed"],
+            self.device,
+        )
+        settings["game"]["removal"] = self.plan.game.removal
         self.explainer.validate(self.plan.workload(self.budget))
 
     def run(self) -> str:
         """Returns the problem's id."""
+        keep_freed_memory()
         store = Store(str(self.settings["tracking"]["experiment"]))
         with threads(self.hardware.threads):
             problem = build_problem(self.plan, self.recipe, self.device)
@@ -87,7 +97,7 @@ class Job:
     def _record(self, store: Store, problem: Problem) -> None:
         dataset = self.plan.dataset
         with store.start_run(self.name, self._tags(problem)) as run:
-            run.log_params(flattened(self.settings) | self._facts())
+            run.log_params(flattened(self.settings) | self._facts() | dict(problem.blackbox.traits))
             run.log_dataset(self.launch.options["dataset"], dataset.digest, dataset.source)
             run.log_text("config.yaml", OmegaConf.to_yaml(self.settings))
             result = run_experiment(
@@ -107,8 +117,10 @@ class Job:
 
     def _tags(self, problem: Problem) -> dict[str, str]:
         options, game = self.launch.options, self.plan.game
+        model = " ".join([options["blackbox"], *problem.blackbox.traits.values()])
+        grid = f"{regions.side} x {regions.side} regions, " if (regions := self.plan.regions) else ""
         description = (
-            f"{options['dataset']}: {options['blackbox']}, {game.removal} removal, {game.output}, "
+            f"{options['dataset']}: {model}, {grid}{game.removal} removal, {game.output}, "
             f"{len(problem.x)} instances, problem_seed={self.plan.seed}"
         )
         return {group: options[group] for group in ("dataset", "blackbox", "explainer")} | {

@@ -11,11 +11,13 @@ from bones.errors import BonesError, suggest
 _COMPONENTS = ("dataset", "blackbox", "explainer", "metric")
 _VALUES = ("budget", "instances", "seed", "problem_seed", "resume")
 _SECTIONS = {
-    "game": ("removal", "background", "output", "target", "surrogate_steps"),
+    "game": ("removal", "background", "output", "target", "surrogate_steps", "grid"),
     "reference": ("mode", "max_rows", "budget"),
     "hardware": ("device", "threads"),
     "tracking": ("experiment",),
 }
+# Saved configurations from releases without these keys must still run.
+_OPTIONAL = {"game.grid"}
 
 
 def resolved(config: DictConfig) -> dict[str, Any]:
@@ -46,7 +48,9 @@ def check_keys(prefix: str, section: object, known: Collection[str], required: b
     for key in section:
         if key not in known:
             raise BonesError(f"{prefix}{key} is not a setting. {suggest(key, known)}")
-    if required and (missing := [key for key in known if key not in section]):
+    if required and (
+        missing := [key for key in known if key not in section and f"{prefix}{key}" not in _OPTIONAL]
+    ):
         raise BonesError(f"{prefix}{missing[0]} is required and cannot be removed.")
 
 

@@ -3,12 +3,22 @@ from typing import ClassVar, Protocol
 
 from torch import Tensor
 
+from bones.games.game import Game
+
 
 class Truth(Protocol):
     """The part of a problem that metrics read."""
 
     @property
     def reference(self) -> Tensor | None: ...
+    @property
+    def curve_game(self) -> Game: ...
+    @property
+    def x(self) -> Tensor: ...
+    @property
+    def target(self) -> Tensor: ...
+    @property
+    def seed(self) -> int: ...
 
 
 class Metric(ABC):

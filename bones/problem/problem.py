@@ -11,9 +11,11 @@ from bones.explainers.base import Task
 from bones.games.game import Game, of_class
 from bones.games.meter import Meter
 from bones.games.model import Model
-from bones.problem.games import build_game
+from bones.problem.fidelity import masked_divergence
+from bones.problem.games import build_removal
 from bones.problem.plan import Plan
 from bones.problem.reference import cached_reference, reference_key
+from bones.runtime import images_at_once
 
 _VERSION = 1
 
@@ -23,7 +25,8 @@ class Problem:
     """Runs are comparable exactly when `id` is equal.
 
     `x` [n, ...] and `target` [n] are on the game's device. `empty`, `full` [n] and `reference` [n, d] are
-    on the CPU, for the target class. `reference_l1` is the reference's own error.
+    on the CPU, for the target class. `reference_l1` is the reference's own error. `curve_game` removes
+    players as `game` does, and gives probabilities whatever `game` gives.
     """
 
     id: str
@@ -36,6 +39,11 @@ class Problem:
     full: Tensor
     reference: Tensor | None
     reference_l1: float | None
+    curve_game: Game
+
+    @property
+    def seed(self) -> int:
+        return self.plan.seed
 
     def facts(self) -> dict[str, float]:
         """How good the problem's own parts are."""
@@ -43,8 +51,10 @@ class Problem:
         if self.reference_l1 is not None:
             facts["reference_l1"] = self.reference_l1
         if self.plan.game.removal == "surrogate":
-            own = of_class(Model(self.blackbox.network, self.plan.game.output)(self.x), self.target)
+            logits = _logits(self.plan, self.blackbox, self.x)
+            own = of_class(Model(self.blackbox.network, self.plan.game.output).link(logits), self.target)
             facts["surrogate_gap"] = (self.full - own.cpu()).abs().mean().item()
+            facts["surrogate_kl"] = masked_divergence(self.curve_game, self.x, logits.softmax(1), self.seed)
         return facts
 
     def task(self, budget: int) -> Task:
@@ -53,15 +63,18 @@ class Problem:
 
 def build_problem(plan: Plan, recipe: Recipe, device: torch.device) -> Problem:
     blackbox = recipe.build(plan.dataset, plan.seed, device)
-    game, trained = build_game(plan, blackbox, device)
+    game_of, trained = build_removal(plan, blackbox, device)
+    game = game_of(Model(blackbox.network, plan.game.output))
+    curve_game = game if plan.game.output == "probability" else game_of(Model(blackbox.network))
     x = plan.instances.x.to(device)
     predicted = plan.game.target == "predicted"
-    target = blackbox.network(x).argmax(1) if predicted else plan.instances.labels.to(device)
+    target = _logits(plan, blackbox, x).argmax(1) if predicted else plan.instances.labels.to(device)
     empty, full = (of_class(end, target).cpu() for end in game.ends(x))
 
     # Contents, not settings: an option that changes nothing (the background's size under baseline removal)
     # leaves the problem as it is.
     game_key = [_VERSION, blackbox.digest, plan.game.removal, plan.game.output, plan.background, *trained]
+    game_key += [plan.regions.edges] if plan.regions else []
     key = [game_key, x, target, reference_key(plan)]
     reference, reference_l1 = None, None
     if plan.reference_mode != "none":
@@ -69,10 +82,19 @@ def build_problem(plan: Plan, recipe: Recipe, device: torch.device) -> Problem:
             plan, _task(plan, blackbox, game, device, 0), x, target, key
         )
     identity = digest([plan.dataset.digest, key])
-    return Problem(identity, plan, blackbox, game, x, target, empty, full, reference, reference_l1)
+    return Problem(
+        identity, plan, blackbox, game, x, target, empty, full, reference, reference_l1, curve_game
+    )
+
+
+@torch.no_grad()
+def _logits(plan: Plan, blackbox: BlackBox, x: Tensor) -> Tensor:
+    size = images_at_once(x.device) if plan.regions else len(x)
+    return torch.cat([blackbox.network(batch) for batch in x.split(size)])
 
 
 def _task(plan: Plan, blackbox: BlackBox, game: Game, device: torch.device, budget: int) -> Task:
     """With a meter of its own, and copies of the rows so that no explainer can change the problem."""
-    background, train = (rows.to(device, copy=True) for rows in (plan.background, plan.dataset.train.x))
-    return Task(game, Model(blackbox.network, plan.game.output), background, train, budget).metered(Meter())
+    background, train = plan.background.to(device, copy=True), plan.dataset.train.x.to(device, copy=True)
+    model = Model(blackbox.network, plan.game.output)
+    return Task(game, model, background, train, budget, regions=plan.regions).metered(Meter())

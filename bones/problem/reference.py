@@ -83,7 +83,8 @@ def _sampled_rows(plan: Plan, task: Task) -> float:
 def _rows_per_second(task: Task, x: Tensor, rows: float) -> float:
     """The better of two short trials, each a small part of the `rows` to come."""
     game = task.game.metered(Meter())
-    coalitions = max(1, int(min(_PROBE_ROWS, rows / 200)) // game.components)
+    most = game.chunk_rows if task.regions else _PROBE_ROWS
+    coalitions = max(1, int(min(most, rows / 200)) // game.components)
     keep = torch.from_numpy(stream(0, "probe").random((1, coalitions, game.players)) < 0.5).to(x.device)
 
     def trial() -> float:

@@ -14,22 +14,26 @@ class GameSettings:
     output: str = "probability"
     target: str = "predicted"
     surrogate_steps: int = 3000
+    grid: int | None = 3
 
     def __post_init__(self) -> None:
-        require_choice("game.removal", self.removal, ("marginal", "baseline", "surrogate"))
+        require_choice("game.removal", self.removal, ("auto", "marginal", "baseline", "drop", "surrogate"))
         require_whole("game.background", self.background)
         require_choice("game.output", self.output, OUTPUTS)
         require_choice("game.target", self.target, ("predicted", "label"))
         require_whole("game.surrogate_steps", self.surrogate_steps)
+        if self.grid is not None:
+            require_whole("game.grid", self.grid)
 
 
 @dataclass(frozen=True)
 class ReferenceSettings:
     mode: str = "auto"
-    max_rows: float = MOST_EXACT_ROWS
+    max_rows: float | None = MOST_EXACT_ROWS
     budget: int = 32768
 
     def __post_init__(self) -> None:
         require_choice("reference.mode", self.mode, ("auto", "exact", "sampled", "none"))
-        require_positive("reference.max_rows", self.max_rows)
+        if self.max_rows is not None:
+            require_positive("reference.max_rows", self.max_rows)
         require_whole("reference.budget", self.budget)

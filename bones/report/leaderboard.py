@@ -29,6 +29,8 @@ _COLUMNS: dict[str, tuple[str, Callable[[float], str]]] = {
     "l1": ("l1", _significant),
     "l2": ("l2", _significant),
     "kendall": ("kendall", "{:.3f}".format),
+    "inclusion_auc": ("incl.\nAUC", "{:.3f}".format),
+    "exclusion_auc": ("excl.\nAUC", "{:.3f}".format),
     "p_l1": ("p_l1", "{:.2f}".format),
     "p_l2": ("p_l2", "{:.2f}".format),
     "train_seconds": ("train\ns", lambda seconds: f"{seconds:.1f}" if seconds else "0"),
@@ -43,7 +45,9 @@ def leaderboard(runs: pd.DataFrame) -> Group:
     columns = {
         name: style for name, style in _COLUMNS.items() if name in methods and methods[name].notna().any()
     }
-    order = next((name for name in ("l1", "l2", "inference_seconds") if name in columns), "method")
+    order = next(
+        (name for name in ("l1", "l2", "exclusion_auc", "inference_seconds") if name in columns), "method"
+    )
     several_seeds = (methods["seeds"] > 1).any()
 
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=0)

@@ -69,9 +69,12 @@ class NeuralExplainer(Explainer):
     def precise_batch(self, game: Game, x: Tensor, rng: np.random.Generator) -> Any:
         """A batch of the rows `x` that is made once and used many times."""
 
+    def unsupported(self, task: Task) -> str | None:
+        return "its network reads tables; on images use fastshap or vit_shapley" if task.regions else None
+
     def fit(self, task: Task, rng: np.random.Generator) -> None:
         game = task.game
-        train, held_out = hold_out(task.train, rng)
+        train, held_out = hold_out(task.train[:], rng)
         with seeded_torch(rng):
             self.network = TableExplainer(train, totals_of(game, train), self.width, self.depth).to(
                 task.device

@@ -16,12 +16,16 @@ _HELD_OUT_PAIRS = 256
 
 
 class PairBatch(NamedTuple):
-    """Network inputs [B, ...], totals [B, C], one half of each pair [B, n, d] and its odd part [B, n, C]."""
+    """Network inputs [B, ...], totals [B, C], one half of each pair [B, n, d] and its odd part [B, n, C].
+
+    `weight` [B, n] is for pairs that were not drawn in proportion to the Shapley kernel.
+    """
 
     x: Tensor
     totals: Tensor
     keep: Tensor
     odd: Tensor
+    weight: Tensor = torch.ones(1, 1)
 
 
 class FastSHAPModule(Learner[PairBatch]):
@@ -33,7 +37,8 @@ class FastSHAPModule(Learner[PairBatch]):
     def loss(self, batch: PairBatch) -> Tensor:
         values = normalised(self.network(batch.x, batch.totals), batch.totals.float())
         fitted = (batch.keep.float() - 0.5) @ values
-        return batch.keep.shape[2] * (batch.odd.float() - fitted).square().mean((1, 2))
+        squares = (batch.odd.float() - fitted).square() * batch.weight.to(fitted.device)[..., None]
+        return batch.keep.shape[2] * squares.mean((1, 2))
 
 
 @dataclass

@@ -39,7 +39,7 @@ class SurrogateFastSHAP(FastSHAP):
         def report_explainer(step: int, _: int, curves: dict[str, float]) -> None:
             task.report(self.surrogate_steps + step, steps, curves)
 
-        surrogate = train_surrogate(task.blackbox, task.train, self.surrogate_steps, rng, report_surrogate)
+        surrogate = train_surrogate(task.blackbox, task.train[:], self.surrogate_steps, rng, report_surrogate)
         self.game = SurrogateGame(task.blackbox, surrogate, task.game.players, task.game.classes)
         super().fit(replace(task, game=self.game, report=report_explainer), rng)
 

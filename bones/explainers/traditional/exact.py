@@ -29,6 +29,11 @@ class Exact(Explainer):
         require_positive("explainer.max_rows", self.max_rows)
 
     def validate(self, workload: Workload) -> None:
+        if workload.exact_rows > workload.most_exact_rows:
+            raise BonesError(
+                f"explainer=exact would take {workload.exact_rows:.2g} model rows, over the limit "
+                f"reference.max_rows={workload.most_exact_rows:g}. Use a smaller game.grid, or raise it."
+            )
         if workload.exact_rows > self.max_rows:
             raise BonesError(
                 f"explainer=exact would take {describe_cost(workload.exact_rows)}, over the limit "

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -7,6 +9,8 @@ from bones.explainers.base import Estimate, Task
 from bones.explainers.whitebox.base import WhiteBoxExplainer
 from bones.explainers.whitebox.multipliers import Multipliers, NoRuleError
 from bones.games.chunks import tiles
+from bones.games.model import Model
+from bones.networks.image_classifier import ImageClassifier
 
 
 class DeepSHAP(WhiteBoxExplainer):
@@ -27,7 +31,8 @@ class DeepSHAP(WhiteBoxExplainer):
         # Whatever left torch during the trace is frozen into it, and shows on other rows.
         rows = task.train[-4:].split(1)
         if not all(
-            torch.allclose(traced(row), task.blackbox(row.clone()), atol=1e-4, rtol=1e-4) for row in rows
+            torch.allclose(traced(row), _precise(task.blackbox)(row.clone()), atol=1e-4, rtol=1e-4)
+            for row in rows
         ):
             return "deepshap cannot trace the black box: part of it is computed outside torch"
         return None
@@ -41,11 +46,24 @@ class DeepSHAP(WhiteBoxExplainer):
         task.blackbox.meter.charge(len(x) * len(background))
         weights = torch.nn.functional.one_hot(target, task.game.classes).float()
         values = torch.zeros_like(x)
-        for instances, rows in tiles(len(x), len(background), task.game.chunk_rows):
+        # An image's walk holds every activation three times over.
+        together = 1 if task.regions else task.game.chunk_rows
+        for instances, rows in tiles(len(x), len(background), together):
             multipliers = self.multipliers(x[instances], background[rows], weights[instances])
             values[instances] += (multipliers * (x[instances, None] - background[rows])).sum(1)
-        return Estimate(values / len(background))
+        if task.regions is None:
+            return Estimate(values / len(background))
+        pixels = values.double().sum(1) / len(background)
+        return Estimate(task.regions.sums(pixels), pixels=pixels)
 
 
 def _multipliers(task: Task) -> Multipliers:
-    return Multipliers(task.blackbox, task.background[:1])
+    return Multipliers(_precise(task.blackbox), task.background[:1])
+
+
+def _precise(model: Model) -> Model:
+    """The rules divide small differences, which bf16 rounds away."""
+    network = model.network
+    return (
+        replace(model, network=network.in_full_precision()) if isinstance(network, ImageClassifier) else model
+    )

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -9,6 +11,7 @@ from bones.explainers.whitebox.base import WhiteBoxExplainer
 from bones.games.chunks import tiles
 from bones.games.coalitions import uniforms
 from bones.games.game import of_class
+from bones.runtime import images_at_once
 
 
 class GradientSHAP(WhiteBoxExplainer):
@@ -29,21 +32,31 @@ class GradientSHAP(WhiteBoxExplainer):
         # A game may cost fewer rows per coalition than there are background rows; each then draws its own.
         per_round = min(rows, task.game.components)
 
+        pixels = x.new_zeros(x[:, 0].shape, dtype=torch.float64)
+
         def rounds(count: int) -> Tensor:
             noise = torch.from_numpy(uniforms(streams, count, per_round, 2)).to(x.device)
             chosen = (noise[..., :1, 0] * rows).long() + torch.arange(per_round, device=x.device)
             baselines = task.background[chosen.flatten(1) % rows]
             steps = x[:, None] - baselines
-            points = baselines + noise[..., 1].flatten(1)[..., None].to(x.dtype) * steps
-            return (steps * _gradients(task, points, target)).unflatten(1, (count, per_round)).mean(2)
+            along = noise[..., 1].reshape(len(x), -1, *[1] * (x.ndim - 1)).to(x.dtype)
+            products = steps * _gradients(task, baselines + along * steps, target)
+            samples = products.unflatten(1, (count, per_round)).mean(2)
+            if task.regions is None:
+                return samples
+            maps = samples.double().sum(2)
+            pixels.add_(maps.sum(1) / task.budget)
+            return task.regions.sums(maps)
 
-        return average(map(rounds, block_sizes(task.budget, per_round * x.numel())))
+        estimate = average(map(rounds, block_sizes(task.budget, per_round * x.numel())))
+        return replace(estimate, pixels=pixels) if task.regions else estimate
 
 
 def _gradients(task: Task, points: Tensor, target: Tensor) -> Tensor:
     """Of each instance's target output, at its points [B, n, d]."""
     gradients = torch.empty_like(points)
-    for tile in tiles(points.shape[0], points.shape[1], task.game.chunk_rows):
+    together = images_at_once(task.device) // 2 if task.regions else task.game.chunk_rows
+    for tile in tiles(points.shape[0], points.shape[1], together):
         with torch.enable_grad():
             inputs = points[tile].clone().requires_grad_()
             outputs = task.blackbox(inputs.flatten(0, 1).clone()).unflatten(0, inputs.shape[:2])

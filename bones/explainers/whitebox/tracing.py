@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import reduce
 from typing import Any
 
 import torch
@@ -78,6 +79,29 @@ def _add_product(bias: Tensor, first: Tensor, second: Tensor, *, beta: float = 1
     return bias + product if beta == alpha == 1 else beta * bias + alpha * product
 
 
+def _max_pool(
+    x: Tensor,
+    kernel: Sequence[int],
+    stride: Sequence[int] = (),
+    padding: Sequence[int] = (0,),
+    dilation: Sequence[int] = (1,),
+    ceil_mode: bool = False,
+) -> Any:
+    """Maxima of two at a time, down and then across. Repeating the edge stands in for padding with -inf."""
+    if set(dilation) != {1} or ceil_mode:
+        return NotImplemented
+    for dim, which in ((-2, 0), (-1, -1)):
+        length, size, margin = x.shape[dim], kernel[which], padding[which]
+        starts = torch.arange(-margin, length + margin - size + 1, (stride or kernel)[which], device=x.device)
+        taps = [x.index_select(dim, (starts + offset).clamp(0, length - 1)) for offset in range(size)]
+        x = reduce(_maximum, taps)
+    return x, None
+
+
+def _maximum(first: Tensor, second: Tensor) -> Tensor:
+    return second + (first - second).relu()
+
+
 _DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {
     aten.native_layer_norm.default: _layer_norm,
     aten.native_batch_norm.default: _batch_norm,
@@ -89,6 +113,7 @@ _DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {
     aten.copy.default: lambda into, source, *_: source.to(into.dtype).expand(into.shape).clone(),
     aten.addmm.default: _add_product,
     aten.baddbmm.default: _add_product,
-    aten.maximum.default: lambda first, second: second + (first - second).relu(),
+    aten.maximum.default: _maximum,
+    aten.max_pool2d_with_indices.default: _max_pool,
     aten.minimum.default: lambda first, second: first - (first - second).relu(),
 }

@@ -1,0 +1,30 @@
+"""Any image model, with removed regions painted over."""
+
+import torch
+from torch import Tensor, nn
+
+from bones.runtime import images_at_once
+
+
+class CoveredPixels(nn.Module):
+    """Images [B, 1, 3, H, W] and kept players [B, M, d] -> logits [B, M, C].
+
+    `owners` [H, W] names each pixel's player, and removed pixels come from `baseline` [1, 3, H, W].
+    """
+
+    owners: Tensor
+    baseline: Tensor
+
+    def __init__(self, classifier: nn.Module, owners: Tensor, baseline: Tensor) -> None:
+        super().__init__()
+        self.classifier = classifier
+        self.register_buffer("owners", owners, persistent=False)
+        self.register_buffer("baseline", baseline, persistent=False)
+
+    def forward(self, x: Tensor, keep: Tensor) -> Tensor:
+        coalitions, logits = keep.flatten(0, 1), []
+        size = len(coalitions) if self.training else images_at_once(x.device)
+        for rows in torch.arange(len(coalitions), device=x.device).split(size):
+            shown = coalitions[rows][:, None, self.owners]
+            logits.append(self.classifier(torch.where(shown, x[rows // keep.shape[1], 0], self.baseline)))
+        return torch.cat(logits).unflatten(0, keep.shape[:2])

@@ -1,0 +1,9 @@
+_target_: bones.explainers.neural.vit_shapley.ViTShapley
+steps: 600
+batch_size: 16
+learning_rate: 0.001
+pairs: 8
+labelled_images: 960
+mix: 0
+width: 256
+tune_backbone: false

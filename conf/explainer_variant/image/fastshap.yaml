@@ -1,0 +1,9 @@
+_target_: bones.explainers.neural.unet_fastshap.UNetFastSHAP
+steps: 300
+batch_size: 16
+learning_rate: 0.002
+pairs: 4
+labelled_images: 960
+mix: 0
+width: 16
+depth: 3

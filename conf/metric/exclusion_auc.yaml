@@ -1,0 +1,2 @@
+exclusion_auc:
+  _target_: bones.metrics.curves.ExclusionAUC

@@ -1,0 +1,2 @@
+inclusion_auc:
+  _target_: bones.metrics.curves.InclusionAUC
