@@ -11,6 +11,9 @@ REAL_FILES = (
     "census/adult.data",
     "credit/data.csv",
     "magic/magic04.data",
+    "imagenette/val",
+    "pet/images",
+    "pet/annotations",
 )
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 
@@ -98,3 +101,11 @@ def bones(workdir, capsys, monkeypatch):
         return (1, out, f"{err}{code}\n") if isinstance(code, str) else (code, out, err)
 
     return run
+
+
+@pytest.fixture(scope="session")
+def squares(tmp_path_factory):
+    """The overrides for a folder of small pictures."""
+    from tests.pictures import draw_squares
+
+    return "dataset=image_folder", f"dataset.path={draw_squares(tmp_path_factory.mktemp('squares'))}"

@@ -28,6 +28,7 @@ from bones.runtime import CPU, seeded_torch, stream
 ROOT = Path(__file__).parent.parent
 COMMAND = [str(Path(sys.executable).with_name("bones"))]
 EXPLAINERS = sorted(options_of("explainer", BUILT_IN))
+TABLE_ESTIMATORS = sorted(set(EXPLAINERS) - {"random", "vit_shapley"})
 
 
 def rng(seed=0):
@@ -129,12 +130,14 @@ def configured_explainer(option, **changes):
     return build("explainer", section | {key: value for key, value in changes.items() if key in section})
 
 
-def configured_plan(*overrides):
+def configured_plan(*overrides, device=CPU):
     config = settings(*overrides)
     seed = config["problem_seed"]
     dataset = build("dataset", config["dataset"]).load(stream(seed, "split"))
     game, reference = GameSettings(**config["game"]), ReferenceSettings(**config["reference"])
-    return plan_problem(dataset, build("blackbox", config["blackbox"]), config["instances"], game, reference, seed)
+    return plan_problem(
+        dataset, build("blackbox", config["blackbox"]), config["instances"], game, reference, seed, device
+    )
 
 
 def configured_problem(*overrides):

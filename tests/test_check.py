@@ -9,7 +9,7 @@ import torch
 from bones import Explainer
 from bones.check import FAIL, PASS, check_explainer
 from bones.explainers.traditional.permutation import Permutation
-from tests.support import EXPLAINERS, configured_explainer
+from tests.support import TABLE_ESTIMATORS, configured_explainer
 
 
 def failures(make):
@@ -17,7 +17,9 @@ def failures(make):
 
 
 # Each of the others repeats one of these, and takes seconds.
-@pytest.mark.parametrize("option", sorted(set(EXPLAINERS) - {"amortized", "fastshap_surrogate", "odd_gp"}))
+@pytest.mark.parametrize(
+    "option", sorted(set(TABLE_ESTIMATORS) - {"amortized", "fastshap_surrogate", "odd_gp"})
+)
 def test_the_built_in_explainers_pass(option):
     brief = configured_explainer(option).check_settings
     statuses = [verdict.status for verdict in check_explainer(lambda: configured_explainer(option, **brief))]

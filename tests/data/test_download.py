@@ -1,11 +1,13 @@
 import hashlib
+import io
 import socket
+import tarfile
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from bones.data.download import fetch
+from bones.data.download import fetch, fetch_folder
 from bones.errors import BonesError
 
 CONTENT = b"1,2,3\n" * 50_000
@@ -31,7 +33,7 @@ def server():
             if isinstance(answer, int):
                 return self.send_error(answer)
             self.send_response(200)
-            self.send_header("Content-Length", str(len(CONTENT)))
+            self.send_header("Content-Length", str(len(CONTENT if CONTENT.startswith(answer) else answer)))
             self.end_headers()
             self.wfile.write(answer)
 
@@ -85,3 +87,17 @@ def test_a_corrupt_file_is_refused_and_left_alone(server, folder):
     with pytest.raises(BonesError, match="corrupt"):
         fetch(NAME, server.url, SHA256)
     assert (folder / NAME).read_bytes() == CONTENT[:-6]
+
+
+def test_an_archive_is_verified_and_its_folder_put_in_place(server, folder):
+    packed = io.BytesIO()
+    with tarfile.open(fileobj=packed, mode="w:gz") as archive:
+        archive.add(__file__, "photos-320/train/a.txt")
+    md5 = hashlib.md5(packed.getvalue()).hexdigest()
+    server.answers = [packed.getvalue() + b"!"] * 3
+    with pytest.raises(BonesError, match=r"wrong checksum.*Unpack http"):
+        fetch_folder("photos", server.url, md5)
+    assert [each.name for each in folder.iterdir() if each.suffix != ".lock"] == []
+    server.answers = [packed.getvalue()]
+    assert fetch_folder("photos", server.url, md5) == fetch_folder("photos", server.url, md5)
+    assert (folder / "photos/train/a.txt").read_text().startswith("import hashlib")

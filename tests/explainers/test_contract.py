@@ -11,7 +11,7 @@ from bones.explainers.batches import explain_in_batches
 from bones.games.game import of_class
 from bones.job.components import method_name
 from tests.support import (
-    EXPLAINERS,
+    TABLE_ESTIMATORS,
     configured_explainer,
     explain,
     make_task,
@@ -22,7 +22,7 @@ from tests.support import (
     settings,
 )
 
-pytestmark = pytest.mark.parametrize("option", EXPLAINERS)
+pytestmark = pytest.mark.parametrize("option", TABLE_ESTIMATORS)
 
 X, BACKGROUND, TARGET = normal(5, 6), normal(8, 6, seed=1), torch.tensor([0, 1, 2, 1, 0])
 BRIEF = {"steps": 20, "batch_size": 16, "pairs": 8, "width": 32, "surrogate_steps": 20}

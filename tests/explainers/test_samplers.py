@@ -9,7 +9,7 @@ from bones.explainers.traditional.kernelshap import KernelSHAP
 from bones.explainers.traditional.monte_carlo import MonteCarlo
 from bones.games.game import of_class
 from tests.support import (
-    EXPLAINERS,
+    TABLE_ESTIMATORS,
     Function,
     TableGame,
     configured_explainer,
@@ -22,7 +22,7 @@ from tests.support import (
 
 SAMPLERS = [
     option
-    for option in EXPLAINERS
+    for option in TABLE_ESTIMATORS
     if (explainer := configured_explainer(option)).uses_budget and explainer.estimand == "game"
 ]
 UNBIASED = ["monte_carlo", "permutation", "unbiased_kernelshap"]

@@ -3,7 +3,7 @@ import yaml
 
 from bones.explainers.traditional.permutation import Permutation
 from bones.job.folders import BUILT_IN
-from tests.support import EXPLAINERS, stored_arrays, stored_runs
+from tests.support import TABLE_ESTIMATORS, stored_arrays, stored_runs
 
 
 def test_failures_are_all_shown_and_spare_the_other_jobs(bones, workdir, monkeypatch):
@@ -83,7 +83,7 @@ def test_the_surrogate_game_serves_every_kind_of_explainer(bones, workdir):
 
 def test_the_tabular_experiment_has_every_built_in_explainer():
     params = yaml.safe_load((BUILT_IN / "experiment/tabular.yaml").read_text())["hydra"]["sweeper"]["params"]
-    assert set(params["explainer"].split(",")) == set(EXPLAINERS) - {"shapiq"}
+    assert set(params["explainer"].split(",")) == set(TABLE_ESTIMATORS) - {"shapiq"}
 
 
 def test_shapiqs_options_reach_it_and_name_the_method(bones, workdir):

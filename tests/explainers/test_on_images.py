@@ -1,0 +1,108 @@
+"""Every explainer through a tiny ViT, on pictures whose one object is known."""
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+from bones.errors import BonesError
+from bones.experiment import Skipped, run_experiment
+from bones.explainers.base import Estimate
+from bones.explainers.control import Random
+from bones.explainers.neural.fastshap import FastSHAPModule, PairBatch
+from bones.explainers.neural.image_base import SizeTrend
+from bones.games.coalitions import odd_part, with_complements
+from bones.games.strata import draw_pairs, kernel_share
+from bones.job.components import build, method_name
+from bones.metrics.distances import L1
+from bones.training import Schedule
+from tests.pictures import SMALL_RESNET, TINY_VIT, cell_of_square
+from tests.support import EXPLAINERS, TableGame, configured_problem, normal, rng, settings, table_shapley
+
+pytestmark = pytest.mark.xdist_group("one tiny ViT")
+
+BRIEF = {"steps": 100, "labelled_images": 96, "pairs": 8, "learning_rate": 0.005, "width": 16, "depth": 1}
+FOR_TABLES = {"amortized", "dasp", "fastshap_surrogate"}
+
+
+@pytest.fixture(scope="module")
+def problem(squares):
+    return configured_problem(*squares, *TINY_VIT)
+
+
+def run(option, problem, budget=256, **changes):
+    section = settings("dataset=pet", f"explainer={option}")["explainer"]
+    assert method_name(option, section, build("explainer", section), 7) in (option, f"{option} budget=7")
+    brief = {key: value for key, value in BRIEF.items() if key in section}
+    return run_experiment(problem, build("explainer", section | brief | changes), {"l1": L1()}, budget, 0)
+
+
+@pytest.mark.parametrize("option", sorted(set(EXPLAINERS) - {"random"}))
+def test_it_finds_the_object_for_each_images_own_class(option, problem):
+    assert len(problem.target.unique()) > 1
+    result = run(option, problem)
+    if option in FOR_TABLES:
+        assert isinstance(result, Skipped)
+        return
+    assert torch.equal(result.estimate.values.argmax(1), cell_of_square(problem.x))
+    is_proxy = option in ("deepshap", "gradient_shap")
+    assert is_proxy or result.metrics["l1"] < 0.5 * run("random", problem).metrics["l1"]
+    pixels = torch.from_numpy(result.arrays(problem)["pixels"]).double()
+    assert_close(pixels[:, 8:16, :8].sum((1, 2)), result.estimate.values[:, 3], atol=1e-6, rtol=0)
+    assert (pixels[0, :8, :8].std() > 0) == is_proxy
+
+
+@pytest.mark.parametrize("option", ["fastshap", "vit_shapley"])
+def test_the_papers_training_repeats_and_leaves_the_black_box_alone(option, problem):
+    before = {name: tensor.clone() for name, tensor in problem.blackbox.network.state_dict().items()}
+    changes = {"steps": 3, "labelled_images": None, "mix": 0.5}
+    changes |= {"tune_backbone": True} if option == "vit_shapley" else {}
+    first, again = (run(option, problem, **changes) for _ in range(2))
+    assert torch.equal(first.estimate.values, again.estimate.values)
+    assert first.metrics["efficiency_gap"] < 1e-6 and first.metrics["train_model_rows"] > 3 * 16 * 16
+    assert_close(problem.blackbox.network.state_dict(), before, atol=0, rtol=0)
+    assert not problem.blackbox.network.backbone.training
+
+
+def test_the_control_is_equal_values_in_a_random_order(problem):
+    values = run("random", problem).estimate.values
+    assert_close(values, (problem.full - problem.empty)[:, None].expand(-1, 9) / 9, atol=1e-6, rtol=0)
+    assert len({tuple(order) for order in values.argsort(1).tolist()}) == 6
+
+
+@pytest.mark.parametrize("model", [TINY_VIT, SMALL_RESNET], ids=["vit", "resnet"])
+def test_deepshap_adds_up(squares, model):
+    problem = configured_problem(*squares, *model, "game.removal=baseline", "reference.mode=none")
+    assert (
+        run("deepshap", problem).metrics["efficiency_gap"] < 1e-5 < (problem.full - problem.empty).abs().min()
+    )
+    assert isinstance(run("vit_shapley", problem, steps=1), Skipped) == (model is SMALL_RESNET)
+
+
+def test_gradient_shap_converges_to_the_total(squares):
+    problem = configured_problem(
+        *squares, *TINY_VIT, "game.removal=baseline", "reference.mode=none", "instances=2"
+    )
+    assert run("gradient_shap", problem, budget=512).metrics["efficiency_gap"] < 0.15 * problem.full.mean()
+
+
+def test_pixels_must_add_up_to_the_values(problem):
+    class Careless(Random):
+        def explain(self, task, x, target, rng):
+            return Estimate(torch.ones(len(x), 9), pixels=torch.ones(len(x), 24, 24))
+
+    with pytest.raises(BonesError, match="sums by region"):
+        run_experiment(problem, Careless(), {}, 1, 0)
+
+
+def test_the_loss_is_least_at_the_shapley_values_with_the_size_trend_taken_off():
+    sizes = torch.tensor([bin(coalition).count("1") for coalition in range(2**7)])
+    tables = normal(1, 2**7, 1) + 10 * sizes.sqrt()[:, None]
+    game, pairs = TableGame(tables), draw_pairs([rng()], 7, 64, kernel_share, torch.device("cpu"))
+    odd = odd_part(game(game.instances, with_complements(pairs.keep)))
+    batch = PairBatch(game.instances, tables[:, -1] - tables[:, 0], pairs.keep, odd, pairs.weight.float())
+    truth = table_shapley(tables[0])[None].float().requires_grad_()
+    module = FastSHAPModule(torch.nn.Identity(), Schedule(1, 1), print)
+    module.network.forward = lambda x, totals: truth
+    plain, quiet = module.loss(batch), module.loss(SizeTrend(batch).removed(batch))
+    assert torch.autograd.grad(quiet.sum(), truth)[0].abs().max() < 1e-4
+    assert quiet < 0.5 * plain
