@@ -12,6 +12,15 @@ _SECONDS_BETWEEN_REDRAWS = 0.1
 _SECONDS_BETWEEN_LOG_LINES = 30
 _SECONDS_TO_JUDGE_PACE = 3
 _LONG_SECONDS = 60
+_WIDTH_OF_A_FILE = 160
+
+
+def output_console() -> Console:
+    """For results, which go to standard output."""
+    console = Console(markup=False, highlight=False, emoji=False)
+    if not console.is_terminal:
+        console.width = _WIDTH_OF_A_FILE
+    return console
 
 
 def say(text: str, style: str | None = None) -> None:

@@ -31,6 +31,7 @@ reference:
 
 tracking:
   experiment: ${oc.env:MLFLOW_EXPERIMENT_NAME,bones}
+  summary: true
 
 hydra:
   job:

@@ -85,6 +85,9 @@ def bones(workdir, capsys, monkeypatch):
 
     from bones.cli import main
 
+    # Drawing a report after every sweep would take most of these tests' time. Real processes do test it.
+    monkeypatch.setattr("bones.tracking.summary.log_summary", lambda *_: None)
+
     def run(*arguments):
         capsys.readouterr()
         monkeypatch.setattr("sys.argv", ["bones", *arguments])

@@ -150,11 +150,12 @@ def client_of(folder):
     return MlflowClient(f"sqlite:///{folder}/mlflow.db")
 
 
-def stored_runs(folder):
+def stored_runs(folder, summaries=False):
     """Read with MLflow's own client, oldest first."""
     client = client_of(folder)
     experiment = client.get_experiment_by_name("bones")
-    return client.search_runs([experiment.experiment_id], order_by=["start_time"]) if experiment else []
+    runs = client.search_runs([experiment.experiment_id], order_by=["start_time"]) if experiment else []
+    return [run for run in runs if ("summary" in run.data.tags) == summaries]
 
 
 def stored_arrays(folder, run):

@@ -35,6 +35,10 @@ def _dispatch(arguments: Sequence[str], traceback: bool) -> int:
     command = arguments[0] if arguments else None
     if command == "ui":
         return _ui(arguments[1:])
+    if command == "report":
+        from bones.cli import report
+
+        return report.run(arguments[1:])
     if {"-h", "--help"} & set(arguments):
         print(help_text())
         return 0
@@ -53,12 +57,12 @@ def _dispatch(arguments: Sequence[str], traceback: bool) -> int:
 
 
 def _ui(arguments: Sequence[str]) -> int:
-    from bones.tracking.location import default_experiment
+    from bones.tracking.location import DEFAULT_PORT, default_experiment
 
     parser = argparse.ArgumentParser(
         "bones ui", description="MLflow's UI on loopback, with a link to the runs."
     )
-    parser.add_argument("--port", type=int, default=5000, help="default: %(default)s")
+    parser.add_argument("--port", type=int, default=DEFAULT_PORT, help="default: %(default)s")
     parser.add_argument("--experiment", default=default_experiment(), help="default: %(default)s")
     options = parser.parse_args(arguments)
     if not 0 < options.port < 65536:

@@ -10,6 +10,7 @@ Usage:
   bones [key=value ...]       one run: one problem, one explainer, one seed
   bones -m [key=a,b ...]      a sweep over all combinations, then a leaderboard
   bones check explainer=NAME  test an explainer against the Shapley axioms
+  bones report [--out DIR]    tables, plots and a page from the stored runs
   bones ui [--port N]         compare the runs in MLflow's UI
 
 Examples:
@@ -17,6 +18,8 @@ Examples:
   bones dataset=census explainer=kernelshap budget=512
   bones -m dataset=wbc,magic explainer=permutation,fastshap seed=0,1,2
   bones explainer=fastshap explainer.steps=2000 game.output=logit
+  bones dataset=imagenette dataset.train_limit=500 instances=5
+  bones report --volume 1e6 --max-error 0.02
   bones check --config-dir my_folder explainer=mine
 
 Options (the default first):
@@ -24,11 +27,12 @@ Options (the default first):
 
 Settings:
   budget=128                  coalitions per instance
-  instances=100               validation instances to explain
+  instances=100               validation instances to explain (images: 20)
   seed=0                      the explainer's randomness
   problem_seed=0              the split, black box, background and instances
-  game.removal=marginal       or baseline, surrogate
+  game.removal=marginal       or baseline, surrogate; images: drop, baseline, surrogate
   game.background=100         rows that marginal removal averages over
+  game.grid=3                 images: N x N regions, or null for patches
   game.output=probability     or logit
   game.target=predicted       or label
   reference.mode=auto         or exact, sampled, none

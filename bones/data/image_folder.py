@@ -54,7 +54,8 @@ def _is_hidden(name: str) -> bool:
 
 
 def _files(root: Path, classes: list[str], complete: bool) -> Labelled:
-    files, strays = [], [path for path in root.iterdir() if path.is_file() and not _is_hidden(path.name)]
+    files: list[tuple[Path, int]] = []
+    strays = [path for path in root.iterdir() if path.is_file() and not _is_hidden(path.name)]
     for folder in _subfolders(root):
         if folder.name not in classes:
             raise BonesError(f"{folder} is a class that the training images lack.")
@@ -83,7 +84,8 @@ def _is_image(path: Path) -> bool:
 
 
 def _split_each_class(files: Labelled, classes: int) -> tuple[Labelled, Labelled]:
-    labels, held = np.array([label for _, label in files]), set()
+    labels = np.array([label for _, label in files])
+    held: set[int] = set()
     for label in range(classes):
         places = np.flatnonzero(labels == label)
         held.update(places[: min(math.ceil(_VALIDATION_SHARE * len(places)), len(places) - 1)])

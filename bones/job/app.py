@@ -17,13 +17,13 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
 from bones.console import say
-from bones.errors import BonesError, describe
+from bones.errors import BonesError, describe, require_flag
 from bones.job.folders import make_importable, take_config_dir
 from bones.job.keys import check_fixed_keys, resolved
 from bones.job.messages import plain_errors
 from bones.job.outcomes import Outcome, load_outcomes
 from bones.job.overrides import hydra_arguments
-from bones.job.summary import print_failures, print_leaderboards
+from bones.job.summary import print_failures, sum_up
 
 # Workers of every launcher inherit the environment, so it carries what the jobs share.
 _SWEEP = "BONES_SWEEP"
@@ -42,6 +42,7 @@ class Start(Callback):
     """Notes where the jobs will write, because Hydra calls nothing at the end of a sweep that failed."""
 
     folder: Path | None = None
+    wants_summary = False
 
     def on_run_start(self, config: DictConfig, **_: Any) -> None:
         Start.folder = Path(config.hydra.run.dir).resolve()
@@ -50,6 +51,8 @@ class Start(Callback):
         Start.folder = Path(config.hydra.sweep.dir).resolve()
         try:
             check_fixed_keys(config)
+            require_flag("tracking.summary", wanted := config.tracking.get("summary", True))
+            Start.wants_summary = wanted
         except BonesError as error:
             raise _Refusal(describe(error)) from error
 
@@ -59,7 +62,8 @@ def run(arguments: Sequence[str], traceback: bool = False) -> int:
     sweep = f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
     environment = {_SWEEP: sweep, "HYDRA_FULL_ERROR": "1"}  # So that Hydra raises, and prints nothing.
     config_dir, arguments = take_config_dir(arguments)
-    Start.folder = None
+    Start.folder, Start.wants_summary = None, False
+    started, ran_to_end = time.time_ns() // 1_000_000, False
     try:
         with (
             patch.dict(os.environ, environment),
@@ -67,7 +71,9 @@ def run(arguments: Sequence[str], traceback: bool = False) -> int:
             plain_errors(arguments, config_dir),
         ):
             hydra.main(config_path="pkg://bones.conf", config_name="config", version_base="1.3")(_job)()
+        ran_to_end = True
     except JobFailedError:
+        ran_to_end = True
         if traceback:
             raise
         return 1
@@ -76,7 +82,7 @@ def run(arguments: Sequence[str], traceback: bool = False) -> int:
     finally:
         if Start.folder:
             outcomes = load_outcomes(Start.folder, sweep)
-            print_leaderboards(outcomes)
+            sum_up(outcomes, sweep, started, with_summary=Start.wants_summary and ran_to_end)
             print_failures(outcomes)
     return 0
 

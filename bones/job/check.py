@@ -9,11 +9,11 @@ from rich.table import Table
 from rich.text import Text
 
 from bones.check import FAIL, PASS, check_explainer
+from bones.console import output_console
 from bones.job.components import build_explainer
 from bones.job.folders import composed, make_importable, take_config_dir
 from bones.job.keys import resolved
 from bones.job.messages import plain_errors
-from bones.job.summary import output_console
 from bones.runtime import threads
 
 _STYLES = {PASS: "green", FAIL: "bold red"}

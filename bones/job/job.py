@@ -17,7 +17,9 @@ from bones.metrics.base import Metric
 from bones.problem.plan import plan_problem
 from bones.problem.problem import Problem, build_problem
 from bones.problem.settings import GameSettings, ReferenceSettings
-from bones.runtime import Hardware, device_name, keep_freed_memory, stream, threads
+from bones.report.plots.choice import run_figure
+from bones.runtime import Hardware, device_name, keep_freed_memory, processor_name, stream, threads
+from bones.tracking.artifacts import ARRAYS
 from bones.tracking.store import Store
 
 
@@ -112,7 +114,8 @@ class Job:
                 say(f"  Skipped: {result.reason}")
                 run.set_tag("skipped", result.reason)
             else:
-                run.log_arrays("attributions.npz", result.arrays(problem))
+                run.log_arrays(ARRAYS, arrays := result.arrays(problem))
+                run.log_file("attributions.png", run_figure(arrays, self.method))
                 run.log_metrics(result.metrics)
 
     def _tags(self, problem: Problem) -> dict[str, str]:
@@ -126,6 +129,7 @@ class Job:
         return {group: options[group] for group in ("dataset", "blackbox", "explainer")} | {
             "problem_id": problem.id,
             "problem": description,
+            "modality": "image" if regions else "table",
             "method": self.method,
             "family": self.explainer.family,
             "estimand": self.explainer.estimand,
@@ -140,6 +144,7 @@ class Job:
             "players": len(self.plan.players),
             "reference_kind": self.plan.reference_mode,
             "device": device_name(self.device),
+            "processor": processor_name(),
             "threads": torch.get_num_threads(),
             "launcher": self.launch.launcher,
         }

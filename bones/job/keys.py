@@ -14,10 +14,10 @@ _SECTIONS = {
     "game": ("removal", "background", "output", "target", "surrogate_steps", "grid"),
     "reference": ("mode", "max_rows", "budget"),
     "hardware": ("device", "threads"),
-    "tracking": ("experiment",),
+    "tracking": ("experiment", "summary"),
 }
 # Saved configurations from releases without these keys must still run.
-_OPTIONAL = {"game.grid"}
+_OPTIONAL = {"game.grid", "tracking.summary"}
 
 
 def resolved(config: DictConfig) -> dict[str, Any]:

@@ -1,36 +1,49 @@
-"""The end of a run or a sweep: a leaderboard per problem, then every failure."""
+"""The end of a run or a sweep: a leaderboard per problem, a link to the runs, then every failure."""
 
 from collections import defaultdict
 from collections.abc import Sequence
 
-from rich.console import Console
-
-from bones.console import say
+from bones.console import output_console, say, warn
+from bones.errors import describe
 from bones.job.outcomes import Outcome
-
-_WIDTH_OF_A_FILE = 160
-
-
-def output_console() -> Console:
-    console = Console()
-    if not console.is_terminal:
-        console.width = _WIDTH_OF_A_FILE
-    return console
+from bones.tracking.location import DEFAULT_PORT, is_server, without_password
 
 
-def print_leaderboards(outcomes: Sequence[Outcome]) -> None:
-    problems = dict.fromkeys((each.experiment, each.problem_id) for each in outcomes)
-    problems.pop((None, None), None)
-    if not problems:
-        return
+def sum_up(outcomes: Sequence[Outcome], sweep: str, started: int, with_summary: bool) -> None:
+    problems: dict[str, dict[str, None]] = defaultdict(dict)
+    for outcome in outcomes:
+        if outcome.experiment and outcome.problem_id:
+            problems[outcome.experiment][outcome.problem_id] = None
+    for experiment, problem_ids in problems.items():
+        try:
+            _sum_up_experiment(experiment, list(problem_ids), sweep, started, with_summary)
+        except Exception as error:  # The jobs' own results, and their failures, matter more.
+            warn(f"the sweep could not be summed up: {describe(error)}")
+
+
+def _sum_up_experiment(
+    experiment: str, problem_ids: list[str], sweep: str, started: int, with_summary: bool
+) -> None:
+    import pandas as pd
+
     from bones.report.leaderboard import leaderboard
     from bones.tracking.store import Store
+    from bones.tracking.views import saved_view_link
 
-    console = output_console()
-    for experiment, problem_id in problems:
-        if len(runs := Store(str(experiment)).runs(str(problem_id))):
-            console.print("", leaderboard(runs))
-    console.print("\nCompare the runs in MLflow with: bones ui", highlight=False)
+    store, console = Store(experiment), output_console()
+    tables = [runs for problem_id in problem_ids if len(runs := store.runs(problem_id))]
+    for runs in tables:
+        console.print("", leaderboard(runs))
+    if with_summary and tables:
+        from bones.tracking.summary import log_summary
+
+        log_summary(store, sweep, started, pd.concat(tables, ignore_index=True))
+    if is_server(store.uri):
+        print(f"\nThese runs in MLflow: {saved_view_link(store, without_password(store.uri), sweep)}")
+    else:
+        link = saved_view_link(store, f"http://127.0.0.1:{DEFAULT_PORT}", sweep)
+        print(f"\nThese runs in MLflow, once bones ui is running: {link}")
+    print("Intervals, plots and tables for a paper: bones report")
 
 
 def print_failures(outcomes: Sequence[Outcome]) -> None:

@@ -1,5 +1,5 @@
-"""P-scores and leaderboards: pure functions of a table that has one row per run.
+"""P-scores, statistics, tables and plots: pure functions of a table that has one row per run.
 
-The table's columns are the runs' tags and metrics, plus `run_id`, `status`, `start_time`, `seed` and
-`timed_on`.
+The table's columns are the runs' tags and metrics, a few of their params, and `run_id`, `status`,
+`start_time` and `timed_on`.
 """

@@ -12,6 +12,12 @@ def counted_runs(runs: pd.DataFrame) -> pd.DataFrame:
     )
 
 
+def newest_runs(counted: pd.DataFrame, metric: str) -> pd.DataFrame:
+    """Per method and seed, the newest of the counted runs that measured it."""
+    measured = counted.assign(**{metric: counted.get(metric)}).dropna(subset=metric)
+    return measured.sort_values("start_time", kind="stable").drop_duplicates(["method", "seed"], keep="last")
+
+
 def method_table(runs: pd.DataFrame) -> pd.DataFrame:
     """One problem's runs -> one row per method, with `p_l1` and `p_l2` worked out afresh.
 
@@ -31,6 +37,12 @@ def p_scores(distances: pd.Series) -> pd.Series:
     """1 for the closest method, 0 for the farthest and linear between; all 1 when they are equal."""
     spread = distances.max() - distances.min()
     return 1 - (distances - distances.min()) / (spread or 1)
+
+
+def p_draws(distances: pd.DataFrame) -> pd.DataFrame:
+    """The same within each resample: [R, methods]. Unknown for all if it is for one."""
+    least, most = distances.min(axis=1, skipna=False), distances.max(axis=1, skipna=False)
+    return 1 - distances.sub(least, axis=0).div((most - least).replace(0, 1), axis=0)
 
 
 def stale_scores(runs: pd.DataFrame) -> dict[str, dict[str, float]]:

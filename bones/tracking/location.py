@@ -4,6 +4,8 @@ import os
 from pathlib import Path
 from urllib.parse import quote, unquote, urlsplit, urlunsplit
 
+ARTIFACT_FOLDER = "mlartifacts"
+DEFAULT_PORT = 5000
 _SQLITE = "sqlite:///"
 
 

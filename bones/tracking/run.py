@@ -1,5 +1,6 @@
 """Writes one MLflow run."""
 
+import io
 import json
 import time
 from collections.abc import Mapping
@@ -35,10 +36,14 @@ class Run:
     def log_text(self, name: str, text: str) -> None:
         self.client.log_text(self.id, text, name)
 
-    def log_arrays(self, name: str, arrays: Mapping[str, Any]) -> None:
+    def log_file(self, name: str, content: bytes) -> None:
         with TemporaryDirectory() as folder:
-            np.savez_compressed(Path(folder) / name, allow_pickle=False, **arrays)
+            (Path(folder) / name).write_bytes(content)
             self.client.log_artifact(self.id, str(Path(folder) / name))
+
+    def log_arrays(self, name: str, arrays: Mapping[str, Any]) -> None:
+        np.savez_compressed(buffer := io.BytesIO(), allow_pickle=False, **arrays)
+        self.log_file(name, buffer.getvalue())
 
     def set_tag(self, key: str, value: str) -> None:
         self.client.set_tag(self.id, key, value)

@@ -11,8 +11,9 @@ from tempfile import TemporaryFile
 
 from bones.console import say
 from bones.errors import BonesError
-from bones.tracking.location import is_server, runs_link, without_password
+from bones.tracking.location import is_server, without_password
 from bones.tracking.store import Store
+from bones.tracking.views import saved_view_link
 
 _HOST = "127.0.0.1"
 _START_SECONDS = 180
@@ -22,7 +23,7 @@ def serve(experiment: str, port: int) -> None:
     """Prints the link once the server answers, then serves until interrupted."""
     store = Store(experiment)
     if is_server(store.uri):
-        print(f"The runs are at {runs_link(without_password(store.uri), store.experiment_id)}")
+        print(f"The runs are at {saved_view_link(store, without_password(store.uri))}")
         return
     _require_free(port)
     if not store.client.search_runs([store.experiment_id], max_results=1):
@@ -50,7 +51,7 @@ def serve(experiment: str, port: int) -> None:
         server = subprocess.Popen(command, env=environment, stdout=log, stderr=log)
         try:
             if _wait_until_up(server, port):
-                link = runs_link(f"http://{_HOST}:{port}", store.experiment_id)
+                link = saved_view_link(store, f"http://{_HOST}:{port}")
                 print(f"Open {link}\nCtrl-C stops the server.", flush=True)
                 server.wait()
         finally:

@@ -1,9 +1,9 @@
 _target_: bones.explainers.neural.vit_shapley.ViTShapley
-steps: 600
-batch_size: 16
+steps: 300
+batch_size: 32
 learning_rate: 0.001
 pairs: 8
-labelled_images: 960
+labelled_images: 1152
 mix: 0
-width: 256
+width: 64
 tune_backbone: false

@@ -50,7 +50,8 @@ def test_the_ui_links_to_the_runs_and_stops_cleanly(bones, workdir):
     with started("ui", "--port", str(port)) as process:
         link = process.stdout.readline()
         match = re.fullmatch(
-            rf"Open http://127.0.0.1:{port}/#/experiments/(\d+)/runs\?workflowType=machine_learning\n", link
+            rf"Open http://127.0.0.1:{port}/#/experiments/(\d+)/runs\?workflowType=machine_learning&\S+\n",
+            link,
         )
         connection = HTTPConnection("127.0.0.1", port, timeout=30)
         query = json.dumps({"experiment_ids": [match[1]]})

@@ -91,7 +91,13 @@ def test_the_leaderboard_warns_of_what_would_mislead():
             C | {"skipped": "too deep"},
         )
     )
-    for note in ("b *", "of its own of 0.500", "from H100 and from cpu", "Skipped c: too deep"):
+    for note in (
+        "b *",
+        "of its own of 0.500",
+        "Times are from H100",
+        "those from cpu",
+        "Skipped c: too deep",
+    ):
         assert note in text
 
 

@@ -6,7 +6,7 @@ from bones.errors import require_whole
 from bones.explainers.base import Task
 from bones.explainers.neural.image_base import ImageFastSHAP
 from bones.games.regions import Regions
-from bones.networks.image_explainers import UNet
+from bones.networks.unet import UNet
 
 
 @dataclass
@@ -17,7 +17,7 @@ class UNetFastSHAP(ImageFastSHAP):
     batch_size: int = 16
     learning_rate: float = 0.002
     pairs: int = 4
-    labelled_images: int | None = 960
+    labelled_images: int | None = 640
     width: int = 16
     depth: int = 3
 

@@ -4,13 +4,14 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from bones.errors import require_flag, require_whole
+from bones.errors import BonesError, require_flag, require_whole
 from bones.explainers.base import Task
 from bones.explainers.neural.image_base import ImageFastSHAP
 from bones.games.regions import Regions
 from bones.networks.dropped_tokens import droppable_patch
 from bones.networks.image_classifier import ImageClassifier
-from bones.networks.image_explainers import TokenExplainer, last_tokens
+from bones.networks.token_explainer import TokenExplainer, region_cues
+from bones.runtime import images_at_once
 
 
 @dataclass
@@ -20,17 +21,19 @@ class ViTShapley(ImageFastSHAP):
     The ViT is frozen, or with `tune_backbone` a copy of it trains too.
     """
 
-    steps: int = 600
-    batch_size: int = 16
+    steps: int = 300
+    batch_size: int = 32
     learning_rate: float = 0.001
     pairs: int = 8
-    labelled_images: int | None = 960
-    width: int = 256
+    labelled_images: int | None = 1152
+    width: int = 64
     tune_backbone: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require_whole("explainer.width", self.width)
+        if self.width % 4:
+            raise BonesError(f"explainer.width must be a multiple of the block's 4 heads, not {self.width}.")
         require_flag("explainer.tune_backbone", self.tune_backbone)
 
     def unsupported(self, task: Task) -> str | None:
@@ -49,8 +52,11 @@ class ViTShapley(ImageFastSHAP):
         task.blackbox.meter.charge(len(x))
         if self.tune_backbone:
             return x
-        classifier = _classifier(task)
-        return last_tokens(classifier, x).to(torch.bfloat16 if classifier.bf16 else x.dtype)
+        assert task.regions
+        bands = task.regions.bands().to(x.device)
+        return torch.cat(
+            [region_cues(_classifier(task), part, bands) for part in x.split(images_at_once(x.device))]
+        )
 
 
 def _classifier(task: Task) -> ImageClassifier:

@@ -3,7 +3,7 @@ steps: 300
 batch_size: 16
 learning_rate: 0.002
 pairs: 4
-labelled_images: 960
+labelled_images: 640
 mix: 0
 width: 16
 depth: 3

@@ -1,0 +1,90 @@
+"""`bones report`: tables, plots and a page from the stored runs."""
+
+import argparse
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from bones.errors import BonesError, describe, suggest
+from bones.tracking.location import default_experiment, tracking_uri, without_password
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        "bones report", description="Tables, plots and a page from the stored runs."
+    )
+    add = parser.add_argument
+    add("--out", type=Path, default=Path("report"), metavar="DIR", help="default: %(default)s")
+    add("--instance", type=int, default=0, metavar="I", help="the instance to plot, from 0 (default: 0)")
+    add = parser.add_argument_group("which runs (default: the whole experiment)").add_argument
+    add("--experiment", default=default_experiment(), metavar="NAME", help="default: %(default)s")
+    add("--sweep", nargs="+", action="extend", metavar="NAME", help="sweeps' names, or: last")
+    add("--dataset", nargs="+", action="extend", metavar="NAME")
+    add = parser.add_argument_group("name the cheapest method within a limit").add_argument
+    add("--volume", type=_whole, metavar="N", help="how many explanations you expect")
+    add("--max-error", type=float, metavar="L1", help="the largest mean L1 error")
+    add("--max-latency", type=float, metavar="SECONDS", help="the longest time per instance")
+    return parser
+
+
+def _whole(text: str) -> int:
+    """Takes 1e6 too."""
+    if not (number := float(text)).is_integer():
+        raise ValueError(text)
+    return int(number)
+
+
+def run(arguments: Sequence[str]) -> int:
+    options = _parser().parse_args(arguments)
+    from rich.text import Text
+
+    from bones.console import output_console, progress, warn
+    from bones.report.contents import sections_of
+    from bones.report.decision import Need
+    from bones.report.files import write_report
+    from bones.report.formats import printable
+    from bones.report.terminal import terminal
+    from bones.tracking.artifacts import array_reader
+    from bones.tracking.store import Store
+
+    limits = (options.volume, options.max_error, options.max_latency)
+    need = Need(*limits) if any(limit is not None for limit in limits) else None
+    store = Store.existing(options.experiment)
+    if store is None or (runs := store.runs()).empty:
+        raise BonesError(
+            f"{without_password(tracking_uri())} has no runs in {options.experiment!r}. Make some with: "
+            "bones +experiment=quick. MLFLOW_TRACKING_URI and --experiment look elsewhere."
+        )
+    try:
+        store.repair_scores(runs)
+    except Exception as error:  # The report works P out for itself, so a store that is read-only will do.
+        warn(f"P could not be brought up to date in the store: {describe(error)[:200]}")
+
+    runs, console = _chosen(runs, options), output_console()
+    with array_reader(store.client, runs) as read:
+        sections = sections_of(runs, read, options.instance, need)
+        for section in (section for section in sections if section.sheets):
+            sheets = (terminal(sheet, console.width) for sheet in section.sheets)
+            console.print(Text(printable(section.title), "bold"), *sheets)
+        try:
+            with progress("Plots") as update:
+                page = write_report(sections, options.out, update=update)
+        except OSError as error:
+            raise BonesError(f"Cannot write the report to {options.out}: {error.strerror}.") from error
+    print(f"Open {page.resolve().as_uri()}")
+    return 0
+
+
+def _chosen(runs: "pd.DataFrame", options: argparse.Namespace) -> "pd.DataFrame":
+    last = runs.loc[runs["start_time"].idxmax(), "sweep"]
+    sweeps = [last if name == "last" else name for name in options.sweep or []]
+    for column, wanted in (("sweep", sweeps), ("dataset", options.dataset or [])):
+        known = runs[column].dropna().unique().tolist()
+        for name in wanted:
+            if name not in known:
+                raise BonesError(f"No chosen run has the {column} {name}. {suggest(name, known[:20])}")
+        runs = runs[runs[column].isin(wanted)] if wanted else runs
+    return runs

@@ -1,0 +1,41 @@
+"""A paired bootstrap over instances and seeds. R is the number of resamples."""
+
+import zlib
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+RESAMPLES = 2000
+_TAIL = 0.025
+
+Floats = NDArray[np.float64]
+
+
+def resampled_counts(size: int, name: str) -> Floats:
+    """[R, size]: how often each resample takes each item. A name always gets the same resamples."""
+    rng = np.random.default_rng(zlib.crc32(name.encode()))
+    return rng.multinomial(size, np.full(size, 1 / size), RESAMPLES).astype(np.float64)
+
+
+def resampled_means(scores: Floats, instances: Floats, method: str) -> Floats:
+    """A method's `scores` [seeds, n] -> its mean [R] in each resample. NaN scores are left out.
+
+    All methods share the resampled `instances` [R, n], which pairs them. Each resamples its own seeds,
+    since one seed gives two methods unrelated random numbers.
+    """
+    defined = ~np.isnan(scores)
+    with np.errstate(invalid="ignore"):
+        by_seed = (instances @ np.where(defined, scores, 0).T) / (instances @ defined.T)
+    return (by_seed * resampled_counts(len(scores), method)).mean(1)
+
+
+def intervals(draws: pd.DataFrame, name: str) -> pd.DataFrame:
+    """Resampled means [R, methods] -> each method's 95% interval, as `<name>_low` and `<name>_high`."""
+    return draws.quantile([_TAIL, 1 - _TAIL]).T.set_axis([f"{name}_low", f"{name}_high"], axis=1)
+
+
+def told_apart(draws: Floats) -> NDArray[np.bool_]:
+    """[R, methods] -> [methods, methods]: whether the 95% interval of a difference leaves out 0."""
+    below = np.stack([(column[:, None] < draws).mean(0) > 1 - _TAIL for column in draws.T])
+    return below | below.T

@@ -1,0 +1,123 @@
+"""Which method to deploy: when training pays for itself, and what is cheapest within a limit."""
+
+import math
+from dataclasses import dataclass
+from itertools import pairwise
+
+import pandas as pd
+
+from bones.errors import BonesError, require_positive, require_whole
+from bones.report.numbers import ROUNDING, significant
+
+UNITS = ("seconds", "model_rows")
+
+
+@dataclass(frozen=True)
+class Rival:
+    """A traditional method at a given error, and its costs in one unit."""
+
+    name: str
+    each: float
+    setup: float
+
+
+def break_even(methods: pd.DataFrame) -> pd.DataFrame:
+    """Per neural method and unit: its cheapest rival at equal L1, and the explanations that repay training.
+
+    `<unit>_break_even` is infinite if it never pays. Where no sampler brackets the error, `note` says so.
+    """
+    if "l1" not in methods:
+        return pd.DataFrame()
+    scored = methods[methods["l1"].notna()]
+    traditional, rows = scored[scored["family"] == "traditional"], {}
+    for method, own in scored[scored["family"] == "neural"].iterrows():
+        row = rows[method] = {"estimand": own["estimand"], "l1": own["l1"], "note": None}
+        for unit in UNITS:
+            if not (rivals := _interpolated(traditional, own["l1"], unit)):
+                row["note"] = _why_unbracketed(traditional, own["l1"])
+                continue
+            # A method that errs less and costs less is a rival too, though it brackets nothing.
+            closer = traditional[traditional["l1"] <= own["l1"]]
+            rivals += [
+                Rival(name, *each[[f"inference_{unit}", f"train_{unit}"]]) for name, each in closer.iterrows()
+            ]
+            best = min(rivals, key=lambda rival: rival.each)
+            saved, owed = best.each - own[f"inference_{unit}"], own[f"train_{unit}"] - best.setup
+            row[f"{unit}_rival"], row[f"{unit}_rival_each"] = best.name, best.each
+            row[f"{unit}_break_even"] = max(0, math.ceil(owed / saved)) if saved > 0 else math.inf
+    return pd.DataFrame.from_dict(rows, orient="index").rename_axis("method")
+
+
+def _interpolated(traditional: pd.DataFrame, error: float, unit: str) -> list[Rival]:
+    """Between two neighbouring budgets, cost is taken to be a power of the error."""
+    rivals = []
+    for series, points in traditional.dropna(subset="budget").sort_values("budget").groupby("series"):
+        for (_, coarse), (_, fine) in pairwise(points.iterrows()):
+            if not fine["l1"] <= error <= coarse["l1"] or fine["l1"] == coarse["l1"]:
+                continue
+            if fine["l1"] > ROUNDING:
+                along = math.log(coarse["l1"] / error) / math.log(coarse["l1"] / fine["l1"])
+            else:  # No power reaches an exact answer.
+                along = (coarse["l1"] - error) / (coarse["l1"] - fine["l1"])
+            budget, each = (
+                coarse[key] ** (1 - along) * fine[key] ** along for key in ("budget", f"inference_{unit}")
+            )
+            rivals.append(Rival(f"{series} near budget={budget:.0f}", each, fine[f"train_{unit}"]))
+    return rivals
+
+
+def _why_unbracketed(traditional: pd.DataFrame, error: float) -> str:
+    errors = traditional.dropna(subset="budget")["l1"]
+    if errors.empty:
+        return "no sampler was run beside it"
+    if (errors > error).all():
+        return "no sampler brackets its error: all err more, so sweep larger budgets"
+    if (errors < error).all():
+        return "no sampler brackets its error: all err less, even at their smallest budget"
+    return "no sampler brackets its error: sweep more budgets"
+
+
+@dataclass(frozen=True)
+class Need:
+    """`volume` explanations, each within a mean L1 of `max_error` and within `max_latency` seconds."""
+
+    volume: int
+    max_error: float | None = None
+    max_latency: float | None = None
+
+    def __post_init__(self) -> None:
+        if self.volume is None or (self.max_error is None and self.max_latency is None):
+            raise BonesError(
+                "To choose a method, give --volume and at least one of --max-error and --max-latency."
+            )
+        require_whole("--volume", self.volume)
+        for flag, limit in (("--max-error", self.max_error), ("--max-latency", self.max_latency)):
+            if limit is not None:
+                require_positive(flag, limit)
+
+    def __str__(self) -> str:
+        limits = [f"an L1 of at most {self.max_error:g}"] if self.max_error else []
+        limits += [f"at most {self.max_latency:g} s each"] if self.max_latency else []
+        return f"{self.volume:,} explanations with {' and '.join(limits)}"
+
+
+def recommendation(methods: pd.DataFrame, need: Need) -> str:
+    """The measured method, never an interpolated one, with the least total time within the limits."""
+    fit = methods[methods["family"] != "control"]
+    if need.max_error and "l1" not in fit:
+        return f"For {need}: no method can be chosen, since L1 was not measured on this problem."
+    if need.max_error:
+        fit = fit[fit["l1"] <= need.max_error]
+    if need.max_latency:
+        fit = fit[fit["inference_seconds"] <= need.max_latency]
+    if fit.empty:
+        return f"For {need}: no measured method meets that."
+    totals = fit["train_seconds"] + need.volume * fit["inference_seconds"]
+    best = fit.loc[totals.idxmin()]
+    text = f"For {need}: the cheapest is {best.name}, at {significant(totals.min())} s in all"
+    text += f" and an L1 of {significant(best['l1'])}." if pd.notna(best.get("l1")) else "."
+    if need.max_error and best["l1_high"] > need.max_error:
+        text += f" Its error may be over the limit: the interval reaches {significant(best['l1_high'])}."
+    if need.max_error and best.get("reference_l1", 0) > need.max_error:
+        text += " The limit is below the reference's own error."
+    return text + (" It is a proxy." if best["estimand"] == "proxy" else "")

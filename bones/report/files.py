@@ -1,0 +1,69 @@
+"""Writes a report into a folder."""
+
+import json
+from base64 import b64encode
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from importlib.resources import files
+from pathlib import Path
+
+from jinja2 import Environment
+
+from bones.report import formats
+from bones.report.contents import Section
+from bones.report.plots.canvas import drawing
+
+MANIFEST = ".bones-report.json"
+
+
+def write_report(
+    sections: Sequence[Section],
+    out: Path,
+    pdf: bool = True,
+    update: Callable[[float], None] = lambda done: None,
+) -> Path:
+    """Returns the page. Of the files already in `out`, only an earlier report's are removed."""
+    written: list[str] = []
+
+    def write(name: str, content: str | bytes) -> None:
+        (out / name).parent.mkdir(parents=True, exist_ok=True)
+        (out / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        written.append(name)
+
+    shown = []
+    for number, section in enumerate(sections):
+        figures = []
+        with drawing():
+            for plot in section.plots():
+                write(f"{section.folder}/{plot.name}.png", png := plot.encoded("png"))
+                if pdf:
+                    write(f"{section.folder}/{plot.name}.pdf", plot.encoded("pdf"))
+                figures.append((plot.name, plot.caption, b64encode(png).decode()))
+        for name, table in section.tables.items():
+            write(f"{section.folder}/{name}.csv", formats.csv(table))
+        if section.sheets:
+            write(f"{section.folder}/tables.md", "\n".join(map(formats.markdown, section.sheets)))
+            write(f"{section.folder}/tables.tex", "\n".join(map(formats.latex, section.sheets)))
+        if section.sheets or figures:
+            shown.append((section, figures))
+        update((number + 1) / len(sections))
+
+    titled = [(section.title, section.sheets) for section in sections if section.sheets]
+    write("report.md", formats.markdown_document(titled))
+    write("report.tex", formats.latex_document(titled))
+    template = (files("bones.report") / "page.html").read_text(encoding="utf-8")
+    page = Environment(autoescape=True, trim_blocks=True).from_string(template)
+    write("index.html", page.render(sections=shown, pdf=pdf))
+    _remove_outdated(out, written)
+    return out / "index.html"
+
+
+def _remove_outdated(out: Path, written: list[str]) -> None:
+    """A plot of runs that have since been deleted would pass for a current one."""
+    with suppress(OSError, ValueError):
+        outdated = set(json.loads((out / MANIFEST).read_text(encoding="utf-8"))) - set(written)
+        for path in [path for path in out.glob("*/*") if path.relative_to(out).as_posix() in outdated]:
+            path.unlink()
+            with suppress(OSError):
+                path.parent.rmdir()
+    (out / MANIFEST).write_text(json.dumps(written), encoding="utf-8")

@@ -1,0 +1,118 @@
+"""Tables as Markdown, LaTeX and CSV. Whatever a name holds, it stays text."""
+
+import re
+import unicodedata
+from collections.abc import Callable, Sequence
+
+import pandas as pd
+
+from bones.report.sheets import Cell, Sheet
+
+_ROWS_PER_PAGE = 22
+_LATEX = {
+    **{character: rf"\{character}" for character in "&%$#_{}"},
+    **{character: f"{{{character}}}" for character in "[]*-"},
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+}
+_ACCENTS = "\u0300\u0301\u0302\u0303\u0308\u030a\u030c\u0327"
+_PREAMBLE = r"""\documentclass{article}
+\usepackage[T1]{fontenc}
+\usepackage[margin=2cm]{geometry}
+\usepackage{booktabs,graphicx}
+\begin{document}
+"""
+
+
+def printable(text: str) -> str:
+    """On one line, and without the control characters that a terminal would obey."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", text)
+
+
+def markdown_text(text: str) -> str:
+    escaped = re.sub(r"([\\`*_\[\]|$~#])", r"\\\1", printable(text))
+    return escaped.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+
+
+def markdown(sheet: Sheet) -> str:
+    def line(cells: Sequence[str]) -> str:
+        return f"| {' | '.join(cells)} |"
+
+    rule = ["---" if sheet.holds_words(column) else "---:" for column in range(len(sheet.headings))]
+    rows = [[markdown_text(" ".join(cell).strip()) for cell in row] for row in sheet.rows]
+    table = "\n".join(map(line, [list(map(markdown_text, sheet.headings)), rule, *rows]))
+    parts = [f"### {markdown_text(sheet.title)}", *[table] * bool(rows), *map(markdown_text, sheet.notes)]
+    return "\n\n".join(parts) + "\n"
+
+
+def latex_text(text: str) -> str:
+    """A character that pdflatex has no glyph for is written as its code point."""
+
+    def escaped(character: str) -> str:
+        base, *marks = list(unicodedata.normalize("NFD", character))
+        accented = base.isascii() and ord(character) < 0x180 and all(mark in _ACCENTS for mark in marks)
+        is_known = accented or character in "ßæÆøØłŁ"
+        return _LATEX.get(character, character) if is_known else f"{{[}}U+{ord(character):04X}{{]}}"
+
+    return "".join(map(escaped, unicodedata.normalize("NFC", printable(text))))
+
+
+def latex(sheet: Sheet) -> str:
+    """Needs the packages booktabs and graphicx."""
+
+    def cell(content: Cell) -> str:
+        text, interval = map(latex_text, content)
+        return (
+            rf"\begin{{tabular}}[t]{{@{{}}r@{{}}}}{text}\\\scriptsize {interval}\end{{tabular}}"
+            if interval
+            else text
+        )
+
+    def alignment(column: int) -> str:
+        longest = max(len(row[column].text) for row in sheet.rows)
+        return "r" if not sheet.holds_words(column) else "l" if longest < 50 else "p{8cm}"
+
+    parts = [rf"\subsection*{{{latex_text(sheet.title)}}}"]
+    for start in range(0, len(sheet.rows), _ROWS_PER_PAGE):
+        lines = [
+            r"\noindent\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
+            rf"\begin{{tabular}}{{{''.join(map(alignment, range(len(sheet.headings))))}}}",
+            r"\toprule",
+            " & ".join(map(latex_text, sheet.headings)) + r" \\",
+            r"\midrule",
+            *(" & ".join(map(cell, row)) + r" \\" for row in sheet.rows[start : start + _ROWS_PER_PAGE]),
+            r"\bottomrule",
+            r"\end{tabular}}",
+        ]
+        parts.append("\n".join(lines))
+    parts += [rf"\smallskip\noindent{{\small {latex_text(note)}}}" for note in sheet.notes]
+    return "\n\n".join(parts) + "\n"
+
+
+Sections = Sequence[tuple[str, Sequence[Sheet]]]
+
+
+def markdown_document(sections: Sections) -> str:
+    return "# BONES report\n\n" + _joined(sections, lambda title: f"## {markdown_text(title)}\n", markdown)
+
+
+def latex_document(sections: Sections) -> str:
+    body = _joined(sections, lambda title: rf"\section*{{\raggedright {latex_text(title)}}}" + "\n", latex)
+    return f"{_PREAMBLE}{body}\\end{{document}}\n"
+
+
+def _joined(sections: Sections, heading: Callable[[str], str], render: Callable[[Sheet], str]) -> str:
+    return "\n".join(part for title, sheets in sections for part in (heading(title), *map(render, sheets)))
+
+
+def csv(table: pd.DataFrame) -> str:
+    """An apostrophe goes before any text that a spreadsheet would run as a formula."""
+
+    def inert(value: object) -> object:
+        return f"'{value}" if isinstance(value, str) and re.match(r"\s*[=+\-@]|[\t\r]", value) else value
+
+    return str(table.astype(object).map(inert).rename(columns=inert).to_csv(index=False, lineterminator="\n"))

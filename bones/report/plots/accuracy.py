@@ -1,0 +1,102 @@
+"""Accuracy against time, against model rows, and along the curves."""
+
+from collections.abc import Mapping
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+from bones.report.bootstrap import Floats
+from bones.report.numbers import measure
+from bones.report.plots.canvas import (
+    Plot,
+    Styles,
+    add_legend,
+    chart,
+    error_floor,
+    logarithmic,
+    mark_floor,
+    wrapped,
+)
+from bones.report.scores import DISTANCES
+
+
+def quadrant(methods: pd.DataFrame, score: str, styles: Styles, title: str, setup: str) -> Plot:
+    methods = methods.dropna(subset=score)
+    caption = (
+        f"Accuracy against inference time on {setup}. Dashed lines are the medians; bars are 95% intervals."
+    )
+    entries = methods["series"].nunique()
+    figure, axes = chart(title, "milliseconds per instance", measure(score).heading, entries, caption)
+    floor = error_floor(methods[score]) if score in DISTANCES else None
+    ends = methods[[score, f"{score}_low", f"{score}_high"]].clip(lower=floor)
+    milliseconds = 1000 * methods["inference_seconds"]
+    for series, points in methods.sort_values("budget").groupby("series"):
+        x, (y, low, high) = milliseconds[points.index], ends.loc[points.index].to_numpy().T
+        axes.plot(x, y, linewidth=0.8, markersize=7, **styles[series])
+        axes.vlines(x, low, high, color=styles[series]["color"], linewidth=1)
+    axes.axvline(milliseconds.median(), color="#999999", linestyle="--", linewidth=0.8)
+    axes.axhline(ends[score].median(), color="#999999", linestyle="--", linewidth=0.8)
+    axes.margins(0.1)
+    logarithmic(axes, "x")
+    if floor:
+        logarithmic(axes, "y")
+        mark_floor(axes, methods[score])
+    axes.set_title(f"better: left and {'up' if measure(score).higher_is_better else 'down'}", loc="left")
+    add_legend(axes, methods, styles)
+    return Plot("quadrant", caption, figure)
+
+
+def error_against_rows(methods: pd.DataFrame, styles: Styles, title: str) -> Plot:
+    methods = methods.dropna(subset="l1")
+    caption = "Error against the model's work. Bands are 95% intervals. Dashed levels take no budget."
+    figure, axes = chart(title, "model rows per instance", "L1 error", methods["series"].nunique(), caption)
+    ends = methods[["l1", "l1_low", "l1_high"]].clip(lower=error_floor(methods["l1"]))
+    levels = methods["budget"].isna() & (methods["family"] != "traditional")
+    for series, points in methods[~levels].sort_values("budget").groupby("series"):
+        x, (y, low, high) = points["inference_model_rows"], ends.loc[points.index].to_numpy().T
+        axes.plot(x, y, markersize=5, **styles[series])
+        if len(points) > 1:
+            axes.fill_between(x, low, high, color=styles[series]["color"], alpha=0.13, linewidth=0)
+        else:
+            axes.vlines(x, low, high, color=styles[series]["color"], linewidth=1)
+    logarithmic(axes, "x")
+    across = axes.get_yaxis_transform()
+    for place, (method, row) in enumerate(methods[levels].iterrows()):
+        (y, low, high), style = ends.loc[method], styles[row["series"]]
+        axes.axhline(y, color=style["color"], linestyle="--", linewidth=1)
+        axes.plot([0.97 - 0.035 * (place % 8)], [y], transform=across, markersize=6, **style)
+        if pd.notna(low):
+            axes.axhspan(low, high, color=style["color"], alpha=0.07, linewidth=0)
+    logarithmic(axes, "y")
+    axes.set_ylim(ends.min(axis=None) / 1.2, ends.max(axis=None) * 1.2)
+    mark_floor(axes, methods["l1"])
+    add_legend(axes, methods, styles)
+    return Plot("error_against_rows", caption, figure)
+
+
+def curves(
+    means: Mapping[str, Mapping[str, Floats]],
+    fractions: Floats,
+    methods: pd.DataFrame,
+    styles: Styles,
+    title: str,
+) -> Plot:
+    """`means` holds, by the name of an area and then by method, the mean curve at the `fractions`."""
+    figure = Figure((3 + 3.4 * len(means), max(3.8, 1.2 + 0.2 * len(methods))), layout="constrained")
+    panels = figure.subplots(1, len(means), sharey=True, squeeze=False)[0]
+    for axes, (name, by_method) in zip(panels, means.items(), strict=True):
+        for place, (method, curve) in enumerate(by_method.items()):
+            marks = 1 if len(fractions) <= 13 else (place % 4, 4)
+            axes.plot(
+                fractions, curve, markersize=4, markevery=marks, **styles[methods.loc[method, "series"]]
+            )
+        better = "higher" if measure(name).higher_is_better else "lower"
+        moved = "put in" if name.startswith("inclusion") else "taken out"
+        axes.set(
+            title=f"{name.removesuffix('_auc')} ({better} is better)", xlabel=f"fraction of players {moved}"
+        )
+        axes.grid()
+    panels[0].set_ylabel("mean output for the target")
+    figure.suptitle(wrapped(title, 45 + 30 * len(means)))
+    add_legend(panels[-1], methods, styles, by_series=False)
+    return Plot("curves", "The mean curves behind the areas, for each method's first seed.", figure)

@@ -1,0 +1,132 @@
+"""What every figure shares: type, axes, legends and each method's style."""
+
+import io
+import textwrap
+import warnings
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import matplotlib as mpl
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
+
+from bones.report.formats import printable
+from bones.report.numbers import ROUNDING, count
+from bones.report.sheets import label
+
+# Okabe and Ito's colours, less the yellow. Seven colours and sixteen markers give 112 distinct pairs.
+_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+_MARKERS = ("o", "s", "^", "D", "v", "P", "X", "*", "<", ">", "p", "h", "d", "1", "+", "x")
+REFERENCE_COLOUR = "#BBBBBB"
+_SETTINGS: dict[Any, Any] = {
+    "text.parse_math": False,
+    "text.usetex": False,
+    "pdf.fonttype": 42,
+    "font.size": 9,
+    "axes.titlesize": 9,
+    "figure.titlesize": 10,
+    "figure.labelsize": 8,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "legend.frameon": False,
+    "legend.fontsize": 8,
+    "lines.linewidth": 1.3,
+    "grid.color": "#E8E8E8",
+    "axes.axisbelow": True,
+}
+
+Styles = Mapping[str, Mapping[str, Any]]
+
+
+@dataclass(frozen=True)
+class Plot:
+    name: str
+    caption: str
+    figure: Figure
+
+    def encoded(self, kind: str, dpi: int = 150) -> bytes:
+        """As `png` or `pdf`."""
+        buffer = io.BytesIO()
+        self.figure.savefig(
+            buffer, format=kind, dpi=dpi, metadata={"CreationDate": None} if kind == "pdf" else None
+        )
+        self.figure.set_layout_engine("none")  # Laying out is most of the work, and once is enough.
+        return buffer.getvalue()
+
+
+@contextmanager
+def drawing() -> Iterator[None]:
+    """Figures must be built and encoded inside this, where a dollar sign is just a dollar sign."""
+    with mpl.rc_context(_SETTINGS), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        yield
+
+
+def styles_for(series: Iterable[str]) -> Styles:
+    return {
+        name: {"color": _COLOURS[place % len(_COLOURS)], "marker": _MARKERS[place % len(_MARKERS)]}
+        for place, name in enumerate(sorted(set(series)))
+    }
+
+
+def wrapped(text: object, width: int, lines: int = 3) -> str:
+    return textwrap.fill(printable(str(text)), width, max_lines=lines, placeholder="…")
+
+
+def chart(title: str, x: str, y: str, entries: int, footnote: str = "") -> tuple[Figure, Axes]:
+    """One pair of axes, tall enough for a legend of that many `entries` at its side."""
+    figure = Figure((8, max(4, 1.2 + 0.2 * entries)), layout="constrained")
+    axes = figure.subplots()
+    axes.set(xlabel=x, ylabel=y)
+    axes.grid()
+    figure.suptitle(wrapped(title, 100))
+    if footnote:
+        figure.supxlabel(wrapped(footnote, 130), color="#555555")
+    return figure, axes
+
+
+def add_legend(axes: Axes, methods: pd.DataFrame, styles: Styles, by_series: bool = True) -> None:
+    shown = methods.drop_duplicates("series") if by_series else methods
+    handles = [Line2D([], [], **styles[series]) for series in shown["series"]]
+    alone = ~methods["series"].duplicated(keep=False)
+    names = [
+        label(name if alone[name] or not by_series else row["series"], row) for name, row in shown.iterrows()
+    ]
+    axes.legend(handles, [wrapped(name, 36, 2) for name in names], loc="upper left", bbox_to_anchor=(1.02, 1))
+
+
+def logarithmic(axes: Axes, which: str) -> None:
+    """Call it once the data are drawn: a short range gets ticks between the powers of ten."""
+    axes.set(**{f"{which}scale": "log"})
+    axis: Axis = getattr(axes, f"{which}axis")
+    low, high = sorted(axis.get_view_interval())
+    steps = (1,) if high > 300 * low else (1, 2, 5) if high > 5 * low else (1, 1.5, 2, 3, 4, 5, 6, 8)
+    axis.set_major_locator(LogLocator(subs=steps, numticks=12))
+    axis.set_major_formatter(
+        FuncFormatter(lambda value, _: count(value) if value >= 1000 else f"{value:.3g}")
+    )
+    axis.set_minor_formatter(NullFormatter())
+
+
+def error_floor(errors: pd.Series) -> float:
+    """Where a logarithmic axis puts the errors that are zero but for rounding."""
+    real = errors[errors > ROUNDING]
+    return float(real.min() / 3 if len(real) else ROUNDING)
+
+
+def mark_floor(axes: Axes, errors: pd.Series) -> None:
+    """Greys out the strip where exact results lie, since the axis does not apply there."""
+    if not (errors <= ROUNDING).any():
+        return
+    floor = error_floor(errors)
+    axes.axhspan(floor / 1.5, floor * 1.5, color="#F0F0F0", zorder=0)
+    axes.set_ylim(bottom=floor / 1.5)
+    ticks = [tick for tick in axes.get_yticks() if 1.5 * floor < tick <= axes.get_ylim()[1]]
+    axes.set_yticks([floor, *ticks], ["exact", *(f"{tick:.3g}" for tick in ticks)])
+    axes.set_yticks([], minor=True)
