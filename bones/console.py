@@ -1,5 +1,6 @@
 """Status lines and progress bars, on standard error. Text is never read as markup."""
 
+import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -40,12 +41,12 @@ def duration(seconds: float) -> str:
 
 
 @contextmanager
-def progress(description: str) -> Iterator[Callable[[float], None]]:
+def progress(description: str, announced: bool = False) -> Iterator[Callable[[float], None]]:
     """Yields a function that takes the fraction done.
 
-    Long work says how long it will take as soon as its pace is known. Then a terminal gets a bar and a
-    log file an occasional line. A fraction that falls starts another phase. Nothing is drawn between
-    calls, so a caller that pauses its clock around them times none of it.
+    Long work says how long it will take as soon as its pace is known, unless that is `announced`
+    already. Then a terminal gets a bar and a log file an occasional line. A fraction that falls starts
+    another phase. Nothing is drawn between calls, so a caller that pauses its clock around them times none.
     """
     bar = Progress(
         TextColumn("  {task.description}", markup=False),
@@ -59,18 +60,17 @@ def progress(description: str) -> Iterator[Callable[[float], None]]:
     )
     task = bar.add_task(description, total=1, left="")
     interval = _SECONDS_BETWEEN_REDRAWS if _console.is_terminal else _SECONDS_BETWEEN_LOG_LINES
-    started = shown = updated = time.monotonic()
-    reached, judged = 0.0, False
+    started = shown = time.monotonic()
+    first, reached, judged = 0.0, math.inf, announced
 
     def update(done: float) -> None:
-        nonlocal started, shown, updated, reached, judged
+        nonlocal started, shown, first, reached, judged
         now = time.monotonic()
-        if done < reached:
-            started, judged = updated, False
-        reached, updated = done, now
-        if done <= 0:
+        if done < reached:  # The pace is taken from a phase's first call on, which leaves out its set-up.
+            started, first, judged = now, done, announced
+        if (reached := done) <= first:
             return
-        seconds = (now - started) / done
+        seconds = (now - started) / (done - first)
         if not judged and now - started >= _SECONDS_TO_JUDGE_PACE:
             judged = True
             if seconds >= _LONG_SECONDS:

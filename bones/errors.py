@@ -3,6 +3,7 @@
 import math
 from collections.abc import Collection
 from difflib import get_close_matches
+from typing import Any
 
 
 class BonesError(Exception):
@@ -15,6 +16,8 @@ def describe(error: BaseException) -> str:
         text = str(error)
     elif isinstance(error, KeyboardInterrupt | SystemExit):
         text = "Interrupted."
+    elif isinstance(error, OSError) and error.strerror:
+        text = f"{error.strerror}: {error.filename}" if error.filename else str(error.strerror)
     else:
         text = f"{type(error).__name__}: {error}"
     return " ".join(text.split())
@@ -25,6 +28,11 @@ def suggest(word: object, choices: Collection[str]) -> str:
     close = get_close_matches(str(word), choices, n=1)
     guess = f"Did you mean {close[0]}? " if close else ""
     return f"{guess}Choices: {', '.join(sorted(choices)) or 'none'}."
+
+
+def listed(value: object) -> list[Any]:
+    """A setting that takes a list also takes one item, or null."""
+    return list(value) if isinstance(value, list | tuple) else [] if value is None else [value]
 
 
 def require_choice(key: str, value: object, choices: Collection[str]) -> None:

@@ -2,13 +2,16 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from bones.checkpoints import resumable
 from bones.console import progress
+from bones.errors import BonesError
 from bones.explainers.base import Estimate, Explainer, Task
 from bones.explainers.batches import batch_size, explain_in_batches
 from bones.metrics.base import Metric
@@ -69,13 +72,15 @@ def run_experiment(
     budget: int,
     seed: int,
     log_curves: CurveLogger = lambda step, curves: None,
+    checkpoints: Path | None = None,
 ) -> Result | Skipped:
+    """A long fit saves its progress in the folder `checkpoints`, and goes on from what it finds there."""
     explainer.validate(problem.plan.workload(budget))
     task = problem.task(budget)
     if reason := explainer.unsupported(task):
         return Skipped(reason)
     with seeded_torch(stream(seed, "torch")):
-        costs = _fit(explainer, task, seed, log_curves)
+        costs = _fit(explainer, task, seed, log_curves, checkpoints)
         estimate, inference_costs = _explain(explainer, task, problem, seed)
     scores, curves = {}, {}
     for name, metric in measurable(metrics, problem).items():
@@ -86,6 +91,9 @@ def run_experiment(
             scores[name] = metric(estimate.values, problem)
     gap = (estimate.values.sum(1) - (problem.full - problem.empty)).abs().mean().item()
     facts = problem.facts() | {"efficiency_gap": gap}
+    for name, values in scores.items():
+        if values.isinf().any():
+            raise BonesError(f"The metric {name} is infinite for some instances.")
     return Result(estimate, scores, _means(scores) | facts | costs | inference_costs, curves)
 
 
@@ -95,7 +103,9 @@ def measurable(metrics: Mapping[str, Metric], problem: Problem) -> dict[str, Met
     return {name: metric for name, metric in metrics.items() if has_reference or not metric.needs_reference}
 
 
-def _fit(explainer: Explainer, task: Task, seed: int, log_curves: CurveLogger) -> dict[str, float]:
+def _fit(
+    explainer: Explainer, task: Task, seed: int, log_curves: CurveLogger, checkpoints: Path | None
+) -> dict[str, float]:
     clock = Stopwatch(task.device)
     task.game.meter.restart()
     if type(explainer).fit is not Explainer.fit:
@@ -109,7 +119,7 @@ def _fit(explainer: Explainer, task: Task, seed: int, log_curves: CurveLogger) -
                         log_curves(step, curves)
 
             task = replace(task, report=report)
-            with clock.running():
+            with resumable(checkpoints, clock, task.game.meter), clock.running():
                 explainer.fit(task, rng)
     return {"train_seconds": clock.seconds, "train_model_rows": task.game.meter.rows}
 

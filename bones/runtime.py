@@ -30,8 +30,11 @@ class Hardware:
         if self.threads is not None:
             require_whole("hardware.threads", self.threads)
 
-    def torch_device(self) -> torch.device:
+    def torch_device(self, slot: int | None = None) -> torch.device:
+        """Jobs that run side by side have a `slot` each, and take the GPUs in turn."""
         if self.device != "cpu" and torch.cuda.is_available():
+            if slot is not None:
+                torch.cuda.set_device(slot % torch.cuda.device_count())
             return torch.device("cuda", torch.cuda.current_device())
         if self.device == "gpu":
             raise BonesError("hardware=gpu needs a CUDA GPU, and torch finds none. Use hardware=cpu or auto.")
@@ -94,30 +97,46 @@ def stream(seed: int, stage: str) -> np.random.Generator:
 @contextmanager
 def seeded_torch(rng: np.random.Generator) -> Iterator[None]:
     """Seeds torch's global generators, which initialisation and dropout use, and then restores them."""
-    devices = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else []
+    devices = [torch.cuda.current_device()] if torch.cuda.is_initialized() else []
     with torch.random.fork_rng(devices=devices):
-        torch.manual_seed(int(rng.integers(2**63)))
+        torch.default_generator.manual_seed(seed := int(rng.integers(2**63)))
+        torch.cuda.manual_seed(seed)
         yield
 
 
 class Stopwatch:
-    """Adds up the time spent inside `running()` and outside `paused()`."""
+    """Adds up the time spent inside `running()` and outside `paused()`. It can be set at any time."""
 
     def __init__(self, device: torch.device) -> None:
         self.device = device
-        self.seconds = 0.0
+        self._banked = 0.0
+        self._since: float | None = None
+
+    @property
+    def seconds(self) -> float:
+        return self._banked + (0 if self._since is None else self._now() - self._since)
+
+    @seconds.setter
+    def seconds(self, seconds: float) -> None:
+        self._banked += seconds - self.seconds
 
     def running(self) -> AbstractContextManager[None]:
-        return self._span(+1)
+        return self._span(True)
 
     def paused(self) -> AbstractContextManager[None]:
-        return self._span(-1)
+        return self._span(False)
 
     @contextmanager
-    def _span(self, sign: int) -> Iterator[None]:
-        start = self._now()
+    def _span(self, runs: bool) -> Iterator[None]:
+        ran = self._since is not None
+        self._switch(runs)
         yield
-        self.seconds += sign * (self._now() - start)
+        self._switch(ran)
+
+    def _switch(self, runs: bool) -> None:
+        now = self._now()
+        self._banked += 0 if self._since is None else now - self._since
+        self._since = now if runs else None
 
     def _now(self) -> float:
         if self.device.type == "cuda":

@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import islice
 from tempfile import TemporaryDirectory
 from typing import Any, Generic, TypeVar
 
@@ -17,6 +18,7 @@ from pytorch_lightning.plugins.environments import LightningEnvironment
 from pytorch_lightning.utilities.exceptions import SIGTERMException
 from torch import Tensor, nn
 
+from bones.checkpoints import Checkpoints, checkpoints, part_of
 from bones.errors import BonesError
 
 Batch = TypeVar("Batch")
@@ -61,6 +63,9 @@ class Learner(LightningModule, Generic[Batch]):
         self._held_out: Sequence[Batch] = ()
         self._best: tuple[Tensor, dict[str, Tensor]] | None = None
         self._last_losses = torch.empty(0)
+        self._checkpoints = Checkpoints()
+        self._earlier_steps = 0
+        self._earlier_moments: dict[str, Tensor] = {}
 
     def loss(self, batch: Batch) -> Tensor:
         """One loss per row: [B]."""
@@ -73,7 +78,13 @@ class Learner(LightningModule, Generic[Batch]):
             weight_decay=self.schedule.weight_decay,
             fused=True,
         )
-        scheduler = torch.optim.lr_scheduler.LambdaLR(optimizer, self.schedule.rate_factor)
+        if self._earlier_moments:
+            places = {key.partition("/")[0] for key in self._earlier_moments}
+            moments = {int(place): part_of(self._earlier_moments, place) for place in places}
+            optimizer.load_state_dict(optimizer.state_dict() | {"state": moments})
+        scheduler = torch.optim.lr_scheduler.LambdaLR(
+            optimizer, lambda step: self.schedule.rate_factor(self._earlier_steps + step)
+        )
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": scheduler, "interval": "step"}}
 
     def transfer_batch_to_device(self, batch: Any, device: torch.device, dataloader_idx: int) -> Any:
@@ -86,9 +97,13 @@ class Learner(LightningModule, Generic[Batch]):
         return loss
 
     def on_train_batch_end(self, outputs: Any, batch: Batch, batch_idx: int) -> None:
-        step = batch_idx + 1
-        if step % self.schedule.interval and step < self.schedule.steps:
-            return
+        step = self._earlier_steps + batch_idx + 1
+        if step % self.schedule.interval == 0 or step == self.schedule.steps:
+            self._report_curves(step)
+        if step < self.schedule.steps and self._checkpoints.due():
+            self._checkpoints.save("training", self._state(step))
+
+    def _report_curves(self, step: int) -> None:
         curves = {"train_loss": torch.stack(self._training_losses).mean().item()}
         self._training_losses.clear()
         if not math.isfinite(curves["train_loss"]):
@@ -114,6 +129,49 @@ class Learner(LightningModule, Generic[Batch]):
             self._best = losses, copy.deepcopy(self.network.state_dict())
         return losses.mean().item()
 
+    def _state(self, step: int) -> dict[str, Tensor]:
+        moments = self.trainer.optimizers[0].state_dict()["state"]
+        parts = {
+            "weights": self.network.state_dict(),
+            "moments": {
+                f"{place}/{name}": value for place, each in moments.items() for name, value in each.items()
+            },
+            "best": {
+                "losses": self._best[0],
+                **{f"weights/{name}": value for name, value in self._best[1].items()},
+            }
+            if self._best
+            else {},
+            "losses": dict(zip(map(str, range(step)), self._training_losses, strict=False)),
+        }
+        random = (
+            torch.cuda.get_rng_state(self.device) if self.device.type == "cuda" else torch.get_rng_state()
+        )
+        state = {
+            f"{part}/{name}": value for part, tensors in parts.items() for name, value in tensors.items()
+        }
+        return state | {"step": torch.tensor(step), "random": random}
+
+    def _restore(self, state: dict[str, Tensor], device: torch.device) -> None:
+        self.network.load_state_dict(part_of(state, "weights"))
+        self._earlier_steps, self._earlier_moments = int(state["step"]), part_of(state, "moments")
+        self._training_losses = [loss.to(device) for loss in part_of(state, "losses").values()]
+        if best := part_of(state, "best"):
+            self._best = best["losses"].to(device), part_of(best, "weights")
+        if device.type == "cuda":
+            torch.cuda.set_rng_state(state["random"], device)
+        else:
+            torch.set_rng_state(state["random"])
+
+    def learn_resumably(
+        self, batches: Iterator[Callable[[], Batch]], device: torch.device, held_out: Sequence[Batch] = ()
+    ) -> None:
+        """`learn`, with checkpoints. Each batch comes as a function, so that passing one over is free."""
+        self._checkpoints = checkpoints()
+        if state := self._checkpoints.load("training"):
+            self._restore(state, device)
+        self.learn((make() for make in islice(batches, self._earlier_steps, None)), device, held_out)
+
     def learn(self, batches: Iterator[Batch], device: torch.device, held_out: Sequence[Batch] = ()) -> None:
         """Takes `schedule.steps` batches, and leaves the network frozen on `device`."""
         self._held_out = held_out
@@ -123,7 +181,7 @@ class Learner(LightningModule, Generic[Batch]):
             trainer = Trainer(
                 accelerator=device.type,
                 devices=[device.index or 0] if device.type == "cuda" else 1,
-                max_steps=self.schedule.steps,
+                max_steps=self.schedule.steps - self._earlier_steps,
                 barebones=True,
                 plugins=[LightningEnvironment()],
                 default_root_dir=folder,

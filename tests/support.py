@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import socket
 import sys
 from pathlib import Path
 
@@ -16,7 +17,7 @@ from bones.games.game import Game
 from bones.games.meter import Meter
 from bones.games.model import Model
 from bones.games.perceptron import marginal_game
-from bones.job.components import build
+from bones.job.components import build, build_recipe
 from bones.job.folders import BUILT_IN, composed, options_of
 from bones.job.keys import resolved
 from bones.networks.mlp import dense_layers
@@ -136,14 +137,17 @@ def configured_plan(*overrides, device=CPU):
     dataset = build("dataset", config["dataset"]).load(stream(seed, "split"))
     game, reference = GameSettings(**config["game"]), ReferenceSettings(**config["reference"])
     return plan_problem(
-        dataset, build("blackbox", config["blackbox"]), config["instances"], game, reference, seed, device
+        dataset, build_recipe(config["blackbox"]), config["instances"], game, reference, seed, device
     )
 
 
 def configured_problem(*overrides):
-    return build_problem(
-        configured_plan(*overrides), build("blackbox", settings(*overrides)["blackbox"]), CPU
-    )
+    return build_problem(configured_plan(*overrides), build_recipe(settings(*overrides)["blackbox"]), CPU)
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        return taken.getsockname()[1]
 
 
 def client_of(folder):

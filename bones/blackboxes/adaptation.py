@@ -1,6 +1,7 @@
 """Teaches a pretrained image model the dataset's classes."""
 
 import math
+from functools import partial
 
 import numpy as np
 import torch
@@ -43,7 +44,7 @@ def fine_tune(
     device = network.mean.device
     images, steps = train.x.to(device), math.ceil(epochs * len(train) / batch_size)
 
-    def batch(rows: Tensor) -> tuple[Tensor, Tensor]:
+    def batch(rows: Tensor, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
         pixels, mirrored = images[rows], torch.from_numpy(rng.random((len(rows), 1, 1, 1)) < 0.5)
         return torch.where(mirrored.to(device), pixels.flip(3), pixels), train.labels[rows].to(device)
 
@@ -52,4 +53,5 @@ def fine_tune(
         learner = Classifier(
             network.requires_grad_(), Schedule(steps, learning_rate), lambda step, *_: update(step / steps)
         )
-        learner.learn(map(batch, shuffled_batches(len(train), batch_size, rng)), device)
+        chosen = shuffled_batches(len(train), batch_size, rng)
+        learner.learn_resumably((partial(batch, rows, *rng.spawn(1)) for rows in chosen), device)

@@ -6,13 +6,15 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor, nn
 
+from bones.data.dataset import Dataset
 from bones.data.images import Framing
 from bones.errors import BonesError
+from bones.networks.scores import predicted_classes
 
 
 @dataclass(frozen=True)
 class BlackBox:
-    """A frozen `network` from instances [N, ...] to logits [N, C], with its validation accuracy.
+    """A frozen `network` from instances [N, ...] to logits [N, C], with its validation accuracy or R2.
 
     `traits` are what a reader of its runs should know and its settings do not tell.
     """
@@ -21,6 +23,23 @@ class BlackBox:
     digest: str
     accuracy: float
     traits: Mapping[str, str] = field(default_factory=dict)
+
+
+@torch.no_grad()
+def quality(network: nn.Module, dataset: Dataset) -> float:
+    """On the validation rows: the accuracy, or under regression R2."""
+    chunks, labels = dataset.validation.x.split(8192), dataset.validation.labels
+    if not dataset.regression:
+        return (
+            (torch.cat([predicted_classes(network, rows) for rows in chunks]) == labels)
+            .double()
+            .mean()
+            .item()
+        )
+    errors = torch.cat([network(rows)[:, 0] for rows in chunks]) - labels
+    if not errors.isfinite().all():
+        raise BonesError("The model returned NaN or infinity for some of the validation rows.")
+    return 1 - (errors.square().mean() / (labels.var(correction=0) or 1)).item()
 
 
 class Recipe(Protocol):

@@ -1,4 +1,4 @@
-"""Trains a classifier by cross-entropy."""
+"""The losses that black boxes are trained by."""
 
 from torch import Tensor, nn
 
@@ -11,3 +11,11 @@ class Classifier(Learner[tuple[Tensor, Tensor]]):
     def loss(self, batch: tuple[Tensor, Tensor]) -> Tensor:
         x, labels = batch
         return nn.functional.cross_entropy(self.network(x), labels, reduction="none")
+
+
+class Regressor(Learner[tuple[Tensor, Tensor]]):
+    """A batch is the network's inputs [B, ...] and values [B]."""
+
+    def loss(self, batch: tuple[Tensor, Tensor]) -> Tensor:
+        x, values = batch
+        return (self.network(x)[:, 0] - values.float()).square()

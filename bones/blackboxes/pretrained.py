@@ -1,7 +1,7 @@
 """A pretrained image model, adapted to the dataset's classes."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -9,16 +9,17 @@ import torch
 from torch import Tensor, nn
 
 from bones.blackboxes.base import BlackBox, ImageRecipe, Sight
-from bones.blackboxes.timm_models import create_model, use_bf16
+from bones.blackboxes.features import cached_features
+from bones.blackboxes.timm_models import arithmetic, create_model, use_bf16
 from bones.blackboxes.weights import hub_file, load_weights, local_file, read_weights
 from bones.cache import cached, digest
-from bones.console import progress, say, warn
+from bones.console import warn
 from bones.data.image_dataset import ImageDataset
-from bones.data.images import Framing, Images
+from bones.data.images import Framing
 from bones.errors import require_flag, require_positive, require_whole
 from bones.networks.dropped_tokens import droppable_patch
 from bones.networks.image_classifier import ImageClassifier
-from bones.runtime import images_at_once, seeded_torch, stream
+from bones.runtime import seeded_torch, stream
 
 _VERSION = 1
 
@@ -65,15 +66,13 @@ class Pretrained(ImageRecipe):
             backbone = self._loaded_backbone()
             head = nn.Linear(backbone.head_hidden_size, len(dataset.classes))
         network = ImageClassifier(backbone, head, self.mean, self.std, bf16).eval().to(device)
-        # Each kind of device rounds bf16 in its own way, so there it is part of the model.
-        arithmetic = f"bf16 on {device.type}" if bf16 else "fp32"
-        form = [_VERSION, self.architecture, self.options, self.mean, self.std, arithmetic]
+        form = [_VERSION, self.architecture, self.options, self.mean, self.std, arithmetic(bf16, device)]
         start = digest([form, backbone.state_dict()])
 
         def adapt() -> dict[str, Tensor]:
             from bones.blackboxes.adaptation import fine_tune, fit_head
 
-            features = _features(network, start, dataset.train.x.to(device), "training")
+            features = cached_features(network, start, dataset.train.x.to(device), "training")
             fit_head(head, features, dataset.train.labels, self.head_steps, stream(seed, "head"))
             network.to(device)
             if not self.finetune_epochs:
@@ -87,7 +86,7 @@ class Pretrained(ImageRecipe):
         network.load_state_dict(trained, strict=False)
         network.eval().requires_grad_(False)
         identity = digest([start, trained])
-        features = _features(
+        features = cached_features(
             network, identity if tuning else start, dataset.validation.x.to(device), "validation"
         )
         correct = head(features.to(device)).argmax(1).cpu() == dataset.validation.labels
@@ -107,17 +106,3 @@ class Pretrained(ImageRecipe):
         backbone = self._backbone()
         load_weights(backbone, read_weights(file), file, without_head=True)
         return backbone
-
-
-def _features(network: ImageClassifier, identity: str, images: Images, split: str) -> Tensor:
-    @torch.no_grad()
-    def build() -> dict[str, Tensor]:
-        say(f"  Passing {len(images):,} {split} images through the black box")
-        batches: list[Tensor] = []
-        with progress("Features") as update:
-            for pixels in images.split(size := images_at_once(images.device)):
-                batches.append(network.features(pixels).cpu())
-                update(min(1, len(batches) * size / len(images)))
-        return {"features": torch.cat(batches)}
-
-    return cached("features", [identity, images.digest, asdict(images.framing)], build)["features"]

@@ -10,7 +10,7 @@ from bones.errors import BonesError, describe, require_choice
 from bones.runtime import device_name, has_bf16
 
 
-def create_model(architecture: str, size: int, classes: int, options: Mapping[str, Any] | None) -> Any:
+def create_model(architecture: str, size: int | None, classes: int, options: Mapping[str, Any] | None) -> Any:
     """With random weights, for square images of `size` pixels.
 
     `options` go to timm, but for `norm_eps`, which sets the epsilon of a transformer's layer norms.
@@ -26,12 +26,17 @@ def create_model(architecture: str, size: int, classes: int, options: Mapping[st
         raise BonesError(f"timm has no blackbox.architecture={architecture}. timm.list_models() names them.")
     try:
         config = timm.models.get_pretrained_cfg(architecture)
-        sized: dict[str, Any] = {"img_size": size} if config and config.fixed_input_size else {}
+        sized: dict[str, Any] = {"img_size": size} if size and config and config.fixed_input_size else {}
         return timm.create_model(architecture, num_classes=classes, **(sized | options))
     except (TypeError, ValueError, RuntimeError, AssertionError) as error:
         raise BonesError(
             f"timm cannot build {architecture} from these settings: {describe(error)}"
         ) from error
+
+
+def arithmetic(bf16: bool, device: torch.device) -> str:
+    """Part of a model's identity. Each kind of device rounds bf16 in its own way."""
+    return f"bf16 on {device.type}" if bf16 else "fp32"
 
 
 def use_bf16(precision: str, device: torch.device) -> bool:

@@ -39,6 +39,10 @@ def _dispatch(arguments: Sequence[str], traceback: bool) -> int:
         from bones.cli import report
 
         return report.run(arguments[1:])
+    if command == "rerun":
+        from bones.job import rerun
+
+        return rerun.run(arguments[1:])
     if {"-h", "--help"} & set(arguments):
         print(help_text())
         return 0

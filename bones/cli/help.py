@@ -11,6 +11,7 @@ Usage:
   bones -m [key=a,b ...]      a sweep over all combinations, then a leaderboard
   bones check explainer=NAME  test an explainer against the Shapley axioms
   bones report [--out DIR]    tables, plots and a page from the stored runs
+  bones rerun RUN_ID          run a stored run's configuration again
   bones ui [--port N]         compare the runs in MLflow's UI
 
 Examples:
@@ -19,6 +20,8 @@ Examples:
   bones -m dataset=wbc,magic explainer=permutation,fastshap seed=0,1,2
   bones explainer=fastshap explainer.steps=2000 game.output=logit
   bones dataset=imagenette dataset.train_limit=500 instances=5
+  bones dataset=csv dataset.path=loans.csv dataset.target=default blackbox=gbt
+  bones +experiment=tabular hardware=parallel resume=true
   bones report --volume 1e6 --max-error 0.02
   bones check --config-dir my_folder explainer=mine
 

@@ -59,9 +59,12 @@ def run(arguments: Sequence[str]) -> int:
             "bones +experiment=quick. MLFLOW_TRACKING_URI and --experiment look elsewhere."
         )
     try:
+        if (runs["status"] == "RUNNING").any():
+            store.close_dead_runs()
+            runs = store.runs()
         store.repair_scores(runs)
     except Exception as error:  # The report works P out for itself, so a store that is read-only will do.
-        warn(f"P could not be brought up to date in the store: {describe(error)[:200]}")
+        warn(f"the store could not be brought up to date: {describe(error)[:200]}")
 
     runs, console = _chosen(runs, options), output_console()
     with array_reader(store.client, runs) as read:
@@ -82,9 +85,10 @@ def _chosen(runs: "pd.DataFrame", options: argparse.Namespace) -> "pd.DataFrame"
     last = runs.loc[runs["start_time"].idxmax(), "sweep"]
     sweeps = [last if name == "last" else name for name in options.sweep or []]
     for column, wanted in (("sweep", sweeps), ("dataset", options.dataset or [])):
-        known = runs[column].dropna().unique().tolist()
+        names = runs[["dataset", "data"] if column == "dataset" else [column]]
+        known = names.stack().dropna().unique().tolist()
         for name in wanted:
             if name not in known:
                 raise BonesError(f"No chosen run has the {column} {name}. {suggest(name, known[:20])}")
-        runs = runs[runs[column].isin(wanted)] if wanted else runs
+        runs = runs[names.isin(wanted).any(axis=1)] if wanted else runs
     return runs

@@ -5,9 +5,10 @@ import tarfile
 from collections.abc import Callable
 from pathlib import Path
 
-from bones.cache import atomically, locked, user_folder
+from bones.cache import user_folder
 from bones.console import progress, say
 from bones.errors import BonesError
+from bones.files import atomically, locked
 
 _RETRIES = 2
 _TIMEOUT_SECONDS = 20

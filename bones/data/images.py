@@ -1,7 +1,7 @@
 """Image files that are read only when they are asked for."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
@@ -63,9 +63,6 @@ class Images:
     def subset(self, index: slice | Tensor) -> "Images":
         paths = self.paths[index] if isinstance(index, slice) else [self.paths[i] for i in index.tolist()]
         return replace(self, paths=paths)
-
-    def split(self, size: int) -> Iterator[Tensor]:
-        return (self[start : start + size] for start in range(0, len(self), size))
 
     def to(self, device: torch.device, copy: bool = False) -> "Images":
         return replace(self, device=device)

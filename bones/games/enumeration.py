@@ -14,12 +14,12 @@ from torch import Tensor
 Evaluate = Callable[[slice, Tensor, Tensor], Tensor]
 """(which P games, low halves [l, L] bool, high halves [h, d - L] bool) -> values [P, h, l, C]"""
 
-_MOST_LOW_PLAYERS = 8
+_FEWEST_LOW_PLAYERS, _MOST_LOW_PLAYERS = 6, 8  # The kernels work on 64 low halves at a time.
 
 
 def enumerate_games(evaluate: Evaluate, games: int, players: int, block: int, device: torch.device) -> Tensor:
     """Float64 Shapley values [games, players, C], holding about `block` coalitions at a time."""
-    low_players = min(_MOST_LOW_PLAYERS, (players + 1) // 2)
+    low_players = min(players, _MOST_LOW_PLAYERS, max(_FEWEST_LOW_PLAYERS, (players + 1) // 2))
     high_players = players - low_players
     low = _bits(0, 2**low_players, low_players, device)
     highs = min(2**high_players, max(1, block >> low_players))

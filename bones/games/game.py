@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from bones.errors import BonesError
 from bones.games.chunks import tiles
 from bones.games.enumeration import enumerate_games, join_halves
 from bones.games.meter import Meter
@@ -81,6 +82,9 @@ class Game(ABC):
     def _evaluate_component(self, x: Tensor, keep: Tensor, index: Tensor) -> Tensor:
         return self._evaluate(x, keep)
 
+    def _rows_at_once(self) -> int:
+        return self.chunk_rows
+
     @torch.no_grad()
     def _in_chunks(
         self, x: Tensor, keep: Tensor, rows_each: int, evaluate: Callable[[slice, slice], Tensor]
@@ -93,9 +97,17 @@ class Game(ABC):
         instances, coalitions, _ = keep.shape
         self.meter.charge(instances * coalitions * rows_each)
         values = torch.empty(instances, coalitions, self.classes, dtype=torch.float64, device=x.device)
-        for tile in tiles(instances, coalitions, self.chunk_rows // rows_each):
+        for tile in tiles(instances, coalitions, self._rows_at_once() // rows_each):
             values[tile] = evaluate(*tile)
-        return values
+        return finite(values)
+
+
+def finite(values: Tensor) -> Tensor:
+    if not values.sum().isfinite():
+        raise BonesError(
+            "The black box returned NaN or infinity for a row of the game, which mixes two rows' cells."
+        )
+    return values
 
 
 def of_class(values: Tensor, target: Tensor) -> Tensor:

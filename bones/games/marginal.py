@@ -4,15 +4,19 @@ import torch
 from torch import Tensor
 
 from bones.games.enumeration import enumerate_games, join_halves
-from bones.games.game import Game
+from bones.games.game import Game, finite
 from bones.games.model import Model
 
-_CHUNKS_PER_BLOCK = 16
+CHUNKS_PER_BLOCK = 16
+
+
+def _differs(x: Tensor, background: Tensor) -> Tensor:
+    return (x != background) & ~(x.isnan() & background.isnan())
 
 
 def exact_rows(x: Tensor, background: Tensor) -> float:
     """The model rows that exact values for `x` [B, d] take, null players skipped."""
-    differing = torch.stack([(row != background).sum(1) for row in x])
+    differing = torch.stack([_differs(row, background).sum(1) for row in x])
     return (2.0 ** differing[differing > 0].double()).sum().item()
 
 
@@ -24,7 +28,7 @@ class MarginalGame(Game):
         self.background = background
         with torch.no_grad():
             outputs = torch.cat([model(rows) for rows in background.split(chunk_rows)])
-        self._empty = outputs.double().mean(0)
+        self._empty = finite(outputs.double().mean(0))
         super().__init__(background.shape[1], outputs.shape[1], len(background), chunk_rows)
 
     @torch.no_grad()
@@ -32,7 +36,7 @@ class MarginalGame(Game):
         """One model row per instance: the empty coalition's value is a constant of the game."""
         self.meter.charge(len(x))
         full = torch.cat([self._model(rows) for rows in x.split(self.chunk_rows)]).double()
-        return self._empty.repeat(len(x), 1), full
+        return self._empty.repeat(len(x), 1), finite(full)
 
     @torch.no_grad()
     def shapley_values(self, x: Tensor) -> Tensor:
@@ -41,7 +45,7 @@ class MarginalGame(Game):
         In each, a column equal to the instance's is a null player and is left out, which halves the
         work. Games with the same number of players left are solved together.
         """
-        differs = x[:, None] != self.background
+        differs = _differs(x[:, None], self.background)
         counts = differs.sum(2)
         values = torch.zeros(len(x), self.players, self.classes, dtype=torch.float64, device=x.device)
         for count in counts[counts > 0].unique().tolist():
@@ -49,7 +53,7 @@ class MarginalGame(Game):
             active = differs[instance, row].nonzero()[:, 1].view(-1, count)
             solved = self._solve(x[instance], self.background[row], active)
             values.index_put_((instance[:, None], active), solved, accumulate=True)
-        return values / self.components
+        return finite(values / self.components)
 
     def _solve(self, x: Tensor, baseline: Tensor, active: Tensor) -> Tensor:
         """Values [P, k, C] of P baseline games (x, baseline [P, d]) among the columns `active` [P, k]."""
@@ -58,7 +62,7 @@ class MarginalGame(Game):
             self.meter.charge(len(x[games]) * len(low) * len(high))
             return self._evaluate_halves(x[games], baseline[games], active[games], low, high)
 
-        block = _CHUNKS_PER_BLOCK * self.chunk_rows
+        block = CHUNKS_PER_BLOCK * self.chunk_rows
         return enumerate_games(evaluate, len(x), active.shape[1], block, x.device)
 
     def _evaluate_halves(

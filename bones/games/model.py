@@ -5,13 +5,14 @@ from dataclasses import dataclass, field
 from torch import Tensor, nn
 
 from bones.games.meter import Meter
+from bones.networks.scores import model_output
 
-OUTPUTS = ("probability", "logit")
+OUTPUTS = ("probability", "logit", "value")
 
 
 @dataclass(frozen=True)
 class Model:
-    """A network's logits, or their softmax. Calls are differentiable, and every row is counted."""
+    """A network's raw scores, or their softmax. Calls are differentiable, and every row is counted."""
 
     network: nn.Module
     output: str = "probability"
@@ -20,7 +21,7 @@ class Model:
     def __call__(self, rows: Tensor) -> Tensor:
         """[N, ...] -> [N, C]"""
         self.meter.charge(len(rows))
-        return self.link(self.network(rows))
+        return model_output(self.network, rows, self.output)
 
     def link(self, logits: Tensor) -> Tensor:
         return logits.softmax(-1) if self.output == "probability" else logits

@@ -1,16 +1,19 @@
 """The marginal game on a ReLU perceptron, without building masked rows.
 
 The first layer is additive in the players: at coalition z against background row b it is
-(W b + bias) + z @ (W * (x - b)). The other layers run on blocks that fit the processor's cache.
+(W b + bias) + z @ (W * (x - b)). So it is a layer whose input is the coalition, with weights of its own
+for each pair of instance and background row. A kernel runs that and the other layers in one go.
 """
 
 import torch
 from torch import Tensor
 
-from bones.games.chunks import tiles
 from bones.games.game import Game
-from bones.games.marginal import MarginalGame
+from bones.games.kernels.blocks import Layers
+from bones.games.kernels.choice import kernel_for
+from bones.games.marginal import CHUNKS_PER_BLOCK, MarginalGame
 from bones.games.model import Model
+from bones.networks.encode import split_encoder
 from bones.networks.mlp import affine_layers
 
 _CPU_ROWS_PER_THREAD = 4096
@@ -21,47 +24,50 @@ def marginal_game(model: Model, background: Tensor, chunk_rows: int | None = Non
     """The marginal game of `model` over `background` [b, d], by the fastest evaluator that applies."""
     if chunk_rows is None:
         chunk_rows = _GPU_ROWS if background.is_cuda else _CPU_ROWS_PER_THREAD * torch.get_num_threads()
-    layers = affine_layers(model.network)
+    layers = affine_layers(split_encoder(model.network)[1])
     if layers is None or len(layers) < 2:
         return MarginalGame(model, background, chunk_rows)
     return PerceptronGame(model, background, layers, chunk_rows)
 
 
 class PerceptronGame(MarginalGame):
-    """H is the first layer's width. Two probabilities are carried as the second alone, so K is 1 or C."""
+    """The first layer has E inputs, which are the d columns unless those are encoded, and H units.
 
-    def __init__(
-        self, model: Model, background: Tensor, layers: list[tuple[Tensor, Tensor]], chunk_rows: int
-    ) -> None:
+    Two probabilities are carried as the second alone, so K is 1 or C.
+    """
+
+    def __init__(self, model: Model, background: Tensor, layers: Layers, chunk_rows: int) -> None:
         super().__init__(model, background, chunk_rows)
-        (weight, bias), *hidden, (last_weight, last_bias) = layers
+        (weight, bias), *later = layers
         self._binary = self.classes == 2 and model.output == "probability"
         if self._binary:
-            last_weight, last_bias = last_weight.diff(dim=0), last_bias.diff()
-        self._first_weight, self._first_bias = weight.T.contiguous(), bias
-        self._hidden = [(weight.float(), bias.float()) for weight, bias in hidden]
-        self._last = last_weight.float(), last_bias.float()
-        # Columns are centred and scaled in float64 first, so that float32 loses nothing on large units.
-        self._centre = background.double().mean(0)
-        self._scale = self._first_weight.abs().amax(1).clamp(min=1e-300)
-        self._scaled_weight = (self._first_weight / self._scale[:, None]).float()
-        self._scaled_bias = self._first_layer(self._centre)
+            later[-1] = later[-1][0].diff(dim=0), later[-1][1].diff()
+        self.kernel = kernel_for([(weight.float(), bias.float()) for weight, bias in later], chunk_rows)
+        self._encode = split_encoder(model.network)[0]
+        # Inputs are centred and scaled in float64 first, so that float32 loses nothing on large units.
+        self._centre, self._scale = self._encoded(background).mean(0), weight.abs().amax(0).clamp(min=1e-300)
+        self._weight = (weight / self._scale).T.float().contiguous()
+        self._bias = (weight @ self._centre + bias).float()
         self._scaled_background = self._scaled(background)
-        self._on_background = self._first_layer(background)
+        self._on_background = self._scaled_background @ self._weight + self._bias
+
+    def _rows_at_once(self) -> int:
+        """No row is ever built, so a call can take more of them."""
+        return CHUNKS_PER_BLOCK * self.chunk_rows // (8 if self.background.is_cuda else 1)
 
     def _evaluate(self, x: Tensor, keep: Tensor) -> Tensor:
-        if keep.shape[1] < self.players:  # Too few coalitions to pay for the table of effects.
+        if keep.shape[1] < self.players:  # Too few coalitions to pay for each pair's weights.
             return super()._evaluate(x, keep)
-        steps = (self._scaled(x)[:, None] - self._scaled_background).transpose(1, 2)
-        effects = (steps[..., None] * self._scaled_weight[:, None]).flatten(2)  # [B, d, b * H]
-        first = torch.baddbmm(self._on_background.view(-1), keep.float(), effects)
-        outputs = self._other_layers(first.view(*keep.shape[:2], self.components, -1))
-        return self._all_classes(outputs.mean(2, dtype=torch.float64), total=1)
+        effects = self._effects(self._scaled(x)[:, None] - self._scaled_background).flatten(0, 1)
+        outputs = self._outputs(keep.mT.float(), effects, self._on_background.repeat(len(x), 1)[:, None])
+        means = outputs.view(len(x), self.components, *outputs.shape[2:]).mean(1, dtype=torch.float64)
+        return self._all_classes(means.mT, total=1)
 
     def _evaluate_component(self, x: Tensor, keep: Tensor, index: Tensor) -> Tensor:
-        rows = torch.where(keep, self._scaled(x)[:, None], self._scaled_background[index])
-        first = _linear(rows, self._scaled_weight.T, self._scaled_bias)
-        return self._all_classes(self._other_layers(first).double(), total=1)
+        kept = keep if self._encode is None else keep[..., self._encode.owners]
+        rows = torch.where(kept, self._scaled(x)[:, None], self._scaled_background[index]).flatten(0, 1)
+        outputs = self._outputs(rows.T[None], self._weight[None], self._bias[None, None])
+        return self._all_classes(outputs[0, 0].T.double().unflatten(0, keep.shape[:2]), total=1)
 
     def _solve(self, x: Tensor, baseline: Tensor, active: Tensor) -> Tensor:
         return self._all_classes(super()._solve(x, baseline, active), total=0)
@@ -69,41 +75,35 @@ class PerceptronGame(MarginalGame):
     def _evaluate_halves(
         self, x: Tensor, baseline: Tensor, active: Tensor, low: Tensor, high: Tensor
     ) -> Tensor:
-        effects = ((x - baseline).gather(1, active)[..., None] * self._first_weight[active]).float()
+        """The low half of a coalition is the layer's input, and the high half goes into its bias."""
+        start = self._scaled(baseline)
+        effects = self._effects(self._scaled(x) - start)[
+            torch.arange(len(x), device=x.device)[:, None], active
+        ]
         low_effects, high_effects = effects.split([low.shape[1], high.shape[1]], dim=1)
-        lows = low.float() @ low_effects  # [P, l, H]
-        highs = high.float() @ high_effects + self._first_layer(baseline)[:, None]  # [P, h, H]
-        outputs = lows.new_empty(len(x), len(high), len(low), len(self._last[1]))
-        for games, halves in tiles(len(x), len(high), self.chunk_rows // len(low)):
-            outputs[games, halves] = self._other_layers(highs[games, halves, None] + lows[games, None])
-        return outputs
+        biases = high.float() @ high_effects + (start @ self._weight + self._bias)[:, None]
+        return self._outputs(low.T.float()[None], low_effects, biases).mT
+
+    def _encoded(self, rows: Tensor) -> Tensor:
+        return (rows if self._encode is None else self._encode(rows)).double()
 
     def _scaled(self, rows: Tensor) -> Tensor:
-        return ((rows - self._centre) * self._scale).float()
+        return ((self._encoded(rows) - self._centre) * self._scale).float()
 
-    def _first_layer(self, rows: Tensor) -> Tensor:
-        return (rows.double() @ self._first_weight + self._first_bias).float()
+    def _effects(self, steps: Tensor) -> Tensor:
+        """Changes of the inputs [..., E] -> what each player adds to the first layer: [..., d, H]."""
+        effects = steps[..., None] * self._weight
+        if self._encode is None:
+            return effects
+        sums = effects.new_zeros(*steps.shape[:-1], self.players, effects.shape[-1])
+        return sums.index_add_(-2, self._encode.owners, effects)
 
-    def _other_layers(self, first: Tensor) -> Tensor:
-        """The first layer's sums [..., H], which are overwritten -> the game's output [..., K]."""
-        units = first.relu_().view(-1, first.shape[-1])
-        for weight, bias in self._hidden:
-            units = _linear(units, weight, bias, relu=True)
-        weight, bias = self._last
-        logits = _linear(weight, units).T + bias  # Transposed: a product with few columns runs on one thread.
-        outputs = logits.sigmoid_() if self._binary else self._model.link(logits)
-        return outputs.reshape(*first.shape[:-1], -1)
+    def _outputs(self, inputs: Tensor, weights: Tensor, biases: Tensor) -> Tensor:
+        """The game's output [P, h, K, M], from a kernel's arguments."""
+        logits = self.kernel(inputs, weights, biases)
+        if self._model.output != "probability":
+            return logits
+        return logits.sigmoid_() if self._binary else logits.softmax(2)
 
     def _all_classes(self, values: Tensor, total: float) -> Tensor:
         return torch.cat([total - values, values], dim=-1) if self._binary else values
-
-
-_HAS_FUSED_LAYER = torch.backends.mkldnn.is_available() and hasattr(torch.ops.mkldnn, "_linear_pointwise")
-
-
-def _linear(rows: Tensor, weight: Tensor, bias: Tensor | None = None, relu: bool = False) -> Tensor:
-    if _HAS_FUSED_LAYER and rows.is_cpu:
-        # oneDNN's kernel; torch's default product runs at half its speed on AMD processors.
-        return torch.ops.mkldnn._linear_pointwise(rows, weight, bias, "relu" if relu else "none", [], "")
-    outputs = torch.nn.functional.linear(rows, weight, bias)
-    return outputs.relu_() if relu else outputs

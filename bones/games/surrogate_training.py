@@ -1,5 +1,6 @@
 """Fits a surrogate to the black box (Jethani et al., 2022)."""
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -76,13 +77,14 @@ def fine_tune_surrogate(
     """Trains `masked`, which starts as a copy of the black box (Covert, Kim and Lee, 2023)."""
 
     @torch.no_grad()
-    def batch(chosen: Tensor) -> MaskedBatch:
+    def batch(chosen: Tensor, rng: np.random.Generator) -> MaskedBatch:
         x, keep = images[chosen], rate_coalitions(rng, len(chosen), 1, players)
         return MaskedBatch(x[:, None], keep.to(x.device), model(x)[:, None])
 
     learner = _learner(model)(masked.requires_grad_(), Schedule(steps, _IMAGE_LEARNING_RATE), report)
     with seeded_torch(rng):
-        learner.learn(map(batch, shuffled_batches(len(images), _IMAGE_BATCH_SIZE, rng)), images.device)
+        chosen = shuffled_batches(len(images), _IMAGE_BATCH_SIZE, rng)
+        learner.learn_resumably((partial(batch, rows, *rng.spawn(1)) for rows in chosen), images.device)
 
 
 def _learner(model: Model) -> type[Learner[MaskedBatch]]:

@@ -6,28 +6,35 @@ import secrets
 import sys
 import time
 from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
 import hydra
 from hydra.core.hydra_config import HydraConfig
+from hydra.core.utils import JobReturn
 from hydra.experimental.callback import Callback
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
 from bones.console import say
-from bones.errors import BonesError, describe, require_flag
+from bones.errors import BonesError, describe, require_flag, require_whole
 from bones.job.folders import make_importable, take_config_dir
 from bones.job.keys import check_fixed_keys, resolved
+from bones.job.launchers import cancel_slurm_jobs, check_slurm, worker_count, worker_slot
 from bones.job.messages import plain_errors
 from bones.job.outcomes import Outcome, load_outcomes
 from bones.job.overrides import hydra_arguments
-from bones.job.summary import print_failures, sum_up
+from bones.job.summary import close_killed_workers_runs, print_failures, sum_up
 
 # Workers of every launcher inherit the environment, so it carries what the jobs share.
-_SWEEP = "BONES_SWEEP"
+_SWEEP, _TRACEBACK = "BONES_SWEEP", "BONES_TRACEBACK"
 _log = logging.getLogger("bones")
+
+OmegaConf.register_new_resolver("bones.workers", worker_count, replace=True)
+OmegaConf.register_new_resolver("bones.or_null", lambda count: count or None, replace=True)
 
 
 class JobFailedError(Exception):
@@ -39,31 +46,48 @@ class _Refusal(BaseException):
 
 
 class Start(Callback):
-    """Notes where the jobs will write, because Hydra calls nothing at the end of a sweep that failed."""
+    """Notes how the jobs are launched, because Hydra calls nothing at the end of a sweep that failed."""
 
     folder: Path | None = None
     wants_summary = False
+    launcher = "basic"
+    slurm_name: str | None = None
+    experiment = ""
 
     def on_run_start(self, config: DictConfig, **_: Any) -> None:
         Start.folder = Path(config.hydra.run.dir).resolve()
 
     def on_multirun_start(self, config: DictConfig, **_: Any) -> None:
         Start.folder = Path(config.hydra.sweep.dir).resolve()
+        Start.launcher = config.hydra.runtime.choices["hydra/launcher"]
         try:
             check_fixed_keys(config)
             require_flag("tracking.summary", wanted := config.tracking.get("summary", True))
-            Start.wants_summary = wanted
+            Start.wants_summary, Start.experiment = wanted, str(config.tracking.experiment)
+            if config.hardware.get("workers") is not None:
+                require_whole("hardware.workers", config.hardware.workers)
+            if Start.launcher == "submitit_slurm":
+                check_slurm(config.hardware)
+                Start.slurm_name = config.hydra.launcher.name
         except BonesError as error:
             raise _Refusal(describe(error)) from error
+
+    def on_job_end(self, config: DictConfig, job_return: JobReturn, **_: Any) -> None:
+        """Hydra holds what every job returns until the sweep ends, and its two configurations are large."""
+        job_return.cfg = job_return.hydra_cfg = None
+
+
+def new_sweep_name() -> str:
+    return f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
 
 
 def run(arguments: Sequence[str], traceback: bool = False) -> int:
     """Runs the job or sweep that the command line describes, and returns the exit status."""
-    sweep = f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
-    environment = {_SWEEP: sweep, "HYDRA_FULL_ERROR": "1"}  # So that Hydra raises, and prints nothing.
+    sweep, started, ran_to_end = new_sweep_name(), time.time_ns() // 1_000_000, False
+    # HYDRA_FULL_ERROR, so that Hydra raises and prints nothing.
+    environment = {_SWEEP: sweep, "HYDRA_FULL_ERROR": "1", _TRACEBACK: "1" if traceback else ""}
     config_dir, arguments = take_config_dir(arguments)
-    Start.folder, Start.wants_summary = None, False
-    started, ran_to_end = time.time_ns() // 1_000_000, False
+    Start.folder, Start.wants_summary, Start.launcher, Start.slurm_name = None, False, "basic", None
     try:
         with (
             patch.dict(os.environ, environment),
@@ -79,6 +103,19 @@ def run(arguments: Sequence[str], traceback: bool = False) -> int:
         return 1
     except _Refusal as refusal:
         raise BonesError(str(refusal)) from refusal.__cause__
+    except (KeyboardInterrupt, SystemExit):
+        if Start.slurm_name:
+            cancel_slurm_jobs(Start.slurm_name)
+        elif Start.launcher != "basic":
+            close_killed_workers_runs(Start.experiment)
+        raise
+    except Exception as error:
+        if Start.launcher == "basic" or isinstance(error, BonesError | OSError):
+            raise
+        raise BonesError(
+            f"The {Start.launcher} launcher lost or could not start a job ({describe(error)[:300]}). "
+            f"Logs are in {Start.folder}, and resume=true runs what is missing."
+        ) from error
     finally:
         if Start.folder:
             outcomes = load_outcomes(Start.folder, sweep)
@@ -98,22 +135,39 @@ def _job(config: DictConfig) -> None:
     for source in hydra_config.runtime.config_sources:
         if source.schema == "file" and source.provider != "main":
             make_importable(Path(source.path))
+    make_importable(Path.cwd())
     try:
         settings = resolved(config)
-        from bones.job.job import Job, Launch
-
-        options = hydra_config.runtime.choices
-        job = Job(settings, Launch(options, sweep, options["hydra/launcher"]))
-        say(f"{prefix}{job.name}", style="bold")
-        outcome = Outcome(number, overrides, str(settings["tracking"]["experiment"]), job.run())
+        problem_id = _run_job(settings, hydra_config, prefix)
+        Outcome(number, overrides, str(settings["tracking"]["experiment"]), problem_id).save(folder, sweep)
+        return
     except Exception as error:
         _log.exception("The job failed")
         message = describe(error)
-        if not isinstance(error, BonesError):
+        if not isinstance(error, BonesError | OSError):
             message += f" (traceback in {os.path.relpath(folder / 'bones.log')})"
         if not in_sweep:
             raise _Refusal(message) from error
-        Outcome(number, overrides, error=message).save(folder, sweep)
         say(f"{prefix}failed: {message}", style="red")
-        raise JobFailedError(message) from error
-    outcome.save(folder, sweep)
+        with suppress(OSError):
+            Outcome(number, overrides, error=message).save(folder, sweep)
+        if os.environ.get(_TRACEBACK):
+            raise JobFailedError(message) from error
+    # Out here it has no cause, whose traceback would keep the job's tensors until the sweep ends.
+    raise JobFailedError(message)
+
+
+def _run_job(settings: dict[str, Any], hydra_config: Any, prefix: str) -> str:
+    from bones.job.description import Launch
+    from bones.job.job import Job
+
+    options, sweep = hydra_config.runtime.choices, os.environ[_SWEEP]
+    launch = Launch(options, sweep, options["hydra/launcher"])
+    with ExitStack() as stack:
+        if "workers" in settings["hardware"] and launch.launcher == "joblib":
+            workers = worker_count(settings["hardware"]["workers"], settings["hardware"]["device"])
+            slot = stack.enter_context(worker_slot(Path(hydra_config.sweep.dir), workers))
+            launch = replace(launch, workers=workers, slot=slot)
+        job = Job(settings, launch)
+        say(f"{prefix}{job.name}", style="bold")
+        return job.run()

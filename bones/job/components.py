@@ -3,20 +3,23 @@
 import inspect
 import json
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 from hydra.utils import get_object, instantiate
 
+from bones.blackboxes.base import Recipe
 from bones.errors import BonesError, describe, require_choice
 from bones.explainers.base import Explainer
 from bones.job.keys import check_keys
+from bones.runtime import seeded_torch, stream
 
 
-def build(name: str, section: Any) -> Any:
+def build(name: str, section: Any, **objects: Any) -> Any:
     """Its keys are the arguments of the target's constructor, and no others."""
     if not isinstance(section, Mapping) or "_target_" not in section:
         raise BonesError(f"{name} needs a _target_ that names its class.")
-    target, arguments = _target(name, section), _arguments(section)
+    target, arguments = _target(name, section), _arguments(section) | objects
     parameters = inspect.signature(target).parameters.values()
     named = [each for each in parameters if each.kind not in (each.VAR_KEYWORD, each.VAR_POSITIONAL)]
     if not any(each.kind == each.VAR_KEYWORD for each in parameters):
@@ -29,7 +32,38 @@ def build(name: str, section: Any) -> Any:
             f"{section['_target_']} must define its abstract method {min(target.__abstractmethods__)}."
         )
     # Partial, so that the constructor's own errors reach the user unwrapped.
-    return instantiate(dict(section), _partial_=True, _convert_="all")()
+    return instantiate(dict(section), _partial_=True, _convert_="all")(**objects)
+
+
+def build_recipe(section: Any) -> Recipe:
+    """A `_target_` that is no recipe is the user's model itself."""
+    if isinstance(section, Mapping) and "_target_" in section:
+        target = _target("blackbox", section)
+        if not (inspect.isclass(target) and hasattr(target, "build") and "__call__" not in dir(target)):
+            section = {"_target_": "bones.blackboxes.own.recipes.PythonModel", "model": section}
+        if isinstance(section.get("model"), Mapping) and section["_target_"].startswith("bones."):
+            rest = {key: value for key, value in section.items() if key != "model"}
+            return build("blackbox", rest, model=_own_model(section["model"]))
+    return build("blackbox", section)
+
+
+def _own_model(section: Mapping[str, Any]) -> Any:
+    """A class or a factory is called with the settings. A function that still wants rows is the model."""
+    if "_target_" not in section:
+        raise BonesError("blackbox.model needs a _target_ that names a function, a class or an object.")
+    target, arguments = _target("blackbox.model", section), _arguments(section)
+    if not (inspect.isclass(target) or inspect.isroutine(target)):
+        return target
+    if inspect.isroutine(target):
+        unmet = [
+            each
+            for each in inspect.signature(target).parameters.values()
+            if each.default is each.empty and each.name not in arguments
+        ]
+        if any(each.kind != each.VAR_KEYWORD for each in unmet):
+            return partial(target, **arguments) if arguments else target
+    with seeded_torch(stream(0, "own model")):  # Weights that are not loaded must be the same in every job.
+        return build("blackbox.model", section)
 
 
 def build_explainer(section: Any) -> Explainer:

@@ -13,17 +13,20 @@ from bones.errors import BonesError
 
 BUILT_IN = Path(str(files("bones.conf")))
 _GROUPS = ("dataset", "blackbox", "explainer", "metric", "hardware", "experiment")
+_OWN_GROUPS = ("explainer", "blackbox")
 
 
 def take_config_dir(arguments: Sequence[str]) -> tuple[Path | None, list[str]]:
-    """The folder of `--config-dir` (else the working directory, if it has explainers) and what is left."""
+    """The folder of `--config-dir` (else the working directory, if it has options) and what is left."""
     parser = argparse.ArgumentParser("bones", add_help=False, allow_abbrev=False)
     parser.add_argument("--config-dir", "-cd", type=Path)
     # Named only so that argparse does not take Hydra's -c for a short form of -cd.
     parser.add_argument("--cfg", "-c")
     found, others = parser.parse_known_args(arguments)
     others += ["--cfg", found.cfg] if found.cfg else []
-    folder = found.config_dir or (Path.cwd() if any(Path("explainer").glob("*.yaml")) else None)
+    folder = found.config_dir or (
+        Path.cwd() if any(options_of(group, Path()) for group in _OWN_GROUPS) else None
+    )
     if folder is None or folder.resolve() == BUILT_IN.resolve():
         return None, others
     if not folder.is_dir():
@@ -39,7 +42,11 @@ def take_config_dir(arguments: Sequence[str]) -> tuple[Path | None, list[str]]:
 
 def make_importable(folder: Path) -> None:
     """Lets a `_target_` name a Python file in the folder, or one beside its YAML file."""
-    sys.path += [str(path) for path in (folder, folder / "explainer") if str(path) not in sys.path]
+    sys.path += [
+        str(path)
+        for path in (folder, *(folder / group for group in _OWN_GROUPS))
+        if str(path) not in sys.path
+    ]
 
 
 def options_of(group: str, folder: Path | None) -> set[str]:

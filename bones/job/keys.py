@@ -4,20 +4,21 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from omegaconf import DictConfig, OmegaConf
-from omegaconf.errors import OmegaConfBaseException
+from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
 from bones.errors import BonesError, suggest
 
 _COMPONENTS = ("dataset", "blackbox", "explainer", "metric")
 _VALUES = ("budget", "instances", "seed", "problem_seed", "resume")
+_LAUNCHER_KEYS = ("workers", "partition", "time", "memory", "cpus", "gpus")
 _SECTIONS = {
     "game": ("removal", "background", "output", "target", "surrogate_steps", "grid"),
     "reference": ("mode", "max_rows", "budget"),
-    "hardware": ("device", "threads"),
+    "hardware": ("device", "threads", *_LAUNCHER_KEYS),
     "tracking": ("experiment", "summary"),
 }
-# Saved configurations from releases without these keys must still run.
-_OPTIONAL = {"game.grid", "tracking.summary"}
+# Saved configurations from releases without these keys must still run, and a launcher's come with it.
+_OPTIONAL = {"game.grid", "tracking.summary", *(f"hardware.{key}" for key in _LAUNCHER_KEYS)}
 
 
 def resolved(config: DictConfig) -> dict[str, Any]:
@@ -25,6 +26,8 @@ def resolved(config: DictConfig) -> dict[str, Any]:
     check_fixed_keys(config)
     try:
         settings: Any = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
+    except MissingMandatoryValue as error:
+        raise BonesError(f"{error.full_key} is required: add {error.full_key}=... to the command.") from error
     except OmegaConfBaseException as error:
         raise BonesError(f"Cannot resolve {error.full_key}: {str(error).splitlines()[0]}") from error
     return {**settings, "metric": settings.get("metric", {})}

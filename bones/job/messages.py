@@ -26,6 +26,8 @@ def plain_errors(arguments: Sequence[str], folder: Path | None) -> Iterator[None
 
 def _reworded(error: Exception, arguments: Sequence[str], folder: Path | None) -> str:
     text = str(error)
+    if "hydra/launcher/submitit" in text:
+        return 'hardware=slurm needs the slurm extra: pip install ".[slurm]" in BONES\'s folder.'
     if isinstance(error, MissingConfigException) and "/" in (error.missing_cfg_file or ""):
         group, _, option = str(error.missing_cfg_file).rpartition("/")
         if options := options_of(group, BUILT_IN) | options_of(group, folder):

@@ -2,9 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 
 from bones.console import output_console, say, warn
-from bones.errors import describe
+from bones.errors import BonesError, describe
 from bones.job.outcomes import Outcome
 from bones.tracking.location import DEFAULT_PORT, is_server, without_password
 
@@ -31,7 +32,8 @@ def _sum_up_experiment(
     from bones.tracking.views import saved_view_link
 
     store, console = Store(experiment), output_console()
-    tables = [runs for problem_id in problem_ids if len(runs := store.runs(problem_id))]
+    store.close_dead_runs()
+    tables = [runs for problem_id in problem_ids if len(runs := store.refresh_scores(problem_id))]
     for runs in tables:
         console.print("", leaderboard(runs))
     if with_summary and tables:
@@ -44,6 +46,15 @@ def _sum_up_experiment(
         link = saved_view_link(store, f"http://127.0.0.1:{DEFAULT_PORT}", sweep)
         print(f"\nThese runs in MLflow, once bones ui is running: {link}")
     print("Intervals, plots and tables for a paper: bones report")
+
+
+def close_killed_workers_runs(experiment: str) -> None:
+    """An interrupted launcher kills its workers outright, so they cannot do it themselves."""
+    from bones.tracking.store import Store
+
+    with suppress(BonesError):
+        if store := Store.existing(experiment):
+            store.close_dead_runs()
 
 
 def print_failures(outcomes: Sequence[Outcome]) -> None:

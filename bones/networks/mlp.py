@@ -23,6 +23,24 @@ class Standardise(nn.Module):
         return ((rows - self.mean) / self.scale).float()
 
 
+class Cast(nn.Module):
+    """A copy in the type that a user's module works in."""
+
+    def __init__(self, dtype: torch.dtype) -> None:
+        super().__init__()
+        self.dtype = dtype
+
+    def forward(self, rows: Tensor) -> Tensor:
+        return rows.to(self.dtype, copy=True)
+
+
+class AsColumn(nn.Module):
+    """[N] or [N, 1] -> [N, 1]"""
+
+    def forward(self, outputs: Tensor) -> Tensor:
+        return outputs.reshape(-1, 1)
+
+
 def dense_layers(
     widths: Sequence[int], activation: Callable[[], nn.Module], dropout: float = 0
 ) -> list[nn.Module]:
@@ -38,8 +56,8 @@ def dense_layers(
 def affine_layers(network: nn.Module) -> list[tuple[Tensor, Tensor]] | None:
     """A ReLU perceptron as float64 (weight [out, in], bias [out]) pairs with a ReLU between neighbours.
 
-    Standardisation and linear layers in a row are folded into one. Any other network gives None; so
-    does a subclass or a module with hooks, since either may compute something else.
+    Standardisation, batch norm and linear layers in a row are folded into one. Any other network gives
+    None; so does a subclass or a module with hooks, since either may compute something else.
     """
     modules = _leaves(network)
     layers: list[tuple[Tensor, Tensor]] = []
@@ -47,7 +65,9 @@ def affine_layers(network: nn.Module) -> list[tuple[Tensor, Tensor]] | None:
     for module in modules:
         if module._forward_hooks or module._forward_pre_hooks:
             return None
-        if type(module) is nn.Identity or (type(module) is nn.Dropout and not module.training):
+        if type(module) in (nn.Identity, AsColumn) or (type(module) is nn.Dropout and not module.training):
+            continue
+        if type(module) is Cast and module.dtype in (torch.float32, torch.float64):
             continue
         if type(module) is nn.ReLU and layers:
             after_relu = True
@@ -71,6 +91,11 @@ def _leaves(module: nn.Module) -> list[nn.Module]:
 def _affine(module: nn.Module) -> tuple[Tensor, Tensor] | None:
     if type(module) is Standardise:
         return torch.diag(1 / module.scale.double()), -module.mean.double() / module.scale
+    if type(module) is nn.BatchNorm1d and not module.training and module.running_var is not None:
+        assert module.running_mean is not None
+        weight, bias = (module.weight.detach(), module.bias.detach()) if module.affine else (1, 0)
+        scale = weight * (module.running_var.double() + module.eps).rsqrt()
+        return torch.diag(scale), bias - scale * module.running_mean
     if type(module) is nn.Linear:
         weight = module.weight.detach().double()
         return weight, weight.new_zeros(len(weight)) if module.bias is None else module.bias.detach().double()

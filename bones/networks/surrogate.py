@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 
+from bones.networks.encode import filled
 from bones.networks.mlp import Standardise, dense_layers
 
 
@@ -20,9 +21,9 @@ class TableSurrogate(nn.Module):
         classes = logits.shape[1]
         self.register_buffer("level", logits.mean(0).float())
         self.register_buffer("unit", logits.std(0, correction=0).mean().float())
-        self.standardise = Standardise(sample)
+        self.standardise = Standardise(filled(sample))
         self.layers = nn.Sequential(*dense_layers([2 * sample.shape[1], width, width, classes], nn.SiLU))
 
     def forward(self, x: Tensor, keep: Tensor) -> Tensor:
-        inputs = torch.cat([self.standardise(x) * keep, keep.float()], dim=-1)
+        inputs = torch.cat([self.standardise(x).nan_to_num(0) * keep, keep * (1 - 2.0 * x.isnan())], dim=-1)
         return self.level + self.unit * self.layers(inputs)

@@ -18,6 +18,7 @@ from bones.games.surrogate import SurrogateGame
 from bones.networks.covered_pixels import CoveredPixels
 from bones.networks.dropped_tokens import DroppedTokens, droppable_patch
 from bones.networks.image_classifier import ImageClassifier
+from bones.networks.scores import gives_log_odds
 from bones.networks.surrogate import TableSurrogate
 from bones.problem.plan import Plan
 from bones.runtime import seeded_torch, stream, threads
@@ -49,7 +50,8 @@ def build_removal(
         trained = [digest(weights)]
     masked.eval()
     if plan.regions is None:
-        return lambda model: SurrogateGame(model, masked, players, classes), trained
+        log_odds = gives_log_odds(blackbox.network) and plan.game.output == "logit"
+        return lambda model: SurrogateGame(model, masked, players, classes, log_odds), trained
     return lambda model: ImageGame(model, masked, players, classes, background), trained
 
 

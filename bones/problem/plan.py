@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from bones.blackboxes.base import ImageRecipe, Recipe, Sight
+from bones.console import say
 from bones.data.dataset import Dataset, Split
 from bones.data.image_dataset import ImageDataset, ImageSplit
 from bones.errors import BonesError, require_whole
@@ -19,6 +20,7 @@ from bones.problem.settings import GameSettings, ReferenceSettings
 from bones.runtime import CPU, stream
 
 _MOST_EXACT_REGIONS = {"cpu": 9, "cuda": 16}
+_USUAL_ROWS, _USUAL_IMAGES = 100, 20
 
 
 @dataclass(frozen=True)
@@ -51,12 +53,14 @@ class Plan:
 def plan_problem(
     dataset: Dataset | ImageDataset,
     recipe: Recipe,
-    instances: int,
+    instances: int | None,
     game: GameSettings,
     reference: ReferenceSettings,
     seed: int,
     device: torch.device = CPU,
 ) -> Plan:
+    if game.output == "value" and not (isinstance(dataset, Dataset) and dataset.regression):
+        raise BonesError("game.output=value is for regression. Use probability or logit.")
     if isinstance(dataset, ImageDataset) and isinstance(recipe, ImageRecipe):
         return _draw_images(dataset, recipe.sight, instances, game, reference, seed, device)
     if isinstance(dataset, ImageDataset):
@@ -67,7 +71,7 @@ def plan_problem(
 
 
 def draw_plan(
-    dataset: Dataset, instances: int, game: GameSettings, reference: ReferenceSettings, seed: int
+    dataset: Dataset, instances: int | None, game: GameSettings, reference: ReferenceSettings, seed: int
 ) -> Plan:
     """The plan for a table."""
     if game.removal == "drop":
@@ -78,8 +82,21 @@ def draw_plan(
         background = dataset.typical_row()
     else:
         background = _draw(dataset.train, game.background, "game.background", "training rows", seed).x
+    if dataset.regression:
+        game = replace(game, output="value", target="predicted")
+    return table_plan(dataset, explained, background, game, reference, seed)
+
+
+def table_plan(
+    dataset: Dataset,
+    explained: Split,
+    background: Tensor,
+    game: GameSettings,
+    reference: ReferenceSettings,
+    seed: int,
+) -> Plan:
     if game.removal == "surrogate":
-        rows = _enumerated_rows(instances, len(dataset.columns))
+        rows = _enumerated_rows(len(explained), len(dataset.columns))
     else:
         rows = exact_rows(explained.x, background)
     limit = reference.max_rows or MOST_EXACT_ROWS
@@ -90,7 +107,7 @@ def draw_plan(
 def _draw_images(
     dataset: ImageDataset,
     sight: Sight,
-    instances: int,
+    instances: int | None,
     game: GameSettings,
     reference: ReferenceSettings,
     seed: int,
@@ -104,8 +121,8 @@ def _draw_images(
         raise BonesError("game.removal=drop needs a ViT with a class token. Use game.removal=baseline.")
     regions, dataset = _regions(sight, game), dataset.framed(sight.framing)
     explained = _draw(dataset.validation, instances, "instances", "validation images", seed)
-    rows = _enumerated_rows(instances, regions.side**2)
-    limit = reference.max_rows or _enumerated_rows(instances, _MOST_EXACT_REGIONS[device.type])
+    rows = _enumerated_rows(len(explained), regions.side**2)
+    limit = reference.max_rows or _enumerated_rows(len(explained), _MOST_EXACT_REGIONS[device.type])
     mode = _reference_mode(reference, rows <= limit, f"{rows:.2g} model rows", limit, regions.side**2)
     return Plan(dataset, explained, sight.blank(), game, mode, reference.budget, rows, seed, regions, limit)
 
@@ -130,11 +147,15 @@ def _regions(sight: Sight, game: GameSettings) -> Regions:
 
 
 def _enumerated_rows(instances: int, players: int) -> float:
-    return instances * 2.0**players if players < 1000 else math.inf
+    return instances * 2.0**players if players <= 1000 else math.inf
 
 
-def _draw(split: Split | ImageSplit, count: int, key: str, what: str, seed: int) -> Split:
+def _draw(split: Split | ImageSplit, count: int | None, key: str, what: str, seed: int) -> Split:
     """The head of one shuffle, so that a larger count keeps the instances of a smaller one."""
+    if count is None:
+        usual = _USUAL_IMAGES if isinstance(split, ImageSplit) else _USUAL_ROWS
+        if (count := min(usual, len(split))) < usual:
+            say(f"  There are only {count} {what}, so {key}={count} in place of {usual}")
     require_whole(key, count)
     if count > len(split):
         raise BonesError(f"{key}={count} is more than the {len(split)} {what} that there are.")

@@ -1,6 +1,8 @@
 """A problem: data, black box, game, instances, target classes and reference values."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -11,6 +13,7 @@ from bones.explainers.base import Task
 from bones.games.game import Game, of_class
 from bones.games.meter import Meter
 from bones.games.model import Model
+from bones.networks.scores import Scores, predicted_classes
 from bones.problem.fidelity import masked_divergence
 from bones.problem.games import build_removal
 from bones.problem.plan import Plan
@@ -26,7 +29,7 @@ class Problem:
 
     `x` [n, ...] and `target` [n] are on the game's device. `empty`, `full` [n] and `reference` [n, d] are
     on the CPU, for the target class. `reference_l1` is the reference's own error. `curve_game` removes
-    players as `game` does, and gives probabilities whatever `game` gives.
+    players as `game` does, and gives probabilities where `game` gives logits.
     """
 
     id: str
@@ -47,14 +50,18 @@ class Problem:
 
     def facts(self) -> dict[str, float]:
         """How good the problem's own parts are."""
-        facts = {"blackbox_accuracy": self.blackbox.accuracy}
+        network, output = self.blackbox.network, self.plan.game.output
+        facts = {"blackbox_r2" if output == "value" else "blackbox_accuracy": self.blackbox.accuracy}
+        if isinstance(network, Scores) and network.clipped:
+            facts["logits_clipped"] = 1
         if self.reference_l1 is not None:
             facts["reference_l1"] = self.reference_l1
         if self.plan.game.removal == "surrogate":
-            logits = _logits(self.plan, self.blackbox, self.x)
-            own = of_class(Model(self.blackbox.network, self.plan.game.output).link(logits), self.target)
+            own = of_class(_in_batches(self.plan, Model(network, output), self.x), self.target)
             facts["surrogate_gap"] = (self.full - own.cpu()).abs().mean().item()
-            facts["surrogate_kl"] = masked_divergence(self.curve_game, self.x, logits.softmax(1), self.seed)
+            if output != "value":
+                whole = _in_batches(self.plan, Model(network), self.x)
+                facts["surrogate_kl"] = masked_divergence(self.curve_game, self.x, whole, self.seed)
         return facts
 
     def task(self, budget: int) -> Task:
@@ -65,10 +72,12 @@ def build_problem(plan: Plan, recipe: Recipe, device: torch.device) -> Problem:
     blackbox = recipe.build(plan.dataset, plan.seed, device)
     game_of, trained = build_removal(plan, blackbox, device)
     game = game_of(Model(blackbox.network, plan.game.output))
-    curve_game = game if plan.game.output == "probability" else game_of(Model(blackbox.network))
+    curve_game = game_of(Model(blackbox.network)) if plan.game.output == "logit" else game
     x = plan.instances.x.to(device)
-    predicted = plan.game.target == "predicted"
-    target = _logits(plan, blackbox, x).argmax(1) if predicted else plan.instances.labels.to(device)
+    if plan.game.target == "predicted":
+        target = _in_batches(plan, partial(predicted_classes, blackbox.network), x)
+    else:
+        target = plan.instances.labels.to(device)
     empty, full = (of_class(end, target).cpu() for end in game.ends(x))
 
     # Contents, not settings: an option that changes nothing (the background's size under baseline removal)
@@ -88,9 +97,9 @@ def build_problem(plan: Plan, recipe: Recipe, device: torch.device) -> Problem:
 
 
 @torch.no_grad()
-def _logits(plan: Plan, blackbox: BlackBox, x: Tensor) -> Tensor:
+def _in_batches(plan: Plan, function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
     size = images_at_once(x.device) if plan.regions else len(x)
-    return torch.cat([blackbox.network(batch) for batch in x.split(size)])
+    return torch.cat([function(batch) for batch in x.split(size)])
 
 
 def _task(plan: Plan, blackbox: BlackBox, game: Game, device: torch.device, budget: int) -> Task:

@@ -1,15 +1,15 @@
 """The values that estimators are scored against."""
 
 import time
-from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import torch
 from torch import Tensor
 
 from bones.cache import cached
+from bones.checkpoints import checkpoints
 from bones.console import duration, progress, say
-from bones.errors import BonesError
 from bones.explainers.base import Task
 from bones.explainers.batches import batch_size, explain_in_batches
 from bones.explainers.traditional.exact import Exact
@@ -19,7 +19,8 @@ from bones.problem.plan import Plan
 from bones.runtime import stream
 
 _VERSION = 1
-_EXACT_BATCH = 128
+_LARGEST_PIECE = 128
+_CHUNKS_PER_PIECE = 4096
 _PROBE_ROWS = 2**19
 
 
@@ -31,48 +32,51 @@ def reference_key(plan: Plan) -> list[object]:
 
 def cached_reference(plan: Plan, task: Task, x: Tensor, target: Tensor, key: object) -> tuple[Tensor, float]:
     """Values [n, d], and the mean L1 of their own error."""
-    compute = _exact if plan.reference_mode == "exact" else _sampled
+    is_exact = plan.reference_mode == "exact"
 
     def build() -> dict[str, Tensor]:
-        rows = plan.exact_rows if compute is _exact else _sampled_rows(plan, task)
+        rows = plan.exact_rows if is_exact else _sampled_rows(plan, task)
         seconds = rows / _rows_per_second(task, x, rows)
         say(f"  Computing the {plan.reference_mode} reference: {rows:.2g} rows, about {duration(seconds)}")
-        with progress("Reference") as update:
-            values, error = compute(plan, task, x, target, update)
-        if not values.isfinite().all():
-            raise BonesError("The black box returned NaN or infinity while the reference was computed.")
-        return {"values": values, "error": error}
+        compute = _exact if is_exact else _sampled
+        size = _piece_size(task, rows / len(x))
+        work = [
+            partial(compute, plan, task, x, target, slice(at, at + size)) for at in range(0, len(x), size)
+        ]
+        pieces = []
+        with progress("Reference", announced=True) as update:
+            for piece in checkpoints().pieces(f"by-{size}", work):
+                pieces.append(piece)
+                update(len(pieces) / len(work))
+        return {name: torch.cat([piece[name] for piece in pieces]) for name in ("values", "error")}
 
     reference = cached("reference", key, build)
     return reference["values"], reference["error"].mean().item()
 
 
-def _exact(
-    plan: Plan, task: Task, x: Tensor, target: Tensor, update: Callable[[float], None]
-) -> tuple[Tensor, Tensor]:
-    watched = task.metered(Meter(on_charge=lambda rows: update(rows / plan.exact_rows)))
-    rng = stream(plan.seed, "reference")
-    batches = zip(x.split(_EXACT_BATCH), target.split(_EXACT_BATCH), strict=True)
-    values = torch.cat([Exact().explain(watched, *batch, rng).values for batch in batches])
-    return values, torch.zeros(len(x))
+def _piece_size(task: Task, rows_each: float) -> int:
+    """As many instances as take seconds, not minutes."""
+    rows = task.game.chunk_rows * (1 if task.regions else _CHUNKS_PER_PIECE)
+    return max(1, min(_LARGEST_PIECE, int(rows / max(1, rows_each))))
 
 
-def _sampled(
-    plan: Plan, task: Task, x: Tensor, target: Tensor, update: Callable[[float], None]
-) -> tuple[Tensor, Tensor]:
+def _exact(plan: Plan, task: Task, x: Tensor, target: Tensor, part: slice) -> dict[str, Tensor]:
+    values = Exact().explain(task, x[part], target[part], stream(plan.seed, "reference")).values
+    return {"values": values.cpu(), "error": torch.zeros(len(values))}
+
+
+def _sampled(plan: Plan, task: Task, x: Tensor, target: Tensor, part: slice) -> dict[str, Tensor]:
     task = replace(task, budget=plan.reference_budget)
     size = batch_size(task, task.budget * task.game.components)
 
     def estimate(half: int) -> Tensor:
         rng = stream(plan.seed, f"reference {half}")
-        found, _ = explain_in_batches(
-            KernelSHAP(), task, x, target, rng, size, lambda done: update((half + done) / 2)
-        )
-        return found.values
+        rng.spawn(part.start)  # Each instance gets the stream that it would in one pass over all.
+        return explain_in_batches(KernelSHAP(), task, x[part], target[part], rng, size)[0].values
 
     first, second = estimate(0), estimate(1)
     # The mean of two independent estimates errs as much as half their difference does.
-    return (first + second) / 2, (first - second).abs().sum(1) / 2
+    return {"values": (first + second) / 2, "error": (first - second).abs().sum(1) / 2}
 
 
 def _sampled_rows(plan: Plan, task: Task) -> float:

@@ -10,7 +10,7 @@ from bones.games.model import OUTPUTS
 @dataclass(frozen=True)
 class GameSettings:
     removal: str = "marginal"
-    background: int = 100
+    background: int | None = 100
     output: str = "probability"
     target: str = "predicted"
     surrogate_steps: int = 3000
@@ -18,7 +18,8 @@ class GameSettings:
 
     def __post_init__(self) -> None:
         require_choice("game.removal", self.removal, ("auto", "marginal", "baseline", "drop", "surrogate"))
-        require_whole("game.background", self.background)
+        if self.background is not None:
+            require_whole("game.background", self.background)
         require_choice("game.output", self.output, OUTPUTS)
         require_choice("game.target", self.target, ("predicted", "label"))
         require_whole("game.surrogate_steps", self.surrogate_steps)

@@ -32,7 +32,7 @@ class Section:
 def sections_of(
     runs: pd.DataFrame, read: ReadArrays, instance: int = 0, need: Need | None = None
 ) -> list[Section]:
-    ordered = runs.sort_values(["dataset", "problem", "problem_id"])
+    ordered = runs.sort_values(["data", "problem", "problem_id"])
     standings = [standing_of(each, read) for _, each in ordered.groupby("problem_id", sort=False)]
     for each in standings:
         if not 0 <= instance < int(each.fact("instances") or instance + 1):
@@ -78,7 +78,7 @@ def _problem(
         found.append(sheets.absentee_sheet(absent))
         tables["skipped_and_failed"] = absent
     identity = standing.fact("problem_id")
-    folder = re.sub(r"[^A-Za-z0-9-]+", "_", f"{standing.fact('dataset')[:40]}-{identity}")
+    folder = re.sub(r"[^A-Za-z0-9-]+", "_", f"{standing.fact('data')[:40]}-{identity}")
     plots = partial(problem_plots, standing, read, styles, instance)
     return Section(f"{standing.fact('problem')} (problem {identity})", folder, found, tables, plots)
 
@@ -99,5 +99,5 @@ def _leaderboard(standing: Standing) -> pd.DataFrame:
         "reference_l1",
     ]
     return table.reindex(columns=columns).assign(
-        dataset=standing.fact("dataset"), problem_id=standing.fact("problem_id")
+        dataset=standing.fact("data"), problem_id=standing.fact("problem_id")
     )

@@ -27,7 +27,7 @@ def mean_p(standings: Sequence[Standing]) -> pd.DataFrame:
     P is worked out again among those methods alone, since company that one problem lacks would move it.
     Each dataset counts once, however many problems it has.
     """
-    datasets = pd.Series([each.fact("dataset") for each in standings])
+    datasets = pd.Series([each.fact("data") for each in standings])
     weights = 1 / (datasets.map(datasets.value_counts()) * datasets.nunique())
     tables = []
     for name in DISTANCES:

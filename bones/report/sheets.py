@@ -152,7 +152,7 @@ def break_even_sheet(table: pd.DataFrame, setup: str) -> Sheet:
 
 
 def overall_sheet(table: pd.DataFrame, standings: Sequence[Standing]) -> Sheet:
-    title = f"Mean P over {', '.join(sorted({each.fact('dataset') for each in standings}))}"
+    title = f"Mean P over {', '.join(sorted({each.fact('data') for each in standings}))}"
     if table.empty:
         return Sheet(
             title,

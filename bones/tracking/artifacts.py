@@ -20,28 +20,29 @@ from bones.tracking.location import ARTIFACT_FOLDER, sqlite_path
 ARRAYS = "attributions.npz"
 
 
+def artifact_path(client: MlflowClient, run_id: str, uri: str, name: str, downloads: Path) -> Path:
+    """A local file is read in place, and a remote one downloaded once."""
+    if (parts := urlsplit(uri)).scheme in ("", "file"):
+        # MLflow records absolute paths, which a store that has been moved or copied outlives.
+        database = sqlite_path(client.tracking_uri)
+        if database and (beside := database.parent / ARTIFACT_FOLDER / run_id / "artifacts" / name).exists():
+            return beside
+        return Path(url2pathname(parts.path) if parts.scheme else uri) / name
+    if not (path := downloads / run_id / name).exists():
+        path.parent.mkdir(exist_ok=True)
+        client.download_artifacts(run_id, name, str(path.parent))
+    return path
+
+
 @contextmanager
 def array_reader(client: MlflowClient, runs: pd.DataFrame) -> Iterator[ReadArrays]:
-    """Local files are read in place, and remote ones downloaded once."""
-    uris, database = (
-        dict(zip(runs["run_id"], runs["artifact_uri"], strict=True)),
-        sqlite_path(client.tracking_uri),
-    )
-
-    def locate(run_id: str) -> Path:
-        if (uri := urlsplit(uris[run_id])).scheme in ("", "file"):
-            recorded = Path(url2pathname(uri.path) if uri.scheme else uris[run_id]) / ARRAYS
-            # MLflow records absolute paths, which a store that has been moved or copied outlives.
-            beside = database and database.parent / ARTIFACT_FOLDER / run_id / "artifacts" / ARRAYS
-            return beside if beside and beside.exists() else recorded
-        if not (path := Path(downloads) / run_id / ARRAYS).exists():
-            path.parent.mkdir(exist_ok=True)
-            client.download_artifacts(run_id, ARRAYS, str(path.parent))
-        return path
+    uris = dict(zip(runs["run_id"], runs["artifact_uri"], strict=True))
 
     def read(run_id: str, prefixes: tuple[str, ...]) -> Arrays:
         try:
-            with np.load(locate(run_id), allow_pickle=False) as stored:
+            with np.load(
+                artifact_path(client, run_id, uris[run_id], ARRAYS, Path(downloads)), allow_pickle=False
+            ) as stored:
                 return {name: stored[name] for name in stored.files if name.startswith(prefixes)}
         except (OSError, ValueError, EOFError, BadZipFile, ZlibError, MlflowException):
             return {}

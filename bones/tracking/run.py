@@ -1,49 +1,76 @@
 """Writes one MLflow run."""
 
-import io
 import json
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
 
-import numpy as np
 from mlflow import MlflowClient
 from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param
+
+from bones.console import warn
+from bones.errors import describe
+from bones.tracking.record import Record
+
+Points = Sequence[tuple[int, Mapping[str, float]]]
 
 
 class Run:
     def __init__(self, client: MlflowClient, run_id: str) -> None:
         self.client = client
         self.id = run_id
+        self._files_sent: set[str] = set()
+        self._points_sent = 0
+        self._reachable = True
+
+    def log_setup(self, record: Record) -> None:
+        """What is known before the work starts."""
+        self.log_params(record.params)
+        name, digest, source = record.dataset
+        kind, key = ("local", "uri") if source.startswith("file:") else ("http", "url")
+        dataset = Dataset(name, digest, source_type=kind, source=json.dumps({key: source}))
+        self.client.log_inputs(
+            self.id, [DatasetInput(dataset, [InputTag("mlflow.data.context", "evaluation")])]
+        )
+        self._log_files(record.files)
+
+    def log_progress(self, record: Record) -> None:
+        """The curves so far. If the store does not answer, the work goes on and they wait for its end."""
+        try:
+            if self._reachable:
+                self._log_points(record.curves[self._points_sent :])
+                self._points_sent = len(record.curves)
+        except Exception as error:
+            self._reachable = False
+            warn(f"MLflow does not answer ({describe(error)[:120]}). The job goes on.")
+
+    def log_results(self, record: Record) -> None:
+        self._log_files(record.files)
+        self._log_points([*record.curves[self._points_sent :], (0, record.metrics)])
+        if "skipped" in record.tags:
+            self.set_tag("skipped", record.tags["skipped"])
 
     def log_params(self, params: Mapping[str, object]) -> None:
         self.client.log_batch(self.id, params=[Param(key, str(value)) for key, value in params.items()])
 
-    def log_metrics(self, metrics: Mapping[str, float], step: int = 0) -> None:
-        now = time.time_ns() // 1_000_000
-        self.client.log_batch(
-            self.id, metrics=[Metric(key, float(value), now, step) for key, value in metrics.items()]
-        )
-
-    def log_dataset(self, name: str, digest: str, source: str) -> None:
-        dataset = Dataset(name, digest, source_type="http", source=json.dumps({"url": source}))
-        self.client.log_inputs(
-            self.id, [DatasetInput(dataset, [InputTag("mlflow.data.context", "evaluation")])]
-        )
-
-    def log_text(self, name: str, text: str) -> None:
-        self.client.log_text(self.id, text, name)
-
-    def log_file(self, name: str, content: bytes) -> None:
-        with TemporaryDirectory() as folder:
-            (Path(folder) / name).write_bytes(content)
-            self.client.log_artifact(self.id, str(Path(folder) / name))
-
-    def log_arrays(self, name: str, arrays: Mapping[str, Any]) -> None:
-        np.savez_compressed(buffer := io.BytesIO(), allow_pickle=False, **arrays)
-        self.log_file(name, buffer.getvalue())
+    def log_metrics(self, metrics: Mapping[str, float]) -> None:
+        """Always at step 0: MLflow shows the newest value of the highest step, and charts it as a bar."""
+        self._log_points([(0, metrics)])
 
     def set_tag(self, key: str, value: str) -> None:
         self.client.set_tag(self.id, key, value)
+
+    def _log_points(self, points: Points) -> None:
+        now = time.time_ns() // 1_000_000
+        metrics = [
+            Metric(key, float(value), now, step) for step, each in points for key, value in each.items()
+        ]
+        self.client.log_batch(self.id, metrics=metrics)
+
+    def _log_files(self, files: Mapping[str, bytes]) -> None:
+        with TemporaryDirectory() as folder:
+            for name in files.keys() - self._files_sent:
+                (Path(folder) / name).write_bytes(files[name])
+            self.client.log_artifacts(self.id, folder)
+        self._files_sent.update(files)

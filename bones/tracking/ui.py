@@ -22,6 +22,7 @@ _START_SECONDS = 180
 def serve(experiment: str, port: int) -> None:
     """Prints the link once the server answers, then serves until interrupted."""
     store = Store(experiment)
+    store.close_dead_runs()
     if is_server(store.uri):
         print(f"The runs are at {saved_view_link(store, without_password(store.uri))}")
         return

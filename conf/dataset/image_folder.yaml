@@ -1,6 +1,11 @@
+# @package _global_
 defaults:
   - override /modality@_global_: image
 
-_target_: bones.data.image_folder.ImageFolder
-path: ???
-train_limit: null
+dataset:
+  _target_: bones.data.image_folder.ImageFolder
+  path: ???
+  train_limit: null
+
+# null is 20, or as many as there are.
+instances: null

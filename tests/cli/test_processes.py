@@ -1,47 +1,18 @@
-"""What needs a process of its own: signals and the UI's server."""
+"""What needs a process of its own: the UI's server, and the help."""
 
 import json
 import re
-import signal
 import socket
 import subprocess
-import time
-from contextlib import contextmanager
 from http.client import HTTPConnection
 
 import pytest
 
-from tests.support import COMMAND, EXPLAINERS, stored_runs
+from tests.processes import started
+from tests.support import COMMAND, EXPLAINERS
 
 
-@contextmanager
-def started(*arguments):
-    # A shell's background job ignores SIGINT, and so would its children unless a handler is set.
-    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
-    process = subprocess.Popen(
-        [*COMMAND, *arguments], stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
-    )
-    signal.signal(signal.SIGINT, inherited)
-    try:
-        yield process
-    finally:
-        process.terminate()
-        process.wait(60)
-
-
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM], ids=["ctrl-c", "sigterm"])
-def test_a_signal_during_training_kills_the_run_and_ends_the_sweep(workdir, number):
-    with started("-m", "explainer=permutation,fastshap,exact") as process:
-        while not any("train_loss" in run.data.metrics for run in stored_runs(workdir)):
-            assert process.poll() is None, process.stderr.read()
-            time.sleep(0.2)
-        process.send_signal(number)
-        out, err = process.communicate(timeout=60)
-    assert process.returncode == 128 + number
-    assert [run.info.status for run in stored_runs(workdir)] == ["FINISHED", "KILLED"]
-    assert "permutation" in out and "fastshap" not in out and "Traceback" not in err
-
-
+@pytest.mark.slow
 def test_the_ui_links_to_the_runs_and_stops_cleanly(bones, workdir):
     bones("instances=5")
     with socket.create_server(("127.0.0.1", 0)) as taken:

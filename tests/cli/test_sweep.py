@@ -98,6 +98,19 @@ def test_fastshap_has_a_falling_curve_and_its_costs(sweep):
     assert run.data.metrics["inference_model_rows"] == 1
 
 
+def test_each_run_has_a_figure_and_the_sweep_a_summary(sweep):
+    client, (summary,) = client_of(sweep.folder), stored_runs(sweep.folder, summaries=True)
+    for run in sweep.runs:
+        assert "attributions.png" in [each.path for each in client.list_artifacts(run.info.run_id)]
+    assert (
+        summary.data.tags["sweep"] == sweep.runs[0].data.tags["sweep"] and summary.info.status == "FINISHED"
+    )
+    assert "| 1 | exact |" in summary.data.tags["mlflow.note.content"]
+    files = {path.name for path in (sweep.folder / "mlartifacts" / summary.info.run_id).rglob("*")}
+    assert {"index.html", "leaderboard.csv", "quadrant.png", "attributions.png"} <= files
+    assert f"viewStateShareKey={summary.data.tags['sweep']}" in sweep.ran[0].stdout
+
+
 def test_the_terminal_shows_a_leaderboard_and_nothing_from_libraries(sweep):
     for ran in sweep.ran:
         assert (

@@ -50,6 +50,13 @@ CASES = {
     "dataset=(": "inner quotes",
     "--budget 64": "--budget is not a flag",
     "--config-dir nowhere": "is not a folder",
+    "hardware=parallel hardware.workers=0": "hardware.workers must be a whole number",
+    "hardware=slurm hardware.time=1:00:00": "hardware.time (minutes) must be a whole number",
+    "game.removal=drop": "is for images",
+    "game.output=value": "is for regression",
+    "blackbox=resnet18": "this blackbox is for images",
+    "report": "has no runs in 'bones'. Make some with",
+    "report --volume 100": "at least one of --max-error",
     "ui --port 70000": "--port must be",
 }
 

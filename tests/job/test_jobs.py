@@ -31,13 +31,28 @@ def test_each_problem_gets_its_own_leaderboard_and_p(bones, workdir):
     assert [run.data.metrics["p_l1"] for run in stored_runs(workdir)] == [1, 0, 1, 0]
 
 
-def test_settings_that_differ_make_another_method(bones, workdir):
+def test_settings_that_differ_make_another_method_and_each_runs_once(bones, workdir):
     assert bones("-m", "explainer=fastshap", "explainer.steps=2,3", "budget=16,32")[0] == 0
-    assert [run.data.tags["method"] for run in stored_runs(workdir)][::2] == [
+    assert [run.data.tags["method"] for run in stored_runs(workdir)] == [
         "fastshap steps=2",
         "fastshap steps=3",
     ]
-    assert len({run.data.tags["method"] for run in stored_runs(workdir)}) == 2
+
+
+def test_a_sweep_over_threads_times_each(bones, workdir):
+    assert bones("-m", "hardware.threads=1,2,1", "instances=5")[0] == 0
+    assert [run.data.params["threads"] for run in stored_runs(workdir)] == ["1", "2"]
+
+
+def test_a_runs_saved_configuration_reproduces_it(bones, workdir):
+    bones("explainer=permutation", "seed=3", "game.output=logit", "budget=24", "instances=5")
+    (run,) = stored_runs(workdir)
+    assert bones("rerun", run.info.run_id)[:2] == (0, "The attributions are identical.\n")
+    status, out, _ = bones("rerun", run.info.run_id, "seed=4")
+    assert status == 1 and "differ by at most" in out
+    assert stored_runs(workdir)[1].data.params == run.data.params
+    assert "has no run" in bones("rerun", "abc")[2]
+    assert all(run.data.tags[name] for name in ("versions", "git_commit", "hardware", "format_version"))
 
 
 def test_without_a_reference_only_costs_are_recorded(bones, workdir):

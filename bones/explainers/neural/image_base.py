@@ -2,14 +2,16 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from bones.checkpoints import checkpoints
 from bones.data.dataset import hold_out, shuffled_batches
 from bones.errors import require_fraction, require_positive, require_whole
 from bones.explainers.base import Estimate, Explainer, Task
@@ -24,6 +26,9 @@ from bones.training import Schedule
 
 _MOST_HELD_OUT = 48
 _POINTS_PER_CURVE = 20
+
+Labelling = Callable[[], PairBatch]
+"""Plays a batch's pairs. All its random choices are made already, so it can be left out or done later."""
 
 
 @dataclass
@@ -70,22 +75,22 @@ class ImageFastSHAP(Explainer):
         if task.game.players == 1:  # Normalisation alone gives the answer.
             return
         train, held_out = hold_out(torch.arange(len(task.train)), rng, _MOST_HELD_OUT)
-        fresh = (self._labelled(task, x, rng) for x in self._images(task, train, rng))
-        checks = [
-            self._labelled(task, task.train[rows], rng)
-            for rows in held_out.split(self.batch_size)
-            if len(rows)
+        checking = [
+            self._labelling(task, rows, None, rng) for rows in held_out.split(self.batch_size) if len(rows)
         ]
+        checks, fresh = _made("held-out", checking, task), self._labellings(task, train, rng)
         if self.labelled_images is None:
-            trend = SizeTrend(joined(checks or [next(fresh)]))
-            batches: Iterator[PairBatch] = map(trend.removed, fresh)
+            trend = SizeTrend(joined(checks or _made("sample", [next(fresh)], task)))
+            batches = (partial(trend.removed_from, make) for make in fresh)
         else:
-            pool = self._pool(task, fresh, min(self.labelled_images, self.steps * self.batch_size))
+            count = min(math.ceil(self.labelled_images / self.batch_size), self.steps)
+            pool = joined(_made("labels", list(islice(fresh, count)), task))
             trend = SizeTrend(pool)
-            batches = _drawn(trend.removed(pool), self.batch_size, rng)
+            pool, chosen = trend.removed(pool), shuffled_batches(len(pool.x), self.batch_size, rng)
+            batches = (partial(_rows_of, pool, rows) for rows in chosen)
         schedule = Schedule(self.steps, self.learning_rate, points=_POINTS_PER_CURVE)
         module = FastSHAPModule(self.network, schedule, task.report)
-        module.learn(batches, task.device, [trend.removed(batch) for batch in checks])
+        module.learn_resumably(batches, task.device, [trend.removed(batch) for batch in checks])
 
     @torch.no_grad()
     def explain(self, task: Task, x: Tensor, target: Tensor, rng: np.random.Generator) -> Estimate:
@@ -93,28 +98,40 @@ class ImageFastSHAP(Explainer):
         values = self.network(self.inputs(task, x), totals).double()
         return Estimate(of_class(normalised(values, totals), target))
 
-    def _images(self, task: Task, rows: Tensor, rng: np.random.Generator) -> Iterator[Tensor]:
-        assert task.regions
-        owners = task.regions.owners()
+    def _labellings(self, task: Task, rows: Tensor, rng: np.random.Generator) -> Iterator[Labelling]:
         for chosen in shuffled_batches(len(rows), self.batch_size, rng):
-            x = task.train[rows[chosen]]
-            rates = rng.uniform(0, 0.5, (len(x), 1)) * (rng.random((len(x), 1)) < self.mix)
-            swapped = torch.from_numpy(rng.random((len(x), task.game.players)) < rates)
-            yield torch.where(swapped[:, None, owners].to(x.device), x.roll(1, 0), x) if self.mix else x
+            rates = rng.uniform(0, 0.5, (len(chosen), 1)) * (rng.random((len(chosen), 1)) < self.mix)
+            swapped = torch.from_numpy(rng.random((len(chosen), task.game.players)) < rates)
+            yield self._labelling(task, rows[chosen], swapped if self.mix else None, rng)
 
-    @torch.no_grad()
-    def _labelled(self, task: Task, x: Tensor, rng: np.random.Generator) -> PairBatch:
-        pairs = draw_pairs(rng.spawn(len(x)), task.game.players, self.pairs, kernel_share, x.device)
-        odd = odd_part(task.game(x, with_complements(pairs.keep)))
-        weight = pairs.weight / pairs.weight.mean()
-        return PairBatch(self.inputs(task, x), totals_of(task.game, x), pairs.keep, odd, weight.float())
+    def _labelling(
+        self, task: Task, rows: Tensor, swapped: Tensor | None, rng: np.random.Generator
+    ) -> Labelling:
+        """The regions `swapped` [B, d] come from each image's neighbour in the batch."""
+        streams = rng.spawn(len(rows))
 
-    def _pool(self, task: Task, fresh: Iterator[PairBatch], images: int) -> PairBatch:
-        count, batches = math.ceil(images / self.batch_size), []
-        for batch in islice(fresh, count):
-            batches.append(batch)
-            task.report(len(batches), count, {})
-        return joined(batches)
+        @torch.no_grad()
+        def labelled() -> PairBatch:
+            x = task.train[rows]
+            if swapped is not None and task.regions:
+                x = torch.where(swapped[:, None, task.regions.owners()].to(x.device), x.roll(1, 0), x)
+            pairs = draw_pairs(streams, task.game.players, self.pairs, kernel_share, x.device)
+            odd = odd_part(task.game(x, with_complements(pairs.keep)))
+            weight = pairs.weight / pairs.weight.mean()
+            return PairBatch(self.inputs(task, x), totals_of(task.game, x), pairs.keep, odd, weight.float())
+
+        return labelled
+
+
+def _made(name: str, labellings: list[Labelling], task: Task) -> list[PairBatch]:
+    def tensors(make: Labelling) -> dict[str, Tensor]:
+        return make()._asdict()
+
+    batches = []
+    for piece in checkpoints().pieces(name, (partial(tensors, make) for make in labellings)):
+        batches.append(PairBatch(**{field: part.to(task.device) for field, part in piece.items()}))
+        task.report(len(batches), len(labellings), {})
+    return batches
 
 
 class SizeTrend:
@@ -135,6 +152,9 @@ class SizeTrend:
         trend = self.slopes[_size_bins(batch.keep)][..., None] * batch.totals[:, None]
         return batch._replace(odd=batch.odd - trend)
 
+    def removed_from(self, make: Labelling) -> PairBatch:
+        return self.removed(make())
+
 
 def _size_bins(keep: Tensor) -> Tensor:
     """Each pair's smaller half [..., d] -> its bin; sizes up to 4 have one each."""
@@ -145,6 +165,5 @@ def joined(batches: list[PairBatch]) -> PairBatch:
     return PairBatch(*(torch.cat(parts) for parts in zip(*batches, strict=True)))
 
 
-def _drawn(pool: PairBatch, size: int, rng: np.random.Generator) -> Iterator[PairBatch]:
-    for rows in shuffled_batches(len(pool.x), size, rng):
-        yield PairBatch(*(part[rows] for part in pool))
+def _rows_of(pool: PairBatch, rows: Tensor) -> PairBatch:
+    return PairBatch(*(part[rows] for part in pool))

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from bones.errors import describe
 from bones.explainers.base import Estimate, Task
-from bones.explainers.whitebox.base import WhiteBoxExplainer
+from bones.explainers.whitebox.base import Inputs, WhiteBoxExplainer
 from bones.explainers.whitebox.multipliers import Multipliers, NoRuleError
 from bones.games.chunks import tiles
 from bones.games.model import Model
@@ -22,6 +22,10 @@ class DeepSHAP(WhiteBoxExplainer):
     uses_budget = False
 
     def unsupported(self, task: Task) -> str | None:
+        inputs = Inputs(task)
+        if reason := inputs.obstacle("deepshap"):
+            return reason
+        task = inputs.task
         try:
             traced = _multipliers(task).module
         except NoRuleError as error:
@@ -29,7 +33,7 @@ class DeepSHAP(WhiteBoxExplainer):
         except Exception as error:
             return f"deepshap cannot trace the black box as torch operations ({describe(error)[:200]})"
         # Whatever left torch during the trace is frozen into it, and shows on other rows.
-        rows = task.train[-4:].split(1)
+        rows = inputs.of(task.train[-4:]).split(1)
         if not all(
             torch.allclose(traced(row), _precise(task.blackbox)(row.clone()), atol=1e-4, rtol=1e-4)
             for row in rows
@@ -38,11 +42,12 @@ class DeepSHAP(WhiteBoxExplainer):
         return None
 
     def fit(self, task: Task, rng: np.random.Generator) -> None:
-        self.multipliers = _multipliers(task)
+        self.multipliers = _multipliers(Inputs(task).task)
 
     @torch.no_grad()
     def explain(self, task: Task, x: Tensor, target: Tensor, rng: np.random.Generator) -> Estimate:
-        background = task.background
+        inputs = Inputs(task)
+        x, background = inputs.of(x), inputs.task.background
         task.blackbox.meter.charge(len(x) * len(background))
         weights = torch.nn.functional.one_hot(target, task.game.classes).float()
         values = torch.zeros_like(x)
@@ -52,7 +57,7 @@ class DeepSHAP(WhiteBoxExplainer):
             multipliers = self.multipliers(x[instances], background[rows], weights[instances])
             values[instances] += (multipliers * (x[instances, None] - background[rows])).sum(1)
         if task.regions is None:
-            return Estimate(values / len(background))
+            return Estimate(inputs.by_player(values) / len(background))
         pixels = values.double().sum(1) / len(background)
         return Estimate(task.regions.sums(pixels), pixels=pixels)
 

@@ -7,7 +7,7 @@ from torch import Tensor
 from bones.errors import describe
 from bones.explainers.averages import average, block_sizes
 from bones.explainers.base import Estimate, Task
-from bones.explainers.whitebox.base import WhiteBoxExplainer
+from bones.explainers.whitebox.base import Inputs, WhiteBoxExplainer
 from bones.games.chunks import tiles
 from bones.games.coalitions import uniforms
 from bones.games.game import of_class
@@ -21,6 +21,10 @@ class GradientSHAP(WhiteBoxExplainer):
     """
 
     def unsupported(self, task: Task) -> str | None:
+        inputs = Inputs(task)
+        if reason := inputs.obstacle("gradient_shap"):
+            return reason
+        task = inputs.task
         try:
             _gradients(task, task.background[None, :1], torch.zeros(1, dtype=torch.long, device=task.device))
         except Exception as error:
@@ -28,6 +32,8 @@ class GradientSHAP(WhiteBoxExplainer):
         return None
 
     def explain(self, task: Task, x: Tensor, target: Tensor, rng: np.random.Generator) -> Estimate:
+        inputs = Inputs(task)
+        task, x = inputs.task, inputs.of(x)
         streams, rows = rng.spawn(len(x)), len(task.background)
         # A game may cost fewer rows per coalition than there are background rows; each then draws its own.
         per_round = min(rows, task.game.components)
@@ -43,7 +49,7 @@ class GradientSHAP(WhiteBoxExplainer):
             products = steps * _gradients(task, baselines + along * steps, target)
             samples = products.unflatten(1, (count, per_round)).mean(2)
             if task.regions is None:
-                return samples
+                return inputs.by_player(samples)
             maps = samples.double().sum(2)
             pixels.add_(maps.sum(1) / task.budget)
             return task.regions.sums(maps)

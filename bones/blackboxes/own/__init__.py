@@ -1,0 +1,1 @@
+"""The user's own model, which is never retrained or changed."""

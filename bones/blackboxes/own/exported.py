@@ -1,0 +1,48 @@
+"""Programs saved by `torch.export`."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from bones.errors import BonesError
+
+
+class Exported(nn.Module):
+    """Takes any number of rows, whatever the program was exported for, and always in evaluation mode."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__()
+        with path.open("rb") as file:
+            program = torch.export.load(file)
+        names = program.graph_signature.user_inputs
+        if len(names) != 1:
+            raise BonesError(f"{path} takes {len(names)} inputs, where one tensor of rows is needed.")
+        example = next(node.meta["val"] for node in program.graph.nodes if node.name == names[0])
+        self.input_dtype = example.dtype
+        self.batch, *self.shape = (size if isinstance(size, int) else None for size in example.shape)
+        self.program: Any = program.module(check_guards=False)
+        _switch_off_training(self.program)
+
+    def train(self, mode: bool = True) -> "Exported":
+        """An exported module raises here."""
+        self.training = False
+        return self
+
+    def forward(self, rows: Tensor) -> Tensor:
+        if self.batch is None:
+            return self.program(rows)
+        padded = torch.cat([rows, rows[-1:].expand(-len(rows) % self.batch, *rows.shape[1:])])
+        outputs = torch.vmap(self.program)(padded.unflatten(0, (-1, self.batch)))
+        return outputs.reshape(len(padded), -1)[: len(rows)]
+
+
+def _switch_off_training(program: Any) -> None:
+    """Export writes the mode that dropout and batch norm were in into their calls."""
+    for node in program.graph.nodes:
+        schema = getattr(node.target, "_schema", None)
+        for place, argument in enumerate(schema.arguments[: len(node.args)] if schema else ()):
+            if argument.name in ("train", "training"):
+                node.update_arg(place, False)
+    program.recompile()

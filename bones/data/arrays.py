@@ -1,0 +1,48 @@
+"""A dataset from rows that are already in memory."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from bones.data.columns import encoded
+from bones.data.dataset import Dataset, Split
+from bones.data.own.limits import require_size
+from bones.errors import BonesError
+
+
+def dataset_of_arrays(x: Any, background: Any, train: Any) -> tuple[Dataset, Tensor]:
+    """With `x` as its validation rows and no labels; and the background [b, d]. It stands in for `train`."""
+    given = {"x": x, "background": background} | ({} if train is None else {"train": train})
+    frames = {name: _frame(name, rows) for name, rows in given.items()}
+    names = list(frames["x"].columns)
+    for name, frame in frames.items():
+        named = isinstance(x, pd.DataFrame) and isinstance(given[name], pd.DataFrame)
+        if frame.shape[1] != len(names) or (named and set(frame.columns) != set(names)):
+            raise BonesError(f"{name} has the columns {list(frame.columns)[:30]}, and x has {names[:30]}.")
+        frames[name] = frame[names] if named else frame.set_axis(names, axis=1)
+    table = pd.concat(frames.values(), ignore_index=True)
+    require_size(len(table), len(names), "The data")
+    columns, values = zip(*(encoded(name, table[name]) for name in names), strict=True)
+    rows = torch.from_numpy(np.stack(values, axis=1))
+    if rows.isinf().any():
+        raise BonesError(f"Column {names[int(rows.isinf().any(0).nonzero()[0])]!r} holds an infinite value.")
+    parts = rows.split([len(frame) for frame in frames.values()])
+    validation, training = (
+        Split(part, torch.zeros(len(part), dtype=torch.long)) for part in (parts[0], parts[-1])
+    )
+    categorical = tuple(column.kind in ("category", "flag") for column in columns)
+    return Dataset(training, validation, tuple(names), categorical, (), "", columns), parts[1]
+
+
+def _frame(name: str, rows: Any) -> pd.DataFrame:
+    if not isinstance(rows, pd.DataFrame):
+        array = rows.detach().cpu().numpy() if isinstance(rows, Tensor) else np.asarray(rows)
+        if array.ndim != 2:
+            raise BonesError(f"{name} must have the shape [rows, columns], not {list(array.shape)}.")
+        rows = pd.DataFrame(array, columns=[f"x{place}" for place in range(array.shape[1])]).infer_objects()
+    if rows.empty or rows.columns.has_duplicates:
+        raise BonesError(f"{name} {'is empty' if rows.empty else 'has two columns of one name'}.")
+    return rows.rename(columns=str)

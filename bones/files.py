@@ -1,0 +1,63 @@
+"""Locks and atomic writes, which hold between processes and survive their death."""
+
+import glob
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from filelock import FileLock, Timeout
+
+from bones.console import say
+from bones.errors import BonesError
+
+
+@contextmanager
+def locked(path: Path, waiting: str | None = None) -> Iterator[None]:
+    """Holds the lock that belongs to `path`, and says `waiting` if another process has it."""
+    lock = FileLock(f"{path}.lock")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            lock.acquire(timeout=2)
+        except Timeout:
+            if waiting:
+                say(waiting)
+            lock.acquire()
+    except OSError as error:
+        raise BonesError(f"Cannot write to {path.parent}: {error.strerror}.") from error
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+@contextmanager
+def if_free(path: Path) -> Iterator[bool]:
+    """Takes the same lock only if nobody has it, and says whether it did."""
+    lock = FileLock(f"{path}.lock")
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        yield False
+        return
+    try:
+        yield True
+    finally:
+        lock.release()
+
+
+@contextmanager
+def atomically(path: Path) -> Iterator[Path]:
+    """Yields a scratch path that becomes `path` once the block has succeeded.
+
+    The caller must be the only writer of `path`, so any scratch folder already there is a dead writer's.
+    """
+    prefix = f".partial-{path.name}-"
+    for abandoned in path.parent.glob(f"{glob.escape(prefix)}*"):
+        shutil.rmtree(abandoned, ignore_errors=True)
+    with TemporaryDirectory(dir=path.parent, prefix=prefix) as folder:
+        scratch = Path(folder) / path.name
+        yield scratch
+        scratch.replace(path)

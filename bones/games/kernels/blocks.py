@@ -1,0 +1,43 @@
+"""In plain torch, a block at a time. It runs anywhere."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from bones.games.chunks import tiles
+
+Layers = list[tuple[Tensor, Tensor]]
+Kernel = Callable[[Tensor, Tensor, Tensor], Tensor]
+
+_HAS_FUSED_LAYER = torch.backends.mkldnn.is_available() and hasattr(torch.ops.mkldnn, "_linear_pointwise")
+
+
+class TorchBlocks:
+    def __init__(self, layers: Layers, rows: int) -> None:
+        self.layers, self.rows = layers, rows
+
+    def __call__(self, inputs: Tensor, weights: Tensor, biases: Tensor) -> Tensor:
+        *hidden, (last_weight, last_bias) = self.layers
+        (games, each, width), columns = biases.shape, inputs.shape[2]
+        owners = torch.arange(games, device=inputs.device) // (games // len(inputs))
+        logits = inputs.new_empty(games, each, len(last_bias), columns)
+        for chosen, part in tiles(games, columns, self.rows):
+            sums = inputs[:, :, part][owners[chosen]].mT @ weights[chosen]
+            for within, shifts in tiles(len(sums), each, self.rows // sums.shape[1]):
+                first = sums[within, None] + biases[chosen][within, shifts, None]
+                units = first.relu_().view(-1, width)
+                for weight, bias in hidden:
+                    units = _linear(units, weight, bias, relu=True)
+                # Transposed: a product with few columns runs on one thread.
+                last = _linear(last_weight, units) + last_bias[:, None]
+                logits[chosen][within, shifts, :, part] = last.view(-1, *first.shape[:3]).movedim(0, 2)
+        return logits
+
+
+def _linear(rows: Tensor, weight: Tensor, bias: Tensor | None = None, relu: bool = False) -> Tensor:
+    if _HAS_FUSED_LAYER and rows.is_cpu:
+        # oneDNN's kernel; torch's default product runs at half its speed on AMD processors.
+        return torch.ops.mkldnn._linear_pointwise(rows, weight, bias, "relu" if relu else "none", [], "")
+    outputs = torch.nn.functional.linear(rows, weight, bias)
+    return outputs.relu_() if relu else outputs

@@ -1,0 +1,62 @@
+"""In C, compiled for this processor once per process. That takes a fraction of a second."""
+
+import ctypes
+import os
+import shlex
+import subprocess
+from functools import cache
+from importlib.resources import files
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import torch
+from torch import Tensor
+
+from bones.games.kernels.blocks import Layers
+
+_FLAGS = ("-O3", "-march=native", "-ffp-contract=fast", "-shared", "-fPIC", "-x", "c", "-")
+
+
+@cache
+def compiled(source: str) -> ctypes.CDLL | None:
+    """None without a compiler that takes it. Nothing is kept, so no code is ever loaded from a cache."""
+    compiler = shlex.split(os.environ.get("CC") or "cc")
+    for threading in (["-fopenmp"], []):
+        try:
+            with TemporaryDirectory() as folder:
+                library = Path(folder) / "kernel.so"
+                command = [*compiler, *threading, *_FLAGS, "-o", str(library)]
+                subprocess.run(command, input=source, text=True, capture_output=True, check=True)
+                return ctypes.CDLL(str(library))
+        except (OSError, subprocess.CalledProcessError):
+            continue
+    return None
+
+
+def perceptron_library() -> ctypes.CDLL | None:
+    return compiled((files("bones.games.kernels") / "perceptron.c").read_text(encoding="utf-8"))
+
+
+class CompiledTiles:
+    def __init__(self, layers: Layers) -> None:
+        self.later = torch.cat(
+            [part.flatten() for weight, bias in layers for part in (weight.T, bias)]
+        ).float()
+        self.widths = [layers[0][0].shape[1], *(len(bias) for _, bias in layers)]
+        self.library = perceptron_library()
+
+    def __call__(self, inputs: Tensor, weights: Tensor, biases: Tensor) -> Tensor:
+        (games, each, width), (shared, given, columns) = biases.shape, inputs.shape
+        assert self.library and weights.shape == (games, given, width) and width == self.widths[0]
+        assert games % shared == 0
+        logits = torch.empty(games, each, self.widths[-1], columns, dtype=torch.float32)
+        arrays = [part.float().contiguous() for part in (inputs, weights, biases)]
+        arrays += [self.later, torch.tensor(self.widths), logits]
+        sizes = len(self.widths) - 1, max(self.widths), shared, given, columns, games, each
+        addresses = (ctypes.c_void_p(array.data_ptr()) for array in arrays)
+        if self.library.perceptron(*addresses, *map(ctypes.c_int64, (*sizes, torch.get_num_threads()))):
+            raise MemoryError
+        return logits
+
+    def __deepcopy__(self, memo: object) -> "CompiledTiles":
+        return self

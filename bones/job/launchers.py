@@ -1,0 +1,60 @@
+"""What `hardware=parallel` and `hardware=slurm` need beside Hydra's launchers."""
+
+import shutil
+import subprocess
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from bones.console import say, warn
+from bones.errors import BonesError, require_whole
+from bones.files import if_free
+from bones.tracking.location import sqlite_path, tracking_uri
+
+
+def worker_count(wanted: int | None, device: str) -> int:
+    """By default one for each GPU, or without any for each core."""
+    if wanted is not None:
+        require_whole("hardware.workers", wanted)
+        return wanted
+    import torch
+    from joblib import cpu_count
+
+    return (device != "cpu" and torch.cuda.device_count()) or int(cpu_count())
+
+
+def share_of_threads(workers: int) -> int:
+    from joblib import cpu_count
+
+    return max(1, int(cpu_count()) // workers)
+
+
+@contextmanager
+def worker_slot(folder: Path, workers: int) -> Iterator[int]:
+    """A number that no other running job of the sweep has. Job numbers would not do: jobs end out of turn."""
+    for slot in range(workers):
+        with if_free(folder / f"worker-{slot}") as taken:
+            if taken:
+                yield slot
+                return
+    yield 0
+
+
+def check_slurm(hardware: Mapping[str, Any]) -> None:
+    for key in ("time", "memory", "cpus", "gpus"):
+        if hardware.get(key) is not None:
+            unit = {"time": " (minutes)", "memory": " (GB)"}.get(key, "")
+            require_whole(f"hardware.{key}{unit}", hardware[key], minimum=0 if key == "gpus" else 1)
+    if not (shutil.which("sbatch") and shutil.which("srun")):
+        raise BonesError("hardware=slurm needs Slurm's sbatch and srun, which are not on the PATH.")
+    if database := sqlite_path(tracking_uri()):
+        warn(
+            f"the Slurm jobs will share the SQLite file {database}, which a network file system can corrupt. "
+            "Point MLFLOW_TRACKING_URI at an MLflow server."
+        )
+    say("Submitting to Slurm. Ctrl-C cancels the jobs.")
+
+
+def cancel_slurm_jobs(name: str) -> None:
+    subprocess.run(["scancel", "--me", "--name", name], check=False)

@@ -1,0 +1,48 @@
+"""What a run was made with: packages, source and machine."""
+
+import json
+import os
+import platform
+import subprocess
+from contextlib import suppress
+from functools import cache
+from importlib.metadata import PackageNotFoundError, distribution, version
+from pathlib import Path
+
+import torch
+
+from bones.runtime import processor_name
+
+_PACKAGES = (
+    "bones torch numpy pandas pytorch-lightning timm pillow lightgbm scikit-learn shapiq mlflow hydra-core"
+)
+
+
+@cache
+def provenance() -> dict[str, str]:
+    versions = []
+    for name in _PACKAGES.split():
+        with suppress(PackageNotFoundError):
+            versions.append(f"{name} {version(name)}")
+    gpus = [torch.cuda.get_device_name(index) for index in range(torch.cuda.device_count())]
+    return {
+        "versions": ", ".join([*versions, f"python {platform.python_version()}"]),
+        "git_commit": _commit(),
+        "hardware": ", ".join([processor_name(), f"{os.cpu_count()} cores", *gpus, platform.system()]),
+    }
+
+
+def _commit() -> str:
+    """Of BONES itself: its checkout's, or else the one that pip installed."""
+    checkout = Path(__file__).parents[2]
+    with suppress(OSError, subprocess.CalledProcessError):
+        if (checkout / ".git").exists():
+            command = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
+            return subprocess.run(
+                command, cwd=checkout, capture_output=True, text=True, check=True
+            ).stdout.strip()
+    with suppress(KeyError, PackageNotFoundError):
+        return str(
+            json.loads(distribution("bones").read_text("direct_url.json") or "{}")["vcs_info"]["commit_id"]
+        )
+    return "unknown"

@@ -1,0 +1,74 @@
+"""Finds or creates a store and an experiment, however many processes try at once."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+
+from mlflow import MlflowClient
+from mlflow.exceptions import MlflowException
+from sqlalchemy.exc import SQLAlchemyError
+
+from bones.cache import cache_folder, digest
+from bones.errors import BonesError, describe
+from bones.files import atomically, locked
+from bones.tracking.location import ARTIFACT_FOLDER, is_server, sqlite_path, sqlite_uri, without_password
+
+
+class StoreError(BonesError):
+    pass
+
+
+@contextmanager
+def store_errors(uri: str, doing: str) -> Iterator[None]:
+    """Names the store, and the cause at the bottom of its libraries' long messages."""
+    try:
+        yield
+    except (MlflowException, SQLAlchemyError, OSError) as error:
+        cause: BaseException = error
+        while deeper := cause.__cause__ or cause.__context__:
+            cause = deeper
+        raise StoreError(
+            f"Cannot {doing} the MLflow store {without_password(uri)}: {describe(cause)[:400]}"
+        ) from error
+
+
+def guarded_path(uri: str) -> Path:
+    """What the store's lock is named after."""
+    return sqlite_path(uri) or cache_folder() / "stores" / digest(uri)
+
+
+def find_experiment(uri: str, name: str) -> str | None:
+    database = sqlite_path(uri)
+    if database and not database.exists():
+        return None
+    # Merely opening a database that has no tables creates them.
+    is_ready = is_server(uri) or (database and database.stat().st_size > 0)
+    with (
+        nullcontext() if is_ready else locked(guarded_path(uri).with_suffix(".tables")),
+        store_errors(uri, "open"),
+    ):
+        experiment = MlflowClient(uri).get_experiment_by_name(name)
+    if experiment and experiment.lifecycle_stage == "deleted":
+        raise BonesError(
+            f"The MLflow experiment {name!r} was deleted, and still holds its name. Choose another with "
+            f"tracking.experiment=NAME, or run: mlflow experiments restore -x {experiment.experiment_id}"
+        )
+    return str(experiment.experiment_id) if experiment else None
+
+
+def create_experiment(uri: str, name: str) -> str:
+    """MLflow creates its tables and experiments without a lock, and a race can leave them broken."""
+    database = sqlite_path(uri)
+    artifacts = (database.parent / ARTIFACT_FOLDER).as_uri() if database else None
+    with locked(guarded_path(uri)), store_errors(uri, "create"):
+        if database and not database.exists():
+            # Built aside and renamed, because an interrupted migration leaves a database that never opens.
+            with atomically(database) as scratch:
+                MlflowClient(sqlite_uri(scratch)).search_experiments()
+        try:
+            kind = {"mlflow.experimentKind": "custom_model_development"}
+            return MlflowClient(uri).create_experiment(name, artifacts, tags=kind)
+        except MlflowException:
+            if found := find_experiment(uri, name):  # Another process was quicker.
+                return found
+            raise

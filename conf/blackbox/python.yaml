@@ -1,0 +1,9 @@
+defaults: [shared/slow, _self_]
+_target_: bones.blackboxes.own.recipes.PythonModel
+model:
+  _target_: ???
+path: null
+takes: auto
+returns: auto
+classes: null
+images: null

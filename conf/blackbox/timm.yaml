@@ -1,0 +1,12 @@
+_target_: bones.blackboxes.own.images.TimmModel
+architecture: ???
+path: ???
+options: null
+precision: auto
+classes: null
+# null is what timm records for the architecture.
+size: null
+resize: null
+interpolation: null
+mean: null
+std: null

@@ -1,0 +1,22 @@
+# @package _global_
+dataset:
+  _target_: bones.data.own.table.OwnTable
+  path: ???
+  target: ???
+  task: auto
+  drop: []
+  categorical: []
+  missing: []
+  not_missing: []
+  decimal: null
+  day_first: null
+  delimiter: null
+  encoding: null
+  sheet: null
+  header_line: null
+  skip_lines: []
+
+# null is 100, or as many as there are.
+instances: null
+game:
+  background: null

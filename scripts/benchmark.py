@@ -1,0 +1,319 @@
+"""Times BONES beside its peers, on the same model, rows, background and threads.
+
+Usage: python scripts/benchmark.py [exact] [credit] [kernelshap] [vit] [--device gpu] [--threads N]
+"""
+
+import argparse
+import ctypes
+import time
+import warnings
+from collections.abc import Callable, Iterator
+from importlib.metadata import version
+from importlib.resources import files
+from importlib.util import find_spec
+from pkgutil import resolve_name
+from statistics import median
+from typing import Any
+
+import numpy as np
+import torch
+import yaml
+from torch import Tensor
+
+from bones.blackboxes.mlp import MLP
+from bones.explainers.base import Task
+from bones.explainers.traditional.kernelshap import KernelSHAP
+from bones.games.enumeration import enumerate_games, join_halves
+from bones.games.game import Game
+from bones.games.kernels.blocks import TorchBlocks
+from bones.games.kernels.compiled import compiled
+from bones.games.marginal import MarginalGame, exact_rows
+from bones.games.model import Model
+from bones.games.perceptron import marginal_game
+from bones.networks.mlp import affine_layers
+from bones.problem.plan import draw_plan
+from bones.problem.settings import GameSettings, ReferenceSettings
+from bones.runtime import (
+    Hardware,
+    Stopwatch,
+    device_name,
+    has_bf16,
+    keep_freed_memory,
+    processor_name,
+    stream,
+)
+
+BUDGET, SEEDS = 512, 5
+FLOP_PER_ROW = 2 * (64 * 64 + 64)  # The two products that no table of sums can spare.
+PEAK_SOURCE = """
+#ifdef __AVX512F__
+enum { LANES = 16 };
+#else
+enum { LANES = 8 };
+#endif
+typedef float vector __attribute__((vector_size(4 * LANES)));
+volatile float seed = 0.5f;
+long multiply_adds(int threads) {
+#pragma omp parallel num_threads(threads)
+    {
+        vector sums[12], factor = (vector){0} + seed;
+        for (int i = 0; i < 12; i++) sums[i] = factor + (float)i;
+        for (long n = 0; n < 50000000; n++)
+            for (int i = 0; i < 12; i++) sums[i] = sums[i] * factor + factor;
+        for (int i = 0; i < 12; i++) if (sums[i][0] < 0) seed = sums[i][1];
+    }
+    return 50000000L * 12 * LANES * threads;
+}
+"""
+
+
+class Bench:
+    """The default problem on one dataset, explained for the second class."""
+
+    def __init__(self, name: str, instances: int, device: torch.device) -> None:
+        section = yaml.safe_load((files("bones.conf") / "dataset" / f"{name}.yaml").read_text())
+        section = section.get("dataset", section)
+        dataset = resolve_name(section.pop("_target_"))(**section).load(stream(0, "split"))
+        plan = draw_plan(dataset, instances, GameSettings(), ReferenceSettings("none"), 0)
+        self.model = Model(MLP().build(dataset, 0, device).network)
+        self.x, self.background = plan.instances.x.to(device), plan.background.to(device)
+
+    def games(self) -> dict[str, Game]:
+        fast, blocks = (marginal_game(self.model, self.background) for _ in range(2))
+        *hidden, (weight, bias) = affine_layers(self.model.network)[1:]
+        layers = [(w.float(), b.float()) for w, b in [*hidden, (weight.diff(dim=0), bias.diff())]]
+        blocks.kernel = TorchBlocks(layers, fast.chunk_rows)
+        return {
+            "BONES": fast,
+            "torch blocks": blocks,
+            "general path": MarginalGame(self.model, self.background, fast.chunk_rows),
+        }
+
+    def predict(self, rows: np.ndarray) -> np.ndarray:
+        """For the peers, in the chunks that suit it best."""
+        chunks = torch.as_tensor(rows, device=self.x.device).split(2**20 if self.x.is_cuda else 8192)
+        return torch.cat([self.model(chunk)[:, 1] for chunk in chunks]).double().cpu().numpy()
+
+
+def race(
+    runners: dict[str, Callable[[int], Any]], rounds: int, device: torch.device, warm: bool = True
+) -> tuple[dict[str, float], dict[str, list[Tensor]]]:
+    """Median seconds and every round's answers. They take turns, so that drift hits all alike."""
+    seconds, answers = ({name: [] for name in runners} for _ in range(2))
+    for turn in range(-warm, rounds):
+        for name, run in runners.items():
+            with (clock := Stopwatch(device)).running():
+                answer = torch.as_tensor(run(turn + 1)).cpu()
+            if turn >= 0:
+                seconds[name].append(clock.seconds)
+                answers[name].append(answer)
+    return {name: median(each) for name, each in seconds.items()}, answers
+
+
+def agreed(answers: dict[str, list[Tensor]], tolerance: float) -> str:
+    gap = max((each[0] - answers["BONES"][0]).abs().max().item() for each in answers.values())
+    if not gap <= tolerance:
+        raise SystemExit(f"The answers differ by {gap:.1e}.")
+    return f"answers agree to {gap:.0e}"
+
+
+def lines(
+    title: str, seconds: dict[str, float], count: int, peer: str | None, notes: dict[str, str]
+) -> Iterator[str]:
+    yield title
+    for name, each in seconds.items():
+        ratio = f"{seconds[peer] / each:8.1f} x {peer}" if peer in seconds and name != peer else ""
+        yield f"  {name:<20}{1000 * each / count:12.3f} ms{ratio:<32}{notes.get(name, '')}"
+
+
+def peak_flops() -> float | None:
+    if (library := compiled(PEAK_SOURCE)) is None:
+        return None
+    library.multiply_adds.restype, rates = ctypes.c_long, []
+    for _ in range(5):
+        start = time.perf_counter()
+        rates.append(2 * library.multiply_adds(torch.get_num_threads()) / (time.perf_counter() - start))
+    return max(rates)
+
+
+def share_of_peak(bench: Bench, seconds: float) -> dict[str, str]:
+    if bench.x.is_cuda or (peak := peak_flops()) is None:
+        return {}
+    reached = FLOP_PER_ROW * exact_rows(bench.x, bench.background) / seconds
+    return {"BONES": f"{reached / 1e9:.0f} GFLOP/s, {reached / peak:.0%} of the peak's {peak / 1e9:.0f}"}
+
+
+def exact(device: torch.device) -> Iterator[str]:
+    for name in ("census", "magic", "wbc"):
+        bench = Bench(name, 30, device)
+        runners = {
+            key: lambda _, g=game, b=bench: g.shapley_values(b.x)[..., 1]
+            for key, game in bench.games().items()
+        }
+        if find_spec("shap"):
+            import shap
+
+            peer = shap.explainers.Exact(
+                bench.predict, shap.maskers.Independent(bench.background.cpu().numpy())
+            )
+            runners["shap Exact"] = lambda _, p=peer, b=bench: p(b.x.cpu().numpy(), silent=True).values
+        seconds, answers = race(runners, 3, device)
+        yield from lines(
+            f"exact, {name}: {agreed(answers, 1e-6)}",
+            seconds,
+            30,
+            "shap Exact",
+            share_of_peak(bench, seconds["BONES"]),
+        )
+
+
+def plain_exact(bench: Bench) -> Tensor:
+    """Every masked row through the network, for the first instance."""
+
+    def evaluate(games: slice, low: Tensor, high: Tensor) -> Tensor:
+        parts = join_halves(low, high).split(2**14 if bench.x.is_cuda else 64)
+        rows = (torch.where(keep[:, None], bench.x[0], bench.background) for keep in parts)
+        means = [bench.model(each)[..., 1].mean(1, dtype=torch.float64) for each in rows]
+        return torch.cat(means).view(1, len(high), len(low), 1)
+
+    return enumerate_games(evaluate, 1, bench.x.shape[1], 2**16, bench.x.device)[0, :, 0]
+
+
+def credit(device: torch.device) -> Iterator[str]:
+    """Our time depends on how many cells an instance shares with the background, so it is a mean of five."""
+    import resource
+
+    bench = Bench("credit", 5, device)
+    game = marginal_game(bench.model, bench.background)
+    seconds, answers = race(
+        {"BONES": lambda _: game.shapley_values(bench.x)[0, :, 1]}, 1, device, bench.x.is_cuda
+    )
+    notes = share_of_peak(bench, seconds["BONES"])
+    memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+    plain, expected = race({"plain batched torch": lambda _: plain_exact(bench)}, 1, device, bench.x.is_cuda)
+    title = f"exact, credit: {agreed(answers | expected, 1e-6)}; the process peaked at {memory:.2f} GB"
+    yield from lines(title, {"BONES": seconds["BONES"] / 5} | plain, 1, "plain batched torch", notes)
+
+
+def kernelshap_peers(bench: Bench) -> dict[str, Callable[[int], Any]]:
+    x, background, peers = bench.x.cpu().numpy(), bench.background.cpu().numpy(), {}
+    if find_spec("shap"):
+        import shap
+
+        explainer = shap.KernelExplainer(bench.predict, background)
+
+        def by_shap(seed: int) -> Any:
+            np.random.seed(seed)
+            return explainer.shap_values(x, nsamples=BUDGET - 2, l1_reg=0, silent=True)
+
+        peers["shap"] = by_shap
+    if find_spec("shapiq"):
+        import shapiq
+
+        imputer = shapiq.MarginalImputer(
+            bench.predict, background, sample_size=len(background), joint_marginal_distribution=True
+        )
+
+        def by_shapiq(seed: int) -> Any:
+            approximator = shapiq.KernelSHAP(x.shape[1], pairing_trick=True, random_state=seed)
+            return np.stack(
+                [approximator.approximate(BUDGET, imputer.fit(row)).get_n_order_values(1) for row in x]
+            )
+
+        peers["shapiq"] = by_shapiq
+    return peers
+
+
+def kernelshap(device: torch.device) -> Iterator[str]:
+    for name, count in (("census", 30), ("credit", 10)):
+        bench = Bench(name, count, device)
+        games, target = bench.games(), torch.ones(count, dtype=torch.long, device=device)
+        tasks = {
+            key: Task(game, bench.model, bench.background, bench.x, BUDGET) for key, game in games.items()
+        }
+        runners = {
+            key: lambda seed, t=task, b=bench, c=target: (
+                KernelSHAP().explain(t, b.x, c, stream(seed, "explain")).values
+            )
+            for key, task in tasks.items()
+        }
+        seconds, answers = race(runners | (peers := kernelshap_peers(bench)), SEEDS, device)
+        truth = games["BONES"].shapley_values(bench.x)[..., 1].cpu()
+        errors = {key: (torch.stack(each) - truth).abs().sum(2).mean(1) for key, each in answers.items()}
+        notes = {
+            key: f"L1 {each.mean():.5f} +- {each.std() / SEEDS**0.5:.5f}" for key, each in errors.items()
+        }
+        if max(each.mean() for each in errors.values()) > 0.25 * truth.abs().sum(1).mean():
+            raise SystemExit(f"An estimate is far from the exact values: {notes}")
+        yield from lines(
+            f"KernelSHAP at {BUDGET}, {name}",
+            seconds,
+            count,
+            min(peers, key=seconds.get, default=None),
+            notes,
+        )
+
+
+def vit(device: torch.device) -> Iterator[str]:
+    """DINOv2-small's architecture. Its weights do not matter to the time."""
+    from bones.blackboxes.timm_models import create_model
+    from bones.games.coalitions import rate_coalitions
+    from bones.networks.dropped_tokens import DroppedTokens
+    from bones.networks.image_classifier import ImageClassifier
+    from bones.runtime import images_at_once
+
+    backbone = create_model("vit_small_patch14_dinov2", 224, 0, {"init_values": 0.3})
+    network = (
+        ImageClassifier(backbone, torch.nn.Linear(384, 10), [0.5] * 3, [0.5] * 3, False).eval().to(device)
+    )
+    half = rate_coalitions(stream(0, "vit"), 1, 512 if device.type == "cuda" else 16, 256)
+    x, keep = torch.rand(1, 3, 224, 224, device=device), torch.cat([half, ~half], dim=1).to(device)
+    dropped = DroppedTokens(network, torch.arange(256)).to(device)
+
+    def masked(_: int) -> Tensor:
+        visible = torch.nn.functional.pad(keep[0], (1, 0), value=True)[:, None, None]
+        with network.precision():
+            tokens = backbone._pos_embed(backbone.patch_embed(network.normalised(x)))
+            features = []
+            for mask in visible.split(images_at_once(device)):
+                each = tokens.expand(len(mask), -1, -1)
+                for block in backbone.blocks:
+                    each = block(each, attn_mask=mask)
+                features.append(backbone.norm(each)[:, 0])
+        return network.head(torch.cat(features).float()).softmax(1)
+
+    for network.bf16 in (False, True)[: 1 + has_bf16(device)]:
+        seconds, answers = race(
+            {"BONES": lambda _: dropped(x[:, None], keep)[0].softmax(1), "attention masking": masked},
+            3,
+            device,
+        )
+        precision, tolerance = ("bf16", 0.02) if network.bf16 else ("fp32", 1e-4)
+        title = f"ViT game, {precision}: {agreed(answers, tolerance)}"
+        yield from lines(title, seconds, keep.shape[1], "attention masking", {})
+
+
+def main() -> None:
+    parts = {"credit": credit, "exact": exact, "kernelshap": kernelshap, "vit": vit}
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(parts)} (default: all)")
+    parser.add_argument("--device", default="cpu", choices=["cpu", "gpu"])
+    parser.add_argument("--threads", type=int, default=torch.get_num_threads())
+    options = parser.parse_args()
+    if unknown := set(options.parts) - set(parts):
+        parser.error(f"no such part: {', '.join(unknown)}")
+    device = Hardware(options.device).torch_device()
+    torch.set_num_threads(options.threads)
+    keep_freed_memory()
+    warnings.simplefilter("ignore")
+    packages = ", ".join(f"{name} {version(name)}" for name in ("torch", "shap", "shapiq") if find_spec(name))
+    print(f"{processor_name()}, {device_name(device)}, {options.threads} thread(s); {packages}")
+    print("Median times, per instance or (ViT) per coalition.")
+    for name in options.parts or parts:
+        with torch.no_grad():
+            for line in parts[name](device):
+                print(line, flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,69 @@
+"""MLflow's UI and the report's page, in headless Chromium."""
+
+import re
+import shutil
+import subprocess
+
+import pytest
+
+from tests.processes import started
+from tests.support import COMMAND, free_port, stored_runs
+
+CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(not CHROMIUM, reason="needs Chromium on the PATH")]
+
+
+@pytest.fixture
+def page():
+    from playwright.sync_api import expect, sync_playwright
+
+    expect.set_options(timeout=90_000)
+    with sync_playwright() as playwright:
+        offline = ["--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND , EXCLUDE 127.0.0.1"]
+        browser = playwright.chromium.launch(executable_path=CHROMIUM, args=offline)
+        page = browser.new_page(viewport={"width": 1900, "height": 1000})
+        page.set_default_timeout(90_000)
+        yield page
+        browser.close()
+
+
+def test_a_sweeps_link_shows_its_runs_with_metrics_and_two_can_be_compared(bones, workdir, page):
+    from playwright.sync_api import expect
+
+    bones("explainer=monte_carlo", "instances=10")
+    sweep = [*COMMAND, "-m", "explainer=kernelshap,permutation", "budget=16", "instances=10"]
+    link, port = re.search(r"http://\S+", subprocess.check_output(sweep, text=True))[0], free_port()
+    runs = stored_runs(workdir)[1:]
+    with started("ui", "--port", str(port)) as ui:
+        everything = ui.stdout.readline().split()[1]
+        page.goto(link.replace(":5000", f":{port}"))
+        for run in runs:
+            expect(page.get_by_role("link", name=run.info.run_name)).to_be_visible()
+        expect(page.get_by_role("link", name="summary of sweep")).to_be_visible()
+        expect(page.locator(".ag-header")).to_contain_text("p_l1")
+        expect(page.locator(".ag-root")).to_contain_text(str(runs[0].data.metrics["l1"])[:4])
+        expect(page.get_by_text("monte_carlo")).to_have_count(0)
+        page.screenshot(path=workdir / "runs.png")
+
+        for run in runs:
+            page.locator(".ag-row", has_text=run.info.run_name).locator("input.ag-checkbox-input").check()
+        page.get_by_role("button", name="Compare", exact=True).click()
+        for name in ("l1", "p_l1"):
+            row = page.locator("tr", has=page.get_by_role("link", name=name, exact=True)).first
+            for run in runs:
+                expect(row).to_contain_text(f"{run.data.metrics[name]:.3f}"[:3].removesuffix(".0"))
+
+        page.goto("about:blank")
+        page.goto(everything)
+        expect(page.get_by_role("link", name="monks monte_carlo")).to_be_visible()
+        expect(page.locator(".ag-header")).to_contain_text("p_l1")
+
+
+def test_the_report_works_offline(bones, workdir, page):
+    bones("instances=10"), bones("report")
+    asked = []
+    page.on("request", lambda request: asked.append(request.url))
+    page.goto((workdir / "report/index.html").as_uri())
+    assert [url for url in asked if not url.startswith("data:")] == [page.url]
+    widths = page.evaluate("[...document.images].map(image => image.naturalWidth)")
+    assert len(widths) == 4 and min(widths) > 500

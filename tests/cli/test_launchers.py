@@ -1,0 +1,98 @@
+import os
+import shutil
+import signal
+import subprocess
+import time
+
+import numpy as np
+import pytest
+import torch
+
+from bones.job.launchers import share_of_threads, worker_count, worker_slot
+from bones.runtime import Hardware
+from tests.processes import started
+from tests.support import COMMAND, ROOT, stored_arrays, stored_runs
+
+SWEEP = (
+    "explainer=permutation,deepshap",
+    "budget=16,32",
+    "instances=7",
+    "blackbox.steps=50",
+    "tracking.summary=false",
+)
+
+
+def assert_equals_the_serial_sweep(bones, workdir, launcher):
+    launched = {run.info.run_name: run for run in stored_runs(workdir)}
+    assert [run.info.status for run in stored_runs(workdir)] == ["FINISHED"] * 3
+    assert {(run.data.params["launcher"], run.data.params["threads"]) for run in launched.values()} == {
+        (launcher, "1")
+    }
+    assert bones("-m", *SWEEP)[0] == 0
+    for serial in stored_runs(workdir)[3:]:
+        other = launched[serial.info.run_name]
+        assert np.array_equal(*(stored_arrays(workdir, run)["values"] for run in (serial, other)))
+        assert other.data.metrics["p_l1"] == serial.data.metrics["p_l1"]
+
+
+@pytest.mark.slow
+def test_parallel_equals_serial_and_builds_each_thing_once(bones, workdir, empty_cache, monkeypatch):
+    monkeypatch.setenv("LOKY_MAX_CPU_COUNT", "2")
+    ran = subprocess.run([*COMMAND, "hardware=parallel", *SWEEP], capture_output=True, text=True)
+    assert ran.returncode == 0 and "permutation budget=32" in ran.stdout, ran.stderr
+    assert [
+        ran.stderr.count(each) for each in ("Training the black", "Computing the", "Already finished")
+    ] == [1, 1, 1]
+    shutil.rmtree(empty_cache)
+    assert_equals_the_serial_sweep(bones, workdir, "joblib")
+
+
+@pytest.mark.slow
+def test_ending_a_parallel_sweep_leaves_no_run_open(workdir):
+    with started(
+        "hardware=parallel", "explainer=fastshap", "explainer.steps=100000", "seed=0,1,2"
+    ) as process:
+        while not stored_runs(workdir):
+            assert process.poll() is None, process.stderr.read()
+            time.sleep(0.2)
+        process.send_signal(signal.SIGTERM)
+        process.communicate(timeout=120)
+    assert process.returncode == 143 and {run.info.status for run in stored_runs(workdir)} == {"KILLED"}
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(
+    not shutil.which("sbatch") or os.geteuid() != 0, reason="needs Slurm's packages, and root"
+)
+def test_slurm_equals_serial(bones, workdir, empty_cache):
+    asked = (
+        "hardware=slurm",
+        "hardware.partition=chosen",
+        "hardware.time=17",
+        "hardware.memory=3",
+        "hardware.cpus=1",
+    )
+    script = '"$@" && scontrol show jobs'
+    command = [ROOT / "tests/with-slurm", "bash", "-c", script, "-", *COMMAND, *asked, *SWEEP]
+    ran = subprocess.run(command, capture_output=True, text=True, timeout=900)
+    assert ran.returncode == 0 and "permutation budget=32" in ran.stdout, ran.stderr
+    assert "share the SQLite file" in ran.stderr
+    assert all(
+        ran.stdout.count(each) == 4 for each in ("Partition=chosen", "TimeLimit=00:17:00", "MinMemoryNode=3G")
+    )
+    assert_equals_the_serial_sweep(bones, workdir, "submitit_slurm")
+
+
+def test_each_running_job_has_a_gpu_of_its_own(tmp_path, monkeypatch):
+    chosen = []
+    fakes = {"is_available": lambda: True, "device_count": lambda: 3, "set_device": chosen.append}
+    for name, fake in (fakes | {"current_device": lambda: chosen[-1]}).items():
+        monkeypatch.setattr(torch.cuda, name, fake)
+    monkeypatch.setattr("joblib.cpu_count", lambda: 16)
+    assert (worker_count(None, "auto"), worker_count(None, "cpu"), share_of_threads(3)) == (3, 16, 5)
+    with worker_slot(tmp_path, 3) as first:
+        with worker_slot(tmp_path, 3) as second:
+            pass
+        with worker_slot(tmp_path, 3) as third, worker_slot(tmp_path, 3) as fourth:
+            devices = [Hardware().torch_device(slot).index for slot in (first, second, third, fourth)]
+    assert devices == [0, 1, 1, 2]

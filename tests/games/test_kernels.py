@@ -1,0 +1,110 @@
+import os
+import subprocess
+import sys
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+from bones.games.kernels.blocks import TorchBlocks
+from bones.games.kernels.choice import kernel_for
+from bones.games.kernels.compiled import CompiledTiles, compiled
+from bones.games.marginal import MarginalGame
+from bones.games.model import Model
+from bones.games.perceptron import marginal_game
+from bones.networks.mlp import affine_layers
+from bones.runtime import threads
+from tests.support import ROOT, normal, perceptron
+
+NETWORKS = [(7, 64, 64, 2), (7, 5, 3), (7, 33, 70, 9, 21), (7, 16, 1)]
+
+
+def later_layers(network):
+    return [(weight.float(), bias.float()) for weight, bias in affine_layers(network)[1:]]
+
+
+def assert_plays_the_general_game(make_kernel, widths, output, players=7):
+    model = Model(perceptron(players, *widths[1:], gain=1.5), output)
+    x, background = normal(2, players), normal(3, players, seed=1)
+    background[0, :4] = x[0, :4]
+    fast, general = marginal_game(model, background), MarginalGame(model, background)
+    layers = later_layers(model.network)
+    if widths[-1] == 2 and output == "probability":
+        layers[-1] = tuple(part.diff(dim=0) for part in layers[-1])
+    fast.kernel = make_kernel(layers)
+    keep = normal(2, 70, players, seed=2) > 0
+    index = torch.arange(140).view(2, 70) % 3
+    assert_close(fast.shapley_values(x), general.shapley_values(x), atol=1e-6, rtol=0)
+    assert_close(fast(x, keep), general(x, keep), atol=1e-6, rtol=1e-6)
+    assert_close(fast.component(x, keep, index), general.component(x, keep, index), atol=2e-6, rtol=1e-6)
+
+
+@pytest.mark.parametrize("output", ["probability", "logit"])
+@pytest.mark.parametrize("widths", NETWORKS, ids=str)
+@pytest.mark.parametrize(
+    "kernel", [CompiledTiles, lambda layers: TorchBlocks(layers, 50)], ids=["C", "torch"]
+)
+def test_each_kernel_plays_the_general_game(kernel, widths, output):
+    with threads(3):
+        assert_plays_the_general_game(kernel, widths, output, players=10)
+
+
+@pytest.mark.slow
+def test_the_triton_kernel_plays_it_too_in_tritons_interpreter():
+    script = """
+from bones.games.kernels.fused import FusedTiles
+from tests.games.test_kernels import NETWORKS, assert_plays_the_general_game
+for widths in NETWORKS:
+    assert_plays_the_general_game(FusedTiles, widths, "probability" if widths[-1] > 1 else "logit")
+assert_plays_the_general_game(FusedTiles, NETWORKS[0], "probability", players=11)
+
+import torch
+from bones.games.kernels.blocks import TorchBlocks
+from tests.games.test_kernels import later_layers, normal, perceptron
+layers = later_layers(perceptron(3, 20, 8, 2))
+given = [normal(*s).float() for s in ((2, 19, 9), (4, 19, 20), (4, 18, 20))]
+torch.testing.assert_close(FusedTiles(layers)(*given), TorchBlocks(layers, 99)(*given))
+"""
+    subprocess.run(
+        [sys.executable, "-c", script], env=os.environ | {"TRITON_INTERPRET": "1"}, cwd=ROOT, check=True
+    )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("widths", [(7, 64, 64, 1), (7, 128, 128, 10)], ids=str)
+def test_the_triton_kernel_compiles_for_an_h100(widths, tmp_path, monkeypatch):
+    import triton
+    from triton.backends.compiler import GPUTarget
+
+    from bones.games.kernels.fused import FusedTiles, fused_layers
+
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
+    tiles, names = FusedTiles(later_layers(perceptron(*widths))), fused_layers.arg_names
+    signature = dict(zip(names, ["*fp32"] * 8 + ["i32"] * 6 + ["constexpr"] * 6, strict=True))
+    source = triton.compiler.ASTSource(fused_layers, signature, tiles.constants)
+    built = triton.compile(source, GPUTarget("cuda", 90, 32), tiles.options)
+    assert "tf32" in built.asm["ptx"] and built.metadata.shared <= 227 * 1024
+
+
+def test_nan_is_not_swallowed_by_the_relu():
+    kernel = CompiledTiles(later_layers(perceptron(2, 4, 4, 1)))
+    assert kernel(torch.full((1, 1, 3), torch.nan), torch.ones(1, 1, 4), torch.ones(1, 1, 4)).isnan().all()
+
+
+def test_without_a_compiler_or_with_a_faulty_one_torch_does_the_work(monkeypatch, capsys):
+    layers = later_layers(perceptron(2, 4, 2))
+    assert isinstance(kernel_for(layers, 64), CompiledTiles)
+    monkeypatch.setattr(CompiledTiles, "__call__", lambda *_: 0)
+    assert isinstance(kernel_for(layers, 64), TorchBlocks) and "disagrees" in capsys.readouterr().err
+    monkeypatch.setenv("CC", "no-such-compiler")
+    monkeypatch.setattr("bones.games.kernels.compiled.compiled", compiled.__wrapped__)
+    assert isinstance(kernel_for(layers, 64), TorchBlocks) and not capsys.readouterr().err
+
+
+@pytest.mark.slow
+@pytest.mark.real_data
+def test_the_benchmark_runs_without_hydra_mlflow_or_peers():
+    script = "import runpy, sys; sys.modules.update(hydra=None, mlflow=None, shap=None, shapiq=None); "
+    script += "sys.argv[1:] = ['exact']; runpy.run_path('scripts/benchmark.py', run_name='__main__')"
+    out = subprocess.check_output([sys.executable, "-c", script], cwd=ROOT, text=True)
+    assert out.count("answers agree") == 3 and "general path" in out and "shap" not in out
