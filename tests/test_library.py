@@ -76,7 +76,7 @@ def test_a_trees_certainty_gives_finite_logits_and_says_so(capsys):
     result = bones.compare(tree, [[1, 0]], [[-1, 0]], ["exact"], output="logit")
     assert result.reference.values.to_numpy().tolist() == [pytest.approx([2 * np.log(1e6 - 1), 0])]
     assert capsys.readouterr().err.count("clipped") == 1 and result.scores["logits_clipped"].all()
-    assert bones.explain(tree, [[1, 0]], [[-1, 0]]).values["x0"].tolist() == [1]
+    assert bones.explain(tree, [[1, 0]], [[-1, 0]]).values["x0"].tolist() == pytest.approx([1])
 
 
 @pytest.mark.parametrize("explainer", ["exact", "kernelshap", "monte_carlo"])

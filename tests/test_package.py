@@ -2,7 +2,7 @@ import subprocess
 import sys
 import tomllib
 
-import bones
+import bones as package
 from tests.support import ROOT
 
 
@@ -22,7 +22,7 @@ def test_every_subpackage_is_shipped():
 
 
 def test_the_public_names_load():
-    assert [getattr(bones, name).__name__ for name in bones.__all__] == bones.__all__
+    assert [getattr(package, name).__name__ for name in package.__all__] == package.__all__
 
 
 def test_help_imports_nothing_heavy():
@@ -35,3 +35,9 @@ def test_a_sampler_needs_neither_hydra_nor_mlflow_nor_lightning():
     loaded = modules_after("import bones.experiment, bones.blackboxes.mlp, bones.data.uci")
     assert "torch" in loaded
     assert not loaded & {"hydra", "omegaconf", "mlflow", "pytorch_lightning", "timm"}
+
+
+def test_a_samplers_job_on_a_cached_table_imports_neither_lightning_nor_timm(bones):
+    bones("instances=5")
+    loaded = modules_after("from bones.cli import _dispatch; assert not _dispatch(['instances=5'], False)")
+    assert "mlflow" in loaded and not loaded & {"pytorch_lightning", "timm", "lightgbm", "sklearn"}

@@ -15,6 +15,7 @@ from bones.games.marginal import CHUNKS_PER_BLOCK, MarginalGame
 from bones.games.model import Model
 from bones.networks.encode import split_encoder
 from bones.networks.mlp import affine_layers
+from bones.networks.scores import Scores
 
 _CPU_ROWS_PER_THREAD = 4096
 _GPU_ROWS = 2**20
@@ -24,10 +25,25 @@ def marginal_game(model: Model, background: Tensor, chunk_rows: int | None = Non
     """The marginal game of `model` over `background` [b, d], by the fastest evaluator that applies."""
     if chunk_rows is None:
         chunk_rows = _GPU_ROWS if background.is_cuda else _CPU_ROWS_PER_THREAD * torch.get_num_threads()
-    layers = affine_layers(split_encoder(model.network)[1])
+    layers = _layers_of(model)
     if layers is None or len(layers) < 2:
         return MarginalGame(model, background, chunk_rows)
     return PerceptronGame(model, background, layers, chunk_rows)
+
+
+def _layers_of(model: Model) -> Layers | None:
+    """Up to one score per class, whose softmax is the probability."""
+    network = model.network
+    if not isinstance(network, Scores):
+        return affine_layers(split_encoder(network)[1])
+    if network.returns != "logits" or (layers := affine_layers(network.model)) is None:
+        return None
+    last = layers.pop()
+    if network.single:
+        half = 0.5 if model.output == "probability" else 1
+        last = torch.cat([-last[0], last[0]]) * half, torch.cat([-last[1], last[1]]) * half
+    order = network.order or slice(None)
+    return [*layers, (last[0][order], last[1][order])]
 
 
 class PerceptronGame(MarginalGame):

@@ -55,10 +55,12 @@ def _unknown_key(key: str, arguments: Sequence[str], folder: Path | None) -> str
 def missing_setting(key: str, arguments: Sequence[str], folder: Path | None) -> str | None:
     """A complaint about the first of the chosen options that lacks `key`, if one does."""
     section, _, name = key.rpartition(".")
-    swept = [each.partition("=")[2].split(",") for each in arguments if each.startswith(f"{section}=")]
-    for choice in [f"{section}={option}" for option in swept[-1]] if swept else [""]:
+    chosen = {each.partition("=")[0]: each.partition("=")[2].split(",") for each in arguments}
+    # A dataset or an experiment changes the other groups' defaults.
+    context = [f"{group}={chosen[group][0]}" for group in ("+experiment", "dataset") if group in chosen]
+    for choice in [f"{section}={option}" for option in chosen[section]] if section in chosen else [""]:
         with suppress(*_CONFIG_ERRORS):
-            known = OmegaConf.select(composed(choice.split(), folder), section)
+            known = OmegaConf.select(composed([*context, *choice.split()], folder), section)
             if isinstance(known, DictConfig) and name not in known:
                 keys = {str(each) for each in known} - {"_target_"}
                 return f"{key} is not a setting{choice and ' of '}{choice}. {suggest(name, keys)}"

@@ -20,6 +20,7 @@ def hydra_arguments(arguments: Sequence[str], folder: Path | None) -> list[str]:
         fault = "is not a flag" if unknown.startswith("-") else "must come before the flags that precede it"
         raise BonesError(f"{unknown} {fault}. See bones --help.")
     swept = {match[1] for each in arguments if (match := _SWEPT_GROUP.fullmatch(each))}
+    swept |= {"blackbox", "explainer"} if "dataset" in swept else set()  # It chooses their defaults.
     return [_forced(each, arguments, folder) if _is_setting_of(each, swept) else each for each in ordered]
 
 

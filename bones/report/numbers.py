@@ -31,7 +31,7 @@ MEASURES = {
     "kendall": Measure("kendall", "{:.3f}".format, higher_is_better=True),
     "inclusion_auc": Measure("inclusion AUC", "{:.3f}".format, higher_is_better=True),
     "exclusion_auc": Measure("exclusion AUC", "{:.3f}".format),
-    "efficiency_gap": Measure("efficiency gap"),
+    "efficiency_gap": Measure("efficiency gap", lambda gap: significant(gap if gap > 1e-12 else 0)),
     "p_l1": Measure("p_l1", "{:.2f}".format, higher_is_better=True),
     "p_l2": Measure("p_l2", "{:.2f}".format, higher_is_better=True),
     "train_seconds": Measure("train s"),

@@ -14,12 +14,13 @@ from torch.testing import assert_close
 
 from bones.data.columns import restored_frame
 from bones.errors import BonesError
+from bones.games.game import of_class
 from bones.games.model import Model
 from bones.games.perceptron import PerceptronGame
 from bones.runtime import seeded_torch
 from tests.loans import loans
 from tests.pictures import TINY_VIT
-from tests.support import configured_problem, rng
+from tests.support import configured_problem, marginal_shapley, rng
 
 TABLE = loans().drop(columns="opened")
 FEATURES, LABELS = TABLE.drop(columns="default"), TABLE["default"]
@@ -105,6 +106,46 @@ def test_an_exported_program_of_any_batch_and_mode(problem_of, batch):
     )
     with pytest.raises(BonesError, match="takes 2 features, and the data has 3"):
         problem_of(lambda path: torch.export.save(program, path), "dataset.drop=city", suffix=".pt2")
+
+
+class Spelt(nn.Module):
+    def __init__(self, outputs, residual):
+        super().__init__()
+        self.first, self.second, self.last = (
+            nn.Linear(2, 8),
+            nn.Linear(8, 8, bias=False),
+            nn.Linear(8, outputs),
+        )
+        self.residual = residual
+
+    def forward(self, rows):
+        units = nn.functional.dropout(self.first(rows).relu(), training=self.training)
+        inner = torch.relu_(self.second(units))
+        return self.last(inner + 1e-7 * units if self.residual else inner).squeeze(1)
+
+
+@pytest.mark.parametrize(("outputs", "output"), [(1, "probability"), (1, "logit"), (2, "probability")])
+@pytest.mark.parametrize("kind", ["module", "exported", "residual"])
+def test_a_perceptron_takes_the_fast_path_however_it_is_spelt(problem_of, kind, outputs, output):
+    with seeded_torch(rng()):
+        model = Spelt(outputs, kind == "residual")
+    chosen = (ONLY_NUMBERS, f"game.output={output}", "blackbox.returns=logits", "blackbox.classes=[yes,no]")
+    if kind == "exported":
+        program = torch.export.export(model, (torch.ones(3, 2),))
+        problem = problem_of(lambda path: torch.export.save(program, path), *chosen, suffix=".pt2")
+    else:
+        problem = problem_of(model, *chosen)
+    assert isinstance(problem.game, PerceptronGame) == (kind != "residual")
+
+    def original(rows):
+        logits = model.eval()(rows.float()).detach()
+        if outputs == 2:
+            return logits.softmax(1).flip(1)
+        pair = torch.stack([logits, -logits], dim=1)
+        return pair.sigmoid() if output == "probability" else pair
+
+    expected = of_class(marginal_shapley(original, problem.x, problem.plan.background), problem.target)
+    assert_close(problem.reference, expected, atol=1e-6, rtol=0)
 
 
 @pytest.mark.parametrize("named", [True, False])

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from bones.job.overrides import hydra_arguments
 from tests.pictures import TINY_VIT
 from tests.support import settings, stored_arrays, stored_runs
 
@@ -20,6 +21,12 @@ def test_a_sweep_stores_maps_and_curves(bones, workdir, squares):
     )
     area = np.trapezoid(arrays["curve_exclusion_auc"], arrays["fractions"]).mean()
     assert area == pytest.approx(sampled.data.metrics["exclusion_auc"])
+
+
+def test_settings_that_only_images_have_pass_through_a_sweep():
+    swept = ["-m", "dataset=imagenette,pet", "explainer=fastshap,vit_shapley"]
+    given = ["explainer.labelled_images=64", "blackbox.precision=fp32"]
+    assert hydra_arguments([*swept, *given], None) == [*swept, *(f"++{each}" for each in given)]
 
 
 def test_patches_get_a_sampled_reference_with_its_error(bones, workdir, squares):

@@ -1,12 +1,13 @@
 """Tries a model on the data, to learn what it returns and to refuse it if that does not fit."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from bones.blackboxes.own.perceptrons import as_perceptron
 from bones.blackboxes.own.predictors import Predictor
 from bones.data.columns import label
 from bones.errors import BonesError, describe, require_choice
@@ -66,7 +67,7 @@ def try_out(predictor: Predictor, rows: Tensor, returns: str, regression: bool |
         raise BonesError(
             "The model's outputs are not probabilities: they leave 0 to 1, or do not add up to 1."
         )
-    return Trial(predictor, outputs, returns)
+    return Trial(replace(predictor, module=as_perceptron(predictor.module, rows, outputs)), outputs, returns)
 
 
 def _outputs(module: nn.Module, rows: Tensor) -> Tensor:

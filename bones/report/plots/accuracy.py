@@ -26,7 +26,13 @@ def quadrant(methods: pd.DataFrame, score: str, styles: Styles, title: str, setu
         f"Accuracy against inference time on {setup}. Dashed lines are the medians; bars are 95% intervals."
     )
     entries = methods["series"].nunique()
-    figure, axes = chart(title, "milliseconds per instance", measure(score).heading, entries, caption)
+    figure, axes = chart(
+        title,
+        "milliseconds per instance",
+        f"{score.upper()} error" if score in DISTANCES else measure(score).heading,
+        entries,
+        caption,
+    )
     floor = error_floor(methods[score]) if score in DISTANCES else None
     ends = methods[[score, f"{score}_low", f"{score}_high"]].clip(lower=floor)
     milliseconds = 1000 * methods["inference_seconds"]

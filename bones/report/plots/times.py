@@ -8,14 +8,22 @@ from bones.report.plots.canvas import Plot, Styles, add_legend, chart, logarithm
 
 def total_time(methods: pd.DataFrame, instances: int, styles: Styles, title: str, setup: str) -> Plot:
     caption = (
-        f"Total time on {setup}, training included. Markers are measured, at {instances:,} instances. "
+        f"Total time on {setup}, training included. Filled markers are measured, at {instances:,} instances. "
         "The dashed lines are extrapolated from them."
     )
     figure, axes = chart(title, "explained instances", "seconds in all", len(methods), caption)
     volumes = np.geomspace(1, max(1e6, 100 * instances), 80)
     for _, row in methods.iterrows():
         style, training, each = styles[row["series"]], row["train_seconds"], row["inference_seconds"]
-        axes.plot(volumes, training + volumes * each, color=style["color"], linestyle="--", linewidth=1)
+        axes.plot(
+            volumes,
+            training + volumes * each,
+            linestyle="--",
+            linewidth=1,
+            markevery=[-1],
+            fillstyle="none",
+            **style,
+        )
         axes.plot(instances, training + instances * each, markersize=7, zorder=3, **style)
     logarithmic(axes, "x")
     logarithmic(axes, "y")

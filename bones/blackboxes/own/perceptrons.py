@@ -1,0 +1,54 @@
+"""Recognises a ReLU perceptron however its source spells it, so that it can take the fast path."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.fx import Interpreter
+from torch.fx.experimental.proxy_tensor import make_fx
+
+from bones.blackboxes.own.exported import Exported
+from bones.networks.mlp import Cast, affine_layers
+
+aten = torch.ops.aten
+_KEEP_VALUES = (aten.clone, aten.detach, aten.alias, aten.view, aten.squeeze)
+
+
+def as_perceptron(module: nn.Module, rows: Tensor, outputs: Tensor) -> nn.Module:
+    """The frozen `module` as plain layers, if those give its `outputs` [n, K] on `rows`; else as it is."""
+    if type(module) is not nn.Sequential or affine_layers(module) is not None:
+        return module
+    try:
+        cast, inner = module
+        batch = (inner.batch if isinstance(inner, Exported) else None) or 2
+        example = cast(rows[:1]).repeat(batch, 1)
+        layers = _chain(make_fx(inner.program if isinstance(inner, Exported) else inner)(example), example)
+        plain = nn.Sequential(Cast(example.dtype), *layers).eval().requires_grad_(False)
+        return plain if torch.allclose(plain(rows).double(), outputs, rtol=1e-5, atol=1e-5) else module
+    except Exception:  # Whatever stops the trace, or is no such layer, means the general path.
+        return module
+
+
+def _chain(graph: Any, example: Tensor) -> list[nn.Module]:
+    """Each operation on the input must take the one before it, and be a linear layer or a ReLU."""
+    (interpreter := Interpreter(graph, garbage_collect_values=False)).run(example)
+    (current, *nodes), values = graph.graph.nodes, interpreter.env
+    varying, layers = {current}, []
+    for node in nodes:
+        if not (inputs := varying & set(node.all_input_nodes)):
+            continue
+        kind = getattr(node.target, "overloadpacket", None)
+        if inputs != {current} or (node.kwargs and kind is not aten.clone):
+            raise ValueError(node)
+        if kind in (aten.addmm, aten.mm) and node.args[-2] is current:
+            weight = values[node.args[-1]].T
+            layer: nn.Module = nn.Linear(*weight.shape[::-1], bias=kind is aten.addmm, device="meta")
+            state = {"weight": weight} | ({"bias": values[node.args[0]]} if kind is aten.addmm else {})
+            layer.load_state_dict(state, assign=True)
+            layers.append(layer)
+        elif kind in (aten.relu, aten.relu_):
+            layers.append(nn.ReLU())
+        elif kind not in _KEEP_VALUES and node.op != "output":
+            raise ValueError(node)
+        varying.add(current := node)
+    return layers
