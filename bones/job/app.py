@@ -132,6 +132,7 @@ def _job(config: DictConfig) -> None:
     overrides = " ".join(map(str, OmegaConf.to_container(hydra_config.overrides.task) or []))
     prefix = f"[{number + 1}] " if in_sweep else ""
     logging.captureWarnings(True)
+    logging.raiseExceptions = False  # On a full disk, the log's own failure would bury the job's.
     for source in hydra_config.runtime.config_sources:
         if source.schema == "file" and source.provider != "main":
             make_importable(Path(source.path))

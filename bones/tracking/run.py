@@ -8,6 +8,7 @@ from tempfile import TemporaryDirectory
 
 from mlflow import MlflowClient
 from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param
+from mlflow.exceptions import MlflowException
 
 from bones.console import warn
 from bones.errors import describe
@@ -30,9 +31,11 @@ class Run:
         name, digest, source = record.dataset
         kind, key = ("local", "uri") if source.startswith("file:") else ("http", "url")
         dataset = Dataset(name, digest, source_type=kind, source=json.dumps({key: source}))
-        self.client.log_inputs(
-            self.id, [DatasetInput(dataset, [InputTag("mlflow.data.context", "evaluation")])]
-        )
+        inputs = [DatasetInput(dataset, [InputTag("mlflow.data.context", "evaluation")])]
+        try:
+            self.client.log_inputs(self.id, inputs)
+        except MlflowException:  # Jobs race to enter a new dataset, and the losers find it there next time.
+            self.client.log_inputs(self.id, inputs)
         self._log_files(record.files)
 
     def log_progress(self, record: Record) -> None:

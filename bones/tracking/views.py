@@ -9,6 +9,7 @@ import json
 from bones.tracking.location import runs_link
 from bones.tracking.store import Store
 
+_RUN_NAME = "attributes.`Run Name`"
 _METRICS = (
     "l1",
     "p_l1",
@@ -30,6 +31,7 @@ def saved_view_link(store: Store, server: str, sweep: str | None = None) -> str:
         "searchFilter": _filter(sweep),
         "selectedColumns": [*columns, "tags.`problem_id`"],
     }
+    view |= {"columnOrder": [_RUN_NAME, *columns], "columnWidths": {_RUN_NAME: 360}}
     problems = {run.data.tags.get("problem_id") for run in newest} - {None}
     if sweep and len(problems) == 1 and len(newest) < 100 and "l1" in measured:
         view |= {"orderByKey": "metrics.`l1`", "orderByAsc": True}

@@ -17,7 +17,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.skipif(not CHROMIUM, reason="needs C
 def page():
     from playwright.sync_api import expect, sync_playwright
 
-    expect.set_options(timeout=90_000)
+    expect.set_options(timeout=60_000)
     with sync_playwright() as playwright:
         offline = ["--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND , EXCLUDE 127.0.0.1"]
         browser = playwright.chromium.launch(executable_path=CHROMIUM, args=offline)
@@ -49,7 +49,7 @@ def test_a_sweeps_link_shows_its_runs_with_metrics_and_two_can_be_compared(bones
             page.locator(".ag-row", has_text=run.info.run_name).locator("input.ag-checkbox-input").check()
         page.get_by_role("button", name="Compare", exact=True).click()
         for name in ("l1", "p_l1"):
-            row = page.locator("tr", has=page.get_by_role("link", name=name, exact=True)).first
+            row = page.locator("tr", has=page.get_by_text(name, exact=True)).first
             for run in runs:
                 expect(row).to_contain_text(f"{run.data.metrics[name]:.3f}"[:3].removesuffix(".0"))
 

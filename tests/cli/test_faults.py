@@ -36,12 +36,13 @@ def finished(folder):
     "number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=lambda each: each.name
 )
 @pytest.mark.parametrize("moment", MOMENTS)
-def test_a_signal_and_then_resume(bones, workdir, empty_database, empty_cache, moment, number):
+def test_a_signal_and_then_resume(bones, workdir, empty_database, empty_cache, monkeypatch, moment, number):
     place, call, sweep = MOMENTS[moment]
     sweep = (*sweep, "blackbox.steps=20")
     assert bones(*sweep)[0] == 0
     undisturbed = finished(workdir)
-    (workdir / "mlflow.db").unlink()
+    (workdir := workdir / "disturbed").mkdir()
+    monkeypatch.chdir(workdir)
     shutil.rmtree(empty_cache / "reference")
     if moment != "creating the store":
         shutil.copy(empty_database, workdir)

@@ -22,6 +22,13 @@ static inline vector relu(vector x) { /* Written so that NaN passes through. */
     return (vector)((bits)x & ~(x < 0));
 }
 
+static inline vector in_register(vector x) { /* Or GCC loads it again for every product. */
+#ifdef __x86_64__
+    __asm__("" : "+v"(x));
+#endif
+    return x;
+}
+
 /* `count` outputs at once, whose sums stay in registers. */
 static inline __attribute__((always_inline)) void some_units(
     const unit *in, int64_t inputs, const float *weights, int64_t stride, const float *bias, int rectify,
@@ -30,9 +37,12 @@ static inline __attribute__((always_inline)) void some_units(
     vector sums[UNITS][VECTORS];
     for (int u = 0; u < count; u++)
         for (int v = 0; v < VECTORS; v++) sums[u][v] = (vector){0} + (bias ? bias[u] : 0);
-    for (int64_t i = 0; i < inputs; i++)
+    for (int64_t i = 0; i < inputs; i++) {
+        vector given[VECTORS];
+        for (int v = 0; v < VECTORS; v++) given[v] = in_register(in[i].of[v]);
         for (int u = 0; u < count; u++)
-            for (int v = 0; v < VECTORS; v++) sums[u][v] += weights[i * stride + u] * in[i].of[v];
+            for (int v = 0; v < VECTORS; v++) sums[u][v] += weights[i * stride + u] * given[v];
+    }
     for (int u = 0; u < count; u++)
         for (int v = 0; v < VECTORS; v++) out[u].of[v] = rectify ? relu(sums[u][v]) : sums[u][v];
 }

@@ -103,8 +103,11 @@ def add_legend(axes: Axes, methods: pd.DataFrame, styles: Styles, by_series: boo
 
 def logarithmic(axes: Axes, which: str) -> None:
     """Call it once the data are drawn: a short range gets ticks between the powers of ten."""
-    axes.set(**{f"{which}scale": "log"})
     axis: Axis = getattr(axes, f"{which}axis")
+    least, most = axis.get_data_interval()
+    if 0 < least <= most < 1.5 * least:
+        axes.set(**{f"{which}lim": (least / 1.5, most * 1.5)})
+    axes.set(**{f"{which}scale": "log"})
     low, high = sorted(axis.get_view_interval())
     steps = (1,) if high > 300 * low else (1, 2, 5) if high > 5 * low else (1, 1.5, 2, 3, 4, 5, 6, 8)
     axis.set_major_locator(LogLocator(subs=steps, numticks=12))
