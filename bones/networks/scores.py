@@ -81,4 +81,7 @@ def gives_log_odds(network: nn.Module) -> bool:
 
 def predicted_classes(network: nn.Module, rows: Tensor) -> Tensor:
     gives_probabilities = isinstance(network, Scores) and network.returns == "probabilities"
-    return model_output(network, rows, "probability" if gives_probabilities else "logit").argmax(1)
+    outputs = model_output(network, rows, "probability" if gives_probabilities else "logit")
+    if outputs.isnan().any():
+        raise BonesError("The model returned NaN for some of the validation instances.")
+    return outputs.argmax(1)

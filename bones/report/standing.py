@@ -85,8 +85,9 @@ def standing_of(runs: pd.DataFrame, read: ReadArrays) -> Standing:
         methods = _ranked(methods, ranked_by, draws[ranked_by])
     times = {setup: _over_seeds(each, TIMES) for setup, each in counted[::-1].groupby("timed_on", sort=False)}
     times = dict(sorted(times.items(), key=lambda item: -len(item[1])))
-    lost = counted.loc[[not per_instance[run_id] for run_id in counted["run_id"]], "method"]
-    return Standing(runs, methods, names, ranked_by, draws, times, sorted(set(lost)))
+    newest = counted.drop_duplicates(["method", "seed"], keep="last")
+    lost = {run.method for run in newest.itertuples() if not per_instance[run.run_id]}
+    return Standing(runs, methods, names, ranked_by, draws, times, sorted(lost))
 
 
 def _has(table: pd.DataFrame, name: str) -> bool:

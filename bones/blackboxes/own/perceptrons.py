@@ -44,7 +44,7 @@ def _chain(graph: Any, example: Tensor) -> list[nn.Module]:
             weight = values[node.args[-1]].T
             layer: nn.Module = nn.Linear(*weight.shape[::-1], bias=kind is aten.addmm, device="meta")
             state = {"weight": weight} | ({"bias": values[node.args[0]]} if kind is aten.addmm else {})
-            layer.load_state_dict(state, assign=True)
+            layer.load_state_dict({name: each.clone() for name, each in state.items()}, assign=True)
             layers.append(layer)
         elif kind in (aten.relu, aten.relu_):
             layers.append(nn.ReLU())
