@@ -145,7 +145,7 @@ def share_of_peak(bench: Bench, seconds: float) -> dict[str, str]:
 
 def exact(device: torch.device) -> Iterator[str]:
     for name in ("census", "magic", "wbc"):
-        bench = Bench(name, 30, device)
+        bench = Bench(name, 100, device)
         runners = {
             key: lambda _, g=game, b=bench: g.shapley_values(b.x)[..., 1]
             for key, game in bench.games().items()
@@ -161,7 +161,7 @@ def exact(device: torch.device) -> Iterator[str]:
         yield from lines(
             f"exact, {name}: {agreed(answers, 1e-6)}",
             seconds,
-            30,
+            100,
             "shap Exact",
             share_of_peak(bench, seconds["BONES"]),
         )

@@ -15,6 +15,7 @@ Evaluate = Callable[[slice, Tensor, Tensor], Tensor]
 """(which P games, low halves [l, L] bool, high halves [h, d - L] bool) -> values [P, h, l, C]"""
 
 _FEWEST_LOW_PLAYERS, _MOST_LOW_PLAYERS = 6, 8  # The kernels work on 64 low halves at a time.
+_MOST_TABULATED = 12
 
 
 def enumerate_games(evaluate: Evaluate, games: int, players: int, block: int, device: torch.device) -> Tensor:
@@ -35,6 +36,9 @@ def enumerate_games(evaluate: Evaluate, games: int, players: int, block: int, de
         for start in range(0, 2**high_players, highs):
             high = _bits(start, min(start + highs, 2**high_players), high_players, device)
             values = evaluate(slice(first, first + together), low, high).movedim(-1, 1).double()
+            if players <= _MOST_TABULATED and highs == 2**high_players:
+                total = values.flatten(2) @ _whole_weights(players).to(device)
+                continue
             sizes = high.sum(1)
             # Every player pays `leaving` for each coalition; members are refunded it and earn `joining`.
             paid = values.flatten(2) @ leaving.index_select(0, sizes).flatten()
@@ -60,3 +64,11 @@ def _weights(players: int) -> Tensor:
     """[2, d + 1]: by a coalition's size, its weight in a member's value and in an outsider's."""
     weights = [1 / (players * math.comb(players - 1, size)) for size in range(players)]
     return torch.tensor([[0, *weights], [*weights, 0]], dtype=torch.float64)
+
+
+@lru_cache
+def _whole_weights(players: int) -> Tensor:
+    """[2^d, d]: each coalition's weight in each player's value."""
+    members = _bits(0, 2**players, players, torch.device("cpu"))
+    joining, leaving = _weights(players)[:, members.sum(1, keepdim=True)]
+    return torch.where(members, joining, -leaving)

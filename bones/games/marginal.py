@@ -14,8 +14,15 @@ def _differs(x: Tensor, background: Tensor) -> Tensor:
     return (x != background) & ~(x.isnan() & background.isnan())
 
 
+def _distinct(rows: Tensor) -> tuple[Tensor, Tensor]:
+    """The distinct rows, and how often each occurs. No cell is infinite, so that can stand for missing."""
+    found, repeats = rows.nan_to_num(torch.inf).unique(dim=0, return_counts=True)
+    return found.masked_fill(found.isinf(), torch.nan), repeats
+
+
 def exact_rows(x: Tensor, background: Tensor) -> float:
-    """The model rows that exact values for `x` [B, d] take, null players skipped."""
+    """The model rows that exact values for `x` [B, d] take, null players and repeated rows skipped."""
+    background, _ = _distinct(background)
     differing = torch.stack([_differs(row, background).sum(1) for row in x])
     return (2.0 ** differing[differing > 0].double()).sum().item()
 
@@ -43,15 +50,16 @@ class MarginalGame(Game):
         """Exact values [B, d, C], as the mean of one baseline game per background row.
 
         In each, a column equal to the instance's is a null player and is left out, which halves the
-        work. Games with the same number of players left are solved together.
+        work. Equal rows are solved once, and games with the same number of players left together.
         """
-        differs = _differs(x[:, None], self.background)
+        background, repeats = _distinct(self.background)
+        differs = _differs(x[:, None], background)
         counts = differs.sum(2)
         values = torch.zeros(len(x), self.players, self.classes, dtype=torch.float64, device=x.device)
         for count in counts[counts > 0].unique().tolist():
             instance, row = (counts == count).nonzero(as_tuple=True)
             active = differs[instance, row].nonzero()[:, 1].view(-1, count)
-            solved = self._solve(x[instance], self.background[row], active)
+            solved = self._solve(x[instance], background[row], active) * repeats[row, None, None]
             values.index_put_((instance[:, None], active), solved, accumulate=True)
         return finite(values / self.components)
 

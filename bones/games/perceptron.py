@@ -74,10 +74,13 @@ class PerceptronGame(MarginalGame):
     def _evaluate(self, x: Tensor, keep: Tensor) -> Tensor:
         if keep.shape[1] < self.players:  # Too few coalitions to pay for each pair's weights.
             return super()._evaluate(x, keep)
-        effects = self._effects(self._scaled(x)[:, None] - self._scaled_background).flatten(0, 1)
-        outputs = self._outputs(keep.mT.float(), effects, self._on_background.repeat(len(x), 1)[:, None])
+        steps = self._scaled(x)[:, None] - self._scaled_background
+        effects = self._effects(steps).flatten(0, 1)
+        order = _like_with_like(keep, self._strengths(steps.abs().mean(1)))
+        inputs = keep.gather(1, order[..., None].expand_as(keep)).mT.float()
+        outputs = self._outputs(inputs, effects, self._on_background.repeat(len(x), 1)[:, None])
         means = outputs.view(len(x), self.components, *outputs.shape[2:]).mean(1, dtype=torch.float64)
-        return self._all_classes(means.mT, total=1)
+        return self._all_classes(means.scatter(2, order[:, None].expand_as(means), means).mT, total=1)
 
     def _evaluate_component(self, x: Tensor, keep: Tensor, index: Tensor) -> Tensor:
         kept = keep if self._encode is None else keep[..., self._encode.owners]
@@ -86,7 +89,10 @@ class PerceptronGame(MarginalGame):
         return self._all_classes(outputs[0, 0].T.double().unflatten(0, keep.shape[:2]), total=1)
 
     def _solve(self, x: Tensor, baseline: Tensor, active: Tensor) -> Tensor:
-        return self._all_classes(super()._solve(x, baseline, active), total=0)
+        """The weakest players go first. Only they vary within a tile, which then has more idle units."""
+        order = self._strengths(self._scaled(x) - self._scaled(baseline)).gather(1, active).argsort(1)
+        values = super()._solve(x, baseline, active.gather(1, order))
+        return self._all_classes(values.scatter(1, order[..., None].expand_as(values), values), total=0)
 
     def _evaluate_halves(
         self, x: Tensor, baseline: Tensor, active: Tensor, low: Tensor, high: Tensor
@@ -108,11 +114,17 @@ class PerceptronGame(MarginalGame):
 
     def _effects(self, steps: Tensor) -> Tensor:
         """Changes of the inputs [..., E] -> what each player adds to the first layer: [..., d, H]."""
-        effects = steps[..., None] * self._weight
+        return self._by_player(steps[..., None] * self._weight)
+
+    def _strengths(self, steps: Tensor) -> Tensor:
+        """About how large those are: [..., d]."""
+        return self._by_player(steps.abs()[..., None] * self._weight.abs().sum(1, keepdim=True))[..., 0]
+
+    def _by_player(self, parts: Tensor) -> Tensor:
         if self._encode is None:
-            return effects
-        sums = effects.new_zeros(*steps.shape[:-1], self.players, effects.shape[-1])
-        return sums.index_add_(-2, self._encode.owners, effects)
+            return parts
+        sums = parts.new_zeros(*parts.shape[:-2], self.players, parts.shape[-1])
+        return sums.index_add_(-2, self._encode.owners, parts)
 
     def _outputs(self, inputs: Tensor, weights: Tensor, biases: Tensor) -> Tensor:
         """The game's output [P, h, K, M], from a kernel's arguments."""
@@ -123,3 +135,9 @@ class PerceptronGame(MarginalGame):
 
     def _all_classes(self, values: Tensor, total: float) -> Tensor:
         return torch.cat([total - values, values], dim=-1) if self._binary else values
+
+
+def _like_with_like(keep: Tensor, strengths: Tensor) -> Tensor:
+    """An order [B, M] in which neighbours agree on the players of the greatest `strengths` [B, d]."""
+    digits = 0.5 ** strengths.argsort(1, descending=True).argsort(1).clamp(max=30)
+    return (keep.float() @ digits[..., None])[..., 0].argsort(1)

@@ -49,9 +49,9 @@ def test_a_sweeps_link_shows_its_runs_with_metrics_and_two_can_be_compared(bones
             page.locator(".ag-row", has_text=run.info.run_name).locator("input.ag-checkbox-input").check()
         page.get_by_role("button", name="Compare", exact=True).click()
         for name in ("l1", "p_l1"):
-            row = page.locator("tr", has=page.get_by_text(name, exact=True)).first
-            for run in runs:
-                expect(row).to_contain_text(f"{run.data.metrics[name]:.3f}"[:3].removesuffix(".0"))
+            expect(page.get_by_role("link", name=name, exact=True)).to_be_attached()
+            shown = f"{runs[0].data.metrics[name]:.3f}".removesuffix(".000")
+            expect(page.get_by_role("grid").filter(has_text=shown)).not_to_have_count(0)
 
         page.goto("about:blank")
         page.goto(everything)

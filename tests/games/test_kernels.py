@@ -25,7 +25,7 @@ def later_layers(network):
 
 def assert_plays_the_general_game(make_kernel, widths, output, players=7):
     model = Model(perceptron(players, *widths[1:], gain=1.5), output)
-    x, background = normal(2, players), normal(3, players, seed=1)
+    x, background = normal(2, players), normal(3, players, seed=1)[[0, 1, 1]]
     background[0, :4] = x[0, :4]
     fast, general = marginal_game(model, background), MarginalGame(model, background)
     layers = later_layers(model.network)
@@ -84,6 +84,21 @@ def test_the_triton_kernel_compiles_for_an_h100(widths, tmp_path, monkeypatch):
     source = triton.compiler.ASTSource(fused_layers, signature, tiles.constants)
     built = triton.compile(source, GPUTarget("cuda", 90, 32), tiles.options)
     assert "tf32" in built.asm["ptx"] and built.metadata.shared <= 227 * 1024
+
+
+@pytest.mark.parametrize("lanes", ["AVX512F", "AVX"])
+def test_skipping_idle_units_changes_nothing_at_any_vector_width(lanes):
+    """Small weights beside large biases leave most units idle or steady within a tile."""
+    source = (ROOT / "bones/games/kernels/perceptron.c").read_text()
+    narrower = source.replace("defined(__AVX512F__)", "0").replace(f"defined(__{lanes}__)", "0")
+    layers = later_layers(perceptron(3, 70, 130, 40, 3))
+    fast, narrow = CompiledTiles(layers), CompiledTiles(layers)
+    narrow.library = compiled(narrower)
+    for shifts in (1, 5):
+        given = normal(2, 4, 150).float(), 0.05 * normal(6, 4, 70).float(), normal(6, shifts, 70).float()
+        given[1][:, 2] = 0
+        for kernel in (fast, narrow):
+            assert_close(kernel(*given), TorchBlocks(layers, 999)(*given), atol=2e-6, rtol=0)
 
 
 def test_nan_is_not_swallowed_by_the_relu():

@@ -1,6 +1,7 @@
 """In C, compiled for this processor once per process. That takes a fraction of a second."""
 
 import ctypes
+import math
 import os
 import shlex
 import subprocess
@@ -14,6 +15,7 @@ from torch import Tensor
 
 from bones.games.kernels.blocks import Layers
 
+_TILE = 64
 _FLAGS = ("-O3", "-march=native", "-ffp-contract=fast", "-shared", "-fPIC", "-x", "c", "-")
 
 
@@ -39,9 +41,8 @@ def perceptron_library() -> ctypes.CDLL | None:
 
 class CompiledTiles:
     def __init__(self, layers: Layers) -> None:
-        self.later = torch.cat(
-            [part.flatten() for weight, bias in layers for part in (weight.T, bias)]
-        ).float()
+        parts = [part.flatten() for weight, bias in layers for part in (weight.T, bias)]
+        self.later = torch.cat([*parts, torch.zeros(_TILE)]).float()
         self.widths = [layers[0][0].shape[1], *(len(bias) for _, bias in layers)]
         self.library = perceptron_library()
 
@@ -52,7 +53,8 @@ class CompiledTiles:
         logits = torch.empty(games, each, self.widths[-1], columns, dtype=torch.float32)
         arrays = [part.float().contiguous() for part in (inputs, weights, biases)]
         arrays += [self.later, torch.tensor(self.widths), logits]
-        sizes = len(self.widths) - 1, max(self.widths), shared, given, columns, games, each
+        room = _TILE * math.ceil(max(given, *self.widths) / _TILE)
+        sizes = len(self.widths) - 1, room, shared, given, columns, games, each
         addresses = (ctypes.c_void_p(array.data_ptr()) for array in arrays)
         if self.library.perceptron(*addresses, *map(ctypes.c_int64, (*sizes, torch.get_num_threads()))):
             raise MemoryError
