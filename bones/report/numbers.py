@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 def significant(value: float) -> str:
     """Three digits, or two with an exponent where that is shorter."""
-    if value == 0 or abs(value) >= 100:
+    if value == 0 or 100 <= abs(value) < 1e7:
         return f"{value:.0f}"
-    return f"{value:#.3g}".rstrip(".") if abs(value) >= 0.001 else f"{value:.1e}"
+    return f"{value:#.3g}".rstrip(".") if 0.001 <= abs(value) < 100 else f"{value:.1e}"
 
 
 def count(value: float) -> str:

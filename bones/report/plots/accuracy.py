@@ -12,9 +12,9 @@ from bones.report.plots.canvas import (
     Styles,
     add_legend,
     chart,
+    error_axis,
     error_floor,
     logarithmic,
-    mark_floor,
     wrapped,
 )
 from bones.report.scores import DISTANCES
@@ -45,8 +45,7 @@ def quadrant(methods: pd.DataFrame, score: str, styles: Styles, title: str, setu
     axes.margins(0.1)
     logarithmic(axes, "x")
     if floor:
-        logarithmic(axes, "y")
-        mark_floor(axes, methods[score])
+        error_axis(axes, methods[score], ends)
     axes.set_title(f"better: left and {'up' if measure(score).higher_is_better else 'down'}", loc="left")
     add_legend(axes, methods, styles)
     return Plot("quadrant", caption, figure)
@@ -70,12 +69,10 @@ def error_against_rows(methods: pd.DataFrame, styles: Styles, title: str) -> Plo
     for place, (method, row) in enumerate(methods[levels].iterrows()):
         (y, low, high), style = ends.loc[method], styles[row["series"]]
         axes.axhline(y, color=style["color"], linestyle="--", linewidth=1)
-        axes.plot([0.97 - 0.035 * (place % 8)], [y], transform=across, markersize=6, **style)
+        axes.plot([1.015 + 0.028 * (place % 2)], [y], transform=across, clip_on=False, markersize=6, **style)
         if pd.notna(low):
             axes.axhspan(low, high, color=style["color"], alpha=0.07, linewidth=0)
-    logarithmic(axes, "y")
-    axes.set_ylim(ends.min(axis=None) / 1.2, ends.max(axis=None) * 1.2)
-    mark_floor(axes, methods["l1"])
+    error_axis(axes, methods["l1"], ends)
     add_legend(axes, methods, styles)
     return Plot("error_against_rows", caption, figure)
 

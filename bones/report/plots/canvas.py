@@ -24,6 +24,7 @@ from bones.report.sheets import label
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 _MARKERS = ("o", "s", "^", "D", "v", "P", "X", "*", "<", ">", "p", "h", "d", "1", "+", "x")
 REFERENCE_COLOUR = "#BBBBBB"
+_WILD = 100
 _SETTINGS: dict[Any, Any] = {
     "text.parse_math": False,
     "text.usetex": False,
@@ -98,14 +99,14 @@ def add_legend(axes: Axes, methods: pd.DataFrame, styles: Styles, by_series: boo
     names = [
         label(name if alone[name] or not by_series else row["series"], row) for name, row in shown.iterrows()
     ]
-    axes.legend(handles, [wrapped(name, 36, 2) for name in names], loc="upper left", bbox_to_anchor=(1.02, 1))
+    axes.legend(handles, [wrapped(name, 36, 2) for name in names], loc="upper left", bbox_to_anchor=(1.07, 1))
 
 
 def logarithmic(axes: Axes, which: str) -> None:
     """Call it once the data are drawn: a short range gets ticks between the powers of ten."""
     axis: Axis = getattr(axes, f"{which}axis")
     least, most = axis.get_data_interval()
-    if 0 < least <= most < 1.5 * least:
+    if 0 < least <= most < 1.5 * least and getattr(axes, f"get_autoscale{which}_on")():
         axes.set(**{f"{which}lim": (least / 1.5, most * 1.5)})
     axes.set(**{f"{which}scale": "log"})
     low, high = sorted(axis.get_view_interval())
@@ -123,13 +124,22 @@ def error_floor(errors: pd.Series) -> float:
     return float(real.min() / 3 if len(real) else ROUNDING)
 
 
-def mark_floor(axes: Axes, errors: pd.Series) -> None:
-    """Greys out the strip where exact results lie, since the axis does not apply there."""
-    if not (errors <= ROUNDING).any():
-        return
-    floor = error_floor(errors)
-    axes.axhspan(floor / 1.5, floor * 1.5, color="#F0F0F0", zorder=0)
-    axes.set_ylim(bottom=floor / 1.5)
-    ticks = [tick for tick in axes.get_yticks() if 1.5 * floor < tick <= axes.get_ylim()[1]]
-    axes.set_yticks([floor, *ticks], ["exact", *(f"{tick:.3g}" for tick in ticks)])
-    axes.set_yticks([], minor=True)
+def error_axis(axes: Axes, errors: pd.Series, ends: pd.DataFrame) -> None:
+    """A logarithmic y axis that spans the intervals' `ends`, but for any wild error.
+
+    Exact results lie in a grey strip, where the axis does not apply.
+    """
+    usual = errors.quantile(0.9, interpolation="lower" if len(errors) > 9 else "higher")
+    wild = errors > max(_WILD * usual, ROUNDING)
+    floor, has_exact = error_floor(errors), (errors <= ROUNDING).any()
+    axes.set_ylim(
+        floor / 1.5 if has_exact else ends[~wild].min(axis=None) / 1.3, ends[~wild].max(axis=None) * 1.5
+    )
+    logarithmic(axes, "y")
+    if wild.any():
+        axes.set_title(wrapped(f"off the top: {', '.join(errors.index[wild])}", 40, 1), loc="right")
+    if has_exact:
+        axes.axhspan(floor / 1.5, floor * 1.5, color="#F0F0F0", zorder=0)
+        ticks = [tick for tick in axes.get_yticks() if 1.5 * floor < tick <= axes.get_ylim()[1]]
+        axes.set_yticks([floor, *ticks], ["exact", *(f"{tick:.3g}" for tick in ticks)])
+        axes.set_yticks([], minor=True)
