@@ -23,7 +23,7 @@ from bones.console import say
 from bones.errors import BonesError, describe, require_flag, require_whole
 from bones.job.folders import make_importable, take_config_dir
 from bones.job.keys import check_fixed_keys, resolved
-from bones.job.launchers import cancel_slurm_jobs, check_slurm, worker_count, worker_slot
+from bones.job.launchers import cancel_slurm_jobs, check_launcher_keys, check_slurm, worker_count, worker_slot
 from bones.job.messages import plain_errors
 from bones.job.outcomes import Outcome, load_outcomes
 from bones.job.overrides import hydra_arguments
@@ -164,8 +164,9 @@ def _run_job(settings: dict[str, Any], hydra_config: Any, prefix: str) -> str:
 
     options, sweep = hydra_config.runtime.choices, os.environ[_SWEEP]
     launch = Launch(options, sweep, options["hydra/launcher"])
+    check_launcher_keys(settings["hardware"], launch.launcher)
     with ExitStack() as stack:
-        if "workers" in settings["hardware"] and launch.launcher == "joblib":
+        if "workers" in settings["hardware"]:
             workers = worker_count(settings["hardware"]["workers"], settings["hardware"]["device"])
             slot = stack.enter_context(worker_slot(Path(hydra_config.sweep.dir), workers))
             launch = replace(launch, workers=workers, slot=slot)

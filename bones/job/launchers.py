@@ -41,6 +41,14 @@ def worker_slot(folder: Path, workers: int) -> Iterator[int]:
     yield 0
 
 
+def check_launcher_keys(hardware: Mapping[str, Any], launcher: str) -> None:
+    """A setting that no launcher reads would do nothing."""
+    for key in hardware.keys() - {"device", "threads"}:
+        option, needed = ("parallel", "joblib") if key == "workers" else ("slurm", "submitit")
+        if not launcher.startswith(needed):
+            raise BonesError(f"hardware.{key} is a setting of hardware={option}.")
+
+
 def check_slurm(hardware: Mapping[str, Any]) -> None:
     for key in ("time", "memory", "cpus", "gpus"):
         if hardware.get(key) is not None:

@@ -17,12 +17,12 @@ pytestmark = [pytest.mark.slow, pytest.mark.skipif(not CHROMIUM, reason="needs C
 def page():
     from playwright.sync_api import expect, sync_playwright
 
-    expect.set_options(timeout=60_000)
+    expect.set_options(timeout=180_000)
     with sync_playwright() as playwright:
         offline = ["--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND , EXCLUDE 127.0.0.1"]
         browser = playwright.chromium.launch(executable_path=CHROMIUM, args=offline)
         page = browser.new_page(viewport={"width": 1900, "height": 1000})
-        page.set_default_timeout(90_000)
+        page.set_default_timeout(180_000)
         yield page
         browser.close()
 

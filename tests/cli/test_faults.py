@@ -1,5 +1,6 @@
 """Whatever dies, nothing partial counts and nothing finished is lost."""
 
+import os
 import shutil
 import signal
 import subprocess
@@ -164,8 +165,11 @@ def test_a_server_serves_a_sweep_and_its_report_and_may_go_away(
     assert len(list((tmp_path / "server/served").rglob("attributions.npz"))) == 2 and not stored_runs(workdir)
 
 
+OWN_MOUNTS = ["unshare", "-m" if os.geteuid() == 0 else "-rm"]
+
+
 def can_mount():
-    return bool(shutil.which("unshare")) and subprocess.run(["unshare", "-rm", "true"]).returncode == 0
+    return bool(shutil.which("unshare")) and subprocess.run([*OWN_MOUNTS, "true"]).returncode == 0
 
 
 @pytest.mark.skipif(not can_mount(), reason="needs a mount namespace")
@@ -182,7 +186,7 @@ def test_a_full_disk_or_a_read_only_folder_gets_one_line(workdir, options, what,
     script = (
         f'mkdir disk && mount -t tmpfs -o {options} none disk && {what} "$0" blackbox.steps=5 instances=3'
     )
-    ran = subprocess.run(["unshare", "-rm", "bash", "-c", script, *COMMAND], capture_output=True, text=True)
+    ran = subprocess.run([*OWN_MOUNTS, "bash", "-c", script, *COMMAND], capture_output=True, text=True)
     assert ran.returncode == 1 and "Traceback" not in ran.stderr, ran.stderr
     assert message in ran.stderr.splitlines()[-1], ran.stderr
 

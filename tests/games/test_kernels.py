@@ -1,4 +1,5 @@
 import os
+import shutil
 import subprocess
 import sys
 
@@ -15,6 +16,8 @@ from bones.games.perceptron import marginal_game
 from bones.networks.mlp import affine_layers
 from bones.runtime import threads
 from tests.support import ROOT, normal, perceptron
+
+pytestmark = pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
 
 NETWORKS = [(7, 64, 64, 2), (7, 5, 3), (7, 33, 70, 9, 21), (7, 16, 1)]
 

@@ -52,6 +52,7 @@ CASES = {
     "--config-dir nowhere": "is not a folder",
     "hardware=parallel hardware.workers=0": "hardware.workers must be a whole number",
     "hardware=slurm hardware.time=1:00:00": "hardware.time (minutes) must be a whole number",
+    "+hardware.workers=2": "is a setting of hardware=parallel",
     "game.removal=drop": "is for images",
     "game.output=value": "is for regression",
     "blackbox=resnet18": "this blackbox is for images",
