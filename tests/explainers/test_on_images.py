@@ -94,10 +94,11 @@ def test_pixels_must_add_up_to_the_values(problem):
         run_experiment(problem, Careless(), {}, 1, 0)
 
 
-def test_the_loss_is_least_at_the_shapley_values_with_the_size_trend_taken_off():
-    sizes = torch.tensor([bin(coalition).count("1") for coalition in range(2**7)])
-    tables = normal(1, 2**7, 1) + 10 * sizes.sqrt()[:, None]
-    game, pairs = TableGame(tables), draw_pairs([rng()], 7, 64, kernel_share, torch.device("cpu"))
+@pytest.mark.parametrize("players", [7, 8])
+def test_the_loss_is_least_at_the_shapley_values_with_the_size_trend_taken_off(players):
+    sizes = torch.tensor([bin(coalition).count("1") for coalition in range(2**players)])
+    tables = normal(1, 2**players, 1) + 10 * sizes.sqrt()[:, None]
+    game, pairs = TableGame(tables), draw_pairs([rng()], players, 128, kernel_share, torch.device("cpu"))
     odd = odd_part(game(game.instances, with_complements(pairs.keep)))
     batch = PairBatch(game.instances, tables[:, -1] - tables[:, 0], pairs.keep, odd, pairs.weight.float())
     truth = table_shapley(tables[0])[None].float().requires_grad_()

@@ -149,7 +149,9 @@ class SizeTrend:
         self.slopes = bins.bincount(products, length) / bins.bincount(squares, length).clamp(min=1e-12)
 
     def removed(self, batch: PairBatch) -> PairBatch:
-        trend = self.slopes[_size_bins(batch.keep)][..., None] * batch.totals[:, None]
+        # Halves of one size have no trend, and their draw need not treat the players alike.
+        uneven = 2 * batch.keep.sum(2) != batch.keep.shape[2]
+        trend = (self.slopes[_size_bins(batch.keep)] * uneven)[..., None] * batch.totals[:, None]
         return batch._replace(odd=batch.odd - trend)
 
     def removed_from(self, make: Labelling) -> PairBatch:
