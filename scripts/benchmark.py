@@ -44,7 +44,7 @@ from bones.runtime import (
 )
 
 BUDGET, SEEDS = 512, 5
-FLOP_PER_ROW = 2 * (64 * 64 + 64)  # The two products that no table of sums can spare.
+FLOP_PER_ROW = 2 * (64 * 64 + 64)  # The two later layers, if no unit were skipped.
 PEAK_SOURCE = """
 #ifdef __AVX512F__
 enum { LANES = 16 };
@@ -140,7 +140,7 @@ def share_of_peak(bench: Bench, seconds: float) -> dict[str, str]:
     if bench.x.is_cuda or (peak := peak_flops()) is None:
         return {}
     reached = FLOP_PER_ROW * exact_rows(bench.x, bench.background) / seconds
-    return {"BONES": f"{reached / 1e9:.0f} GFLOP/s, {reached / peak:.0%} of the peak's {peak / 1e9:.0f}"}
+    return {"BONES": f"as dense work, {reached / peak:.0%} of the peak of {peak / 1e9:.0f} GFLOP/s"}
 
 
 def exact(device: torch.device) -> Iterator[str]:

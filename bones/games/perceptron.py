@@ -99,10 +99,8 @@ class PerceptronGame(MarginalGame):
     ) -> Tensor:
         """The low half of a coalition is the layer's input, and the high half goes into its bias."""
         start = self._scaled(baseline)
-        effects = self._effects(self._scaled(x) - start)[
-            torch.arange(len(x), device=x.device)[:, None], active
-        ]
-        low_effects, high_effects = effects.split([low.shape[1], high.shape[1]], dim=1)
+        steps, halves = self._scaled(x) - start, active.split([low.shape[1], high.shape[1]], dim=1)
+        low_effects, high_effects = (self._effects_of(steps, players) for players in halves)
         biases = high.float() @ high_effects + (start @ self._weight + self._bias)[:, None]
         return self._outputs(low.T.float()[None], low_effects, biases).mT
 
@@ -116,8 +114,14 @@ class PerceptronGame(MarginalGame):
         """Changes of the inputs [..., E] -> what each player adds to the first layer: [..., d, H]."""
         return self._by_player(steps[..., None] * self._weight)
 
+    def _effects_of(self, steps: Tensor, players: Tensor) -> Tensor:
+        """The same for steps [P, E] and some of their `players` [P, k] alone: [P, k, H]."""
+        if self._encode is not None:
+            return self._effects(steps).take_along_dim(players[..., None], dim=1)
+        return torch.nn.functional.embedding(players, self._weight).mul_(steps.gather(1, players)[..., None])
+
     def _strengths(self, steps: Tensor) -> Tensor:
-        """About how large those are: [..., d]."""
+        """About how large the effects are: [..., d]."""
         return self._by_player(steps.abs()[..., None] * self._weight.abs().sum(1, keepdim=True))[..., 0]
 
     def _by_player(self, parts: Tensor) -> Tensor:

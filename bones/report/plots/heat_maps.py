@@ -45,7 +45,8 @@ def heat_maps(estimates: Mapping[str, Floats], arrays: Arrays, title: str, first
             )
             for column, name in enumerate(names, start=1):
                 values = maps[name][instance]
-                scale = np.quantile(np.abs(arrays["reference"][instance] if has_reference else values), 0.98)
+                sizes = np.abs(arrays["reference"][instance] if has_reference else values)
+                scale = max(np.quantile(sizes, 0.98), 3 * sizes.mean())  # Equal values stay pale.
                 shares = (values / (scale or 1))[arrays["regions"]]
                 tile(band, row, column, name).imshow(_overlaid(photograph, shares))
 
