@@ -42,7 +42,7 @@ def _chain(graph: Any, example: Tensor) -> list[nn.Module]:
             raise ValueError(node)
         if kind in (aten.addmm, aten.mm) and node.args[-2] is current:
             weight = values[node.args[-1]].T
-            layer: nn.Module = nn.Linear(*weight.shape[::-1], bias=kind is aten.addmm, device="meta")
+            layer: nn.Module = nn.Linear(weight.shape[1], len(weight), kind is aten.addmm, device="meta")
             state = {"weight": weight} | ({"bias": values[node.args[0]]} if kind is aten.addmm else {})
             layer.load_state_dict({name: each.clone() for name, each in state.items()}, assign=True)
             layers.append(layer)

@@ -9,7 +9,7 @@ from bones.explainers.base import Estimate, Explainer, Task, Workload
 from bones.games.game import of_class
 
 MOST_EXACT_ROWS = 3e10
-_TYPICAL_ROWS_PER_SECOND = 1.5e7
+_TYPICAL_ROWS_PER_SECOND = 5e7
 
 
 def describe_cost(rows: float) -> str:
