@@ -17,7 +17,7 @@ from bones.errors import BonesError
 from bones.games.game import of_class
 from bones.games.model import Model
 from bones.games.perceptron import PerceptronGame
-from bones.runtime import seeded_torch
+from bones.runtime import seeded_torch, stream
 from tests.loans import loans
 from tests.pictures import TINY_VIT
 from tests.support import configured_problem, marginal_shapley, rng
@@ -63,6 +63,18 @@ def test_a_pipeline_gets_names_text_and_missing_cells_in_its_own_order(problem_o
     problem = problem_of(model, "instances=24")
     assert probabilities(problem) == pytest.approx(model.predict_proba(explained_rows(problem).iloc[:, ::-1]))
     assert problem.reference[:, 1].abs().max() < 1e-12 < problem.reference[:, 3].abs().min()
+
+
+@pytest.mark.parametrize("fitted_on_the_untidy_file", [True, False])
+def test_categories_arrive_as_the_model_learnt_to_spell_them(problem_of, fitted_on_the_untidy_file):
+    untidy = TABLE.assign(city=" " + TABLE["city"].fillna("?"))
+    rows = (untidy if fitted_on_the_untidy_file else TABLE).drop(columns="default")
+    model = pipeline().fit(rows, LABELS)
+    problem = problem_of(model, table=untidy)
+    train = problem.plan.dataset.train.x
+    expected = model.predict_proba(rows.iloc[stream(0, "split").permutation(120)[24:]])
+    assert train[:, 3].isnan().any()
+    assert Model(problem.blackbox.network)(train).numpy() == pytest.approx(expected)
 
 
 @pytest.mark.parametrize("library", ["lightgbm", "xgboost"])

@@ -10,6 +10,7 @@ import pandas as pd
 import torch
 from torch import nn
 
+from bones.blackboxes.own.spellings import respelt
 from bones.data.columns import Column, Floats, restored_frame
 from bones.errors import BonesError, require_choice
 from bones.networks.mlp import Cast
@@ -118,7 +119,7 @@ def matched(wanted: Sequence[str], columns: Sequence[Column]) -> list[str]:
 
 def _estimator(model: Any, columns: Sequence[Column], method: str | None = None) -> Predictor:
     """scikit-learn's interface, and the boosters of XGBoost and LightGBM."""
-    classes = getattr(model, "classes_", None)
+    classes, columns = getattr(model, "classes_", None), respelt(model, columns)
     methods = (
         ("predict_proba", "decision_function")
         if classes is not None
