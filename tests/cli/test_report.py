@@ -1,3 +1,4 @@
+import html
 import shutil
 import subprocess
 import sys
@@ -81,10 +82,9 @@ def test_a_store_of_an_earlier_release_is_reported_whole(bones, workdir, archive
     assert table["l1_low"].notna().all() and len(list(workdir.glob("report/*/quadrant.pdf"))) == len(
         table.index.levels[0]
     )
+    page = html.unescape((workdir / "report/index.html").read_text())
     for run in (run for run in runs if "l1" not in run.data.metrics):
-        assert (run.data.tags.get("skipped") or run.data.tags["error"]) in (
-            workdir / "report/index.html"
-        ).read_text()
+        assert (run.data.tags.get("skipped") or run.data.tags["error"]) in page
 
     sampled = next(run for run in runs if run.info.run_name == "monks permutation budget=16 seed=0")
     assert "no run" not in bones("rerun", sampled.info.run_id)[2]
