@@ -138,7 +138,7 @@ class SizeTrend:
     """The part of a pair's odd value that its size alone predicts, beyond what equal values do.
 
     Attributions with a fixed sum cannot fit it, so taking it off leaves the best network as it is and
-    removes most of the labels' noise.
+    makes the labels less noisy.
     """
 
     def __init__(self, sample: PairBatch) -> None:
