@@ -1,6 +1,7 @@
-"""Locks and atomic writes, which hold between processes and survive their death."""
+"""Checksums; and locks and atomic writes, which hold between processes and survive their death."""
 
 import glob
+import hashlib
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,6 +12,11 @@ from filelock import FileLock, Timeout
 
 from bones.console import say
 from bones.errors import BonesError
+
+
+def file_checksum(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 @contextmanager

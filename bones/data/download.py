@@ -1,6 +1,5 @@
 """A publisher's file or archive: taken from the data folder, or else downloaded into it."""
 
-import hashlib
 import tarfile
 from collections.abc import Callable
 from pathlib import Path
@@ -8,7 +7,7 @@ from pathlib import Path
 from bones.cache import user_folder
 from bones.console import progress, say
 from bones.errors import BonesError
-from bones.files import atomically, locked
+from bones.files import atomically, file_checksum, locked
 
 _RETRIES = 2
 _TIMEOUT_SECONDS = 20
@@ -28,8 +27,7 @@ def fetch(name: str, url: str, sha256: str) -> Path:
                 f"Get it from {url} and save it as {path}, or point BONES_DATA at a folder that holds {name}."
             ) from error
     try:
-        with path.open("rb") as file:
-            found = hashlib.file_digest(file, "sha256").hexdigest()
+        found = file_checksum(path)
     except OSError as error:
         raise BonesError(f"Cannot read {path}: {error.strerror}.") from error
     if found != sha256:

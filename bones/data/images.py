@@ -1,6 +1,5 @@
 """Image files that are read only when they are asked for."""
 
-import hashlib
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
@@ -15,6 +14,7 @@ from torch import Tensor
 
 from bones.cache import digest
 from bones.errors import BonesError, describe, require_choice, require_whole
+from bones.files import file_checksum
 from bones.runtime import CPU
 
 
@@ -102,4 +102,4 @@ def _checksum(path: Path) -> str:
 
 @lru_cache(maxsize=2**17)
 def _checksum_of_version(path: Path, size: int, changed: int) -> str:
-    return hashlib.sha256(path.read_bytes()).hexdigest()[:16]
+    return file_checksum(path)[:16]

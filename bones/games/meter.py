@@ -1,6 +1,5 @@
 """Counts the model's work."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 from bones.errors import BonesError
@@ -15,7 +14,6 @@ class Meter:
     """Model rows spent. Work is charged before it is done, so nothing past `limit` is ever evaluated."""
 
     limit: int | None = None
-    on_charge: Callable[[int], None] | None = None
     rows: int = 0
 
     def restart(self, limit: int | None = None) -> None:
@@ -24,8 +22,6 @@ class Meter:
     def charge(self, rows: int) -> None:
         self.rows += rows
         self.check()
-        if self.on_charge:
-            self.on_charge(self.rows)
 
     def check(self) -> None:
         if self.limit is not None and self.rows > self.limit:

@@ -70,6 +70,8 @@ def run(arguments: Sequence[str]) -> int:
 
 
 def _settings(saved: DictConfig, overrides: list[str], experiment: str) -> dict[str, Any]:
+    from bones.blackboxes.own.recipes import RUN_CODE
+
     OmegaConf.set_struct(saved, True)
     try:
         saved.merge_with_dotlist(["resume=false", f"tracking.experiment={experiment!r}", *overrides])
@@ -77,6 +79,6 @@ def _settings(saved: DictConfig, overrides: list[str], experiment: str) -> dict[
         raise BonesError(f"Cannot apply the overrides: {describe(error)[:200]}") from error
     path = str(saved.blackbox.get("path"))
     named = any(each.startswith("blackbox.path=") for each in overrides)
-    if path.lower().endswith((".joblib", ".pkl", ".pickle", ".pt2")) and not named:
+    if path.lower().endswith(RUN_CODE) and not named:
         raise BonesError(f"Loading {path} runs its code, so name it yourself: add blackbox.path={path}")
     return resolved(saved)

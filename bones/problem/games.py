@@ -26,16 +26,10 @@ from bones.runtime import seeded_torch, stream, threads
 _SURROGATE_VERSION = 1
 
 
-def build_game(plan: Plan, blackbox: BlackBox, device: torch.device) -> tuple[Game, list[str]]:
-    """The game, and the digests of whatever was trained for it."""
-    game_of, trained = build_removal(plan, blackbox, device)
-    return game_of(Model(blackbox.network, plan.game.output)), trained
-
-
 def build_removal(
     plan: Plan, blackbox: BlackBox, device: torch.device
 ) -> tuple[Callable[[Model], Game], list[str]]:
-    """The same, for any output of the black box."""
+    """What makes the game for any output of the black box, and the digests of what was trained for it."""
     background, players, classes = plan.background.to(device), len(plan.players), len(plan.dataset.classes)
     if plan.regions is None and plan.game.removal != "surrogate":
         return partial(marginal_game, background=background), []

@@ -1,6 +1,5 @@
 """`blackbox=file` and `blackbox=python`."""
 
-import hashlib
 import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -22,11 +21,14 @@ from bones.console import say, warn
 from bones.data.columns import label
 from bones.data.dataset import Dataset
 from bones.errors import BonesError, describe, listed
+from bones.files import file_checksum
 from bones.runtime import stream, threads
 
 _VERSION = 1
 _TRIAL_ROWS = 1024
 _PICKLES = (".joblib", ".pkl", ".pickle")
+RUN_CODE = (*_PICKLES, ".pt2")
+"""The endings of the files whose loading can run their code."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -92,11 +94,6 @@ def _trial_rows(dataset: Dataset) -> Tensor:
     return torch.cat([rows, torch.where(swapped, rows.roll(1, 0), rows)])
 
 
-def file_checksum(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
-
-
 @dataclass(frozen=True, kw_only=True)
 class FileModel(OwnModel):
     """The file's ending tells its kind, so nothing is unpickled that the user did not name as a pickle."""
@@ -106,7 +103,7 @@ class FileModel(OwnModel):
     def __post_init__(self) -> None:
         if not self.file.is_file():
             raise BonesError(f"blackbox.path={self.path} is not a file.")
-        if self.suffix not in (*_PICKLES, ".pt2", ".onnx"):
+        if self.suffix not in (*RUN_CODE, ".onnx"):
             raise BonesError(
                 f"blackbox.path={self.path} must end in .joblib, .pkl, .pt2 or .onnx. For torch weights use "
                 "blackbox=python or blackbox=timm, and export a Keras model to ONNX."
