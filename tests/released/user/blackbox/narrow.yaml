@@ -1,0 +1,4 @@
+_target_: bones.blackboxes.mlp.MLP
+hidden: [8]
+steps: 100
+dropout: 0

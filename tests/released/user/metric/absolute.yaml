@@ -1,0 +1,2 @@
+absolute:
+  _target_: bones.metrics.distances.L1
