@@ -1,17 +1,22 @@
 """BONES: a benchmark of neural and traditional Shapley value estimators.
 
-The names below are the public API: what it takes to use BONES as a library and to write an explainer. They
-load on first use, so that the command line starts without importing torch.
+The names below are the public API: what it takes to use BONES as a library and to write an explainer or a
+metric. They load on first use, so that the command line starts without importing torch.
 """
 
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
+
+from bones.old_names import MovedModuleFinder
 
 if TYPE_CHECKING:
     from bones.errors import BonesError
     from bones.explainers.base import Estimate, Explainer, Task
     from bones.games.game import Game
     from bones.library import Comparison, Explanation, compare, explain
+    from bones.metrics.base import Metric
+    from bones.problem.problem import Problem
 
 __all__ = [
     "BonesError",
@@ -20,22 +25,20 @@ __all__ = [
     "Explainer",
     "Explanation",
     "Game",
+    "Metric",
+    "Problem",
     "Task",
     "compare",
     "explain",
 ]
 
-_HOMES = {
-    "BonesError": "bones.errors",
-    "Estimate": "bones.explainers.base",
-    "Explainer": "bones.explainers.base",
-    "Game": "bones.games.game",
-    "Task": "bones.explainers.base",
-    **dict.fromkeys(["Comparison", "Explanation", "compare", "explain"], "bones.library"),
-}
+_HOMES = ("errors", "games.game", "explainers.base", "problem.problem", "metrics.base", "library")
+
+sys.meta_path.insert(0, MovedModuleFinder())
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in __all__:
         raise AttributeError(f"module 'bones' has no attribute {name!r}")
-    return getattr(import_module(_HOMES[name]), name)
+    modules = (import_module(f"bones.{home}") for home in _HOMES)
+    return next(getattr(module, name) for module in modules if hasattr(module, name))

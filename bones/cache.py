@@ -10,13 +10,11 @@ from typing import Any
 import platformdirs
 from torch import Tensor
 
-from bones.checkpoints import discard, resumable
+from bones.checkpoints import delete_checkpoints, resumable
 from bones.console import warn
 from bones.errors import BonesError
 from bones.files import locked
 from bones.tensor_files import digest, read_tensors, write_tensors
-
-__all__ = ["cache_folder", "cached", "digest", "uncached", "user_folder"]
 
 _in_use = ContextVar("cache in use", default=True)
 
@@ -28,13 +26,14 @@ def user_folder(variable: str, name: str) -> Path:
 
 
 def cache_folder() -> Path:
+    """Where built black boxes, surrogates and references are kept."""
     return user_folder("BONES_CACHE", "cache")
 
 
 @contextmanager
-def uncached() -> Iterator[None]:
-    """For a model in memory, which no key can identify."""
-    token = _in_use.set(False)
+def cache_in_use(is_used: bool) -> Iterator[None]:
+    """Inside, `cached` neither reads nor writes unless the cache `is_used`."""
+    token = _in_use.set(is_used)
     try:
         yield
     finally:
@@ -62,10 +61,8 @@ def cached(stage: str, key: Any, build: Callable[[], Mapping[str, Tensor]]) -> d
         try:
             write_tensors(path, built)
         except OSError as error:
-            raise BonesError(
-                f"Cannot write {path}: {error.strerror}. BONES_CACHE moves the cache."
-            ) from error
-        discard(progress)
+            raise BonesError(f"Cannot write {path}: {error.strerror}. BONES_CACHE moves it.") from error
+        delete_checkpoints(progress)
     if (tensors := read_tensors(path)) is None:
         raise BonesError(f"The {stage} just written to {path} does not read back.")
     return tensors

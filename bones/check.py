@@ -1,22 +1,27 @@
 """Tests an explainer against the Shapley axioms and the contract, on a small game with known values."""
 
 from collections.abc import Callable
+from copy import deepcopy
 from dataclasses import dataclass
 from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
 
-from bones.cache import digest
+from bones.blackboxes.base import BlackBox
+from bones.console import quietly
+from bones.data.dataset import Split
 from bones.errors import BonesError, describe
-from bones.explainers.base import Explainer, Task, Workload
+from bones.explainers.base import Explainer
 from bones.explainers.batches import NotFiniteError, WrongShapeError, explain_in_batches
-from bones.games.game import of_class
-from bones.games.meter import Meter, OverBudgetError
-from bones.games.model import Model
-from bones.games.perceptron import marginal_game
+from bones.games.meter import OverBudgetError
+from bones.modalities.table.in_memory import dataset_of_arrays
 from bones.networks.mlp import Standardise, dense_layers
+from bones.problem.problem import build_problem
+from bones.problem.settings import GameSettings
+from bones.problem.spec import ProblemSpec
 from bones.runtime import seeded_torch, stream
+from bones.tensor_files import digest
 
 PASS, FAIL, NOT_RUN, NOT_APPLICABLE = "pass", "FAIL", "not run", "n/a"
 
@@ -31,72 +36,76 @@ _FAULTS: dict[type, str] = {
     NotFiniteError: "finite values",
     OverBudgetError: "budget",
 }
-_CONTRACT = {
-    "shape": "[instances, players]",
-    "finite values": "no NaN or infinity",
-    "budget": "never overspent",
-}
-_BEHAVIOUR = (
-    "seeding",
-    "black box unchanged",
-    "efficiency",
-    "dummy",
-    "symmetry",
-    "column order",
-    "error falls with budget",
-    "accuracy",
-)
+_CONTRACT = {"shape": "[instances, players]", "finite values": "no NaN or infinity"}
+_CONTRACT["budget"] = "never overspent"
+_UNCHANGED = {"black box unchanged": "weights and mode", "game unchanged": "its background and other tensors"}
+_BEHAVIOUR = ["seeding", *_UNCHANGED, "efficiency", "dummy", "symmetry"]
+_BEHAVIOUR += ["column order", "error falls with budget", "accuracy"]
 
 
 @dataclass(frozen=True)
 class Verdict:
+    """One row of the table that `bones check` prints."""
+
     check: str
     status: str
     detail: str = ""
 
 
-class _Toy:
-    """A ReLU network that ignores one column and cannot tell two others apart, in a given column order."""
+class _CheckProblem:
+    """A ReLU network that ignores one column and cannot tell two others apart, in a given column order.
+
+    `failed` collects the checks that an explainer fails by writing into its task.
+    """
 
     def __init__(self, order: Tensor) -> None:
         rng = stream(0, "check")
         rows = torch.from_numpy(rng.normal(size=(_INSTANCES + 1000, _PLAYERS)))
         rows[:, _TWINS[1]] = rows[:, _TWINS[0]]
-        rows = rows[:, order]
-        self.x, self.train = rows[:_INSTANCES], rows[_INSTANCES:]
-        self.target = torch.arange(_INSTANCES) % _CLASSES
+        x, train = rows[:_INSTANCES, order], rows[_INSTANCES:, order]
         with seeded_torch(rng):
             layers = dense_layers([_PLAYERS, 16, _CLASSES], nn.ReLU)
-        self.network = nn.Sequential(Standardise(self.train), *layers).eval().requires_grad_(False)
-        first, _, last, _ = self.network.parameters()
+        network = nn.Sequential(Standardise(train), *layers).eval().requires_grad_(False)
+        first, _, last, _ = network.parameters()
         first[:, _DUMMY], first[:, _TWINS[1]] = 0, first[:, _TWINS[0]]
         first.copy_(3 * first[:, order])
         last.mul_(3)
-        self.game = marginal_game(Model(self.network), self.train[:_BACKGROUND])
-        self.weights = digest(self.network.state_dict())
-
-    def task(self, budget: int) -> Task:
-        background, train = self.train[:_BACKGROUND].clone(), self.train.clone()
-        return Task(self.game, Model(self.network), background, train, budget).metered(Meter())
+        dataset, background = dataset_of_arrays(x, train[:_BACKGROUND], train)
+        instances, game = Split(x, torch.arange(_INSTANCES) % _CLASSES), GameSettings(target="label")
+        spec = ProblemSpec(dataset, BlackBox(network), instances, background, game, use_cache=False)
+        with quietly():
+            self.problem = build_problem(spec)
+        self.failed: set[str] = set()
 
     def explained(self, explainer: Explainer, budget: int, seed: int) -> Tensor:
-        task, rng = self.task(budget), stream(seed, "explain")
+        problem, task, rng = self.problem, self.problem.task(budget), stream(seed, "explain")
+        watched = dict(zip(_UNCHANGED, (task.blackbox.network, task.game), strict=True))
+        before = {name: _contents(part) for name, part in watched.items()}
         with seeded_torch(stream(seed, "torch")):
             explainer.fit(task, stream(seed, "fit"))
-            estimate, _ = explain_in_batches(explainer, task, self.x, self.target, rng, size=16)
+            estimate, _ = explain_in_batches(explainer, task, problem.x, problem.target, rng, size=16)
+        self.failed |= {name for name, part in watched.items() if _contents(part) != before[name]}
         return estimate.values
 
 
+def _contents(holder: object) -> str:
+    """A digest of the object's own numbers and flags, and of every tensor that can be reached from it."""
+    copies: dict[int, object] = {}
+    deepcopy(holder, copies)  # Copying finds all the tensors, wherever they are kept.
+    numbers = [value for value in vars(holder).values() if isinstance(value, int)]
+    return digest([numbers, [each for each in copies.values() if isinstance(each, Tensor)]])
+
+
 def check_explainer(make: Callable[[], Explainer]) -> list[Verdict]:
-    """`make` returns a fresh, unfitted explainer."""
-    explainer, toy = make(), _Toy(_COLUMNS)
+    """A verdict for every check. `make` returns a fresh, unfitted explainer."""
+    explainer, checked = make(), _CheckProblem(_COLUMNS)
     budget = max(_FIRST_BUDGET, explainer.minimum_budget(_PLAYERS, _BACKGROUND))
-    explainer.validate(Workload(_PLAYERS, _BACKGROUND, budget, _INSTANCES * _BACKGROUND * 2**_PLAYERS))
-    if reason := explainer.unsupported(toy.task(budget)):
+    explainer.validate(checked.problem.plan.workload(budget))
+    if reason := explainer.unsupported(checked.problem.task(budget)):
         raise BonesError(f"The explainer declines the check's ReLU network: {reason}")
     budgets = [budget * _GROWTH**step for step in range(3 if explainer.uses_budget else 1)]
     try:
-        behaviour = _behaviour(make, toy, budgets)
+        behaviour = _behaviour(make, checked, budgets)
     except Exception as error:
         failed = _FAULTS.get(type(error), "runs")
         others = [Verdict(name, NOT_RUN) for name in (*_CONTRACT, *_BEHAVIOUR) if name != failed]
@@ -107,29 +116,29 @@ def check_explainer(make: Callable[[], Explainer]) -> list[Verdict]:
     return contract + behaviour
 
 
-def _behaviour(make: Callable[[], Explainer], toy: _Toy, budgets: list[int]) -> list[Verdict]:
-    explainer, truth = make(), of_class(toy.game.shapley_values(toy.x), toy.target)
+def _behaviour(make: Callable[[], Explainer], checked: _CheckProblem, budgets: list[int]) -> list[Verdict]:
+    explainer, truth = make(), checked.problem.reference
+    assert truth is not None
     typical = truth.abs().mean()
-    by_budget = [toy.explained(make(), budget, seed=0) for budget in budgets]
+    by_budget = [checked.explained(make(), budget, seed=0) for budget in budgets]
     errors = [((values - truth).abs().mean() / typical).item() for values in by_budget]
-    repeated = toy.explained(make(), budgets[0], seed=0)
+    repeated = checked.explained(make(), budgets[0], seed=0)
 
     # The axioms are tried where sampling still errs, with two seeds to tell bias from noise.
     middle = len(budgets) // 2
-    seeds = torch.stack([by_budget[middle], toy.explained(make(), budgets[middle], seed=1)])
-    shuffled_toy = _Toy(_SHUFFLED)
-    shuffled = torch.stack([shuffled_toy.explained(make(), budgets[middle], seed) for seed in (2, 3)])
+    seeds = torch.stack([by_budget[middle], checked.explained(make(), budgets[middle], seed=1)])
+    reordered = _CheckProblem(_SHUFFLED)
+    shuffled = torch.stack([reordered.explained(make(), budgets[middle], seed) for seed in (2, 3)])
     violations = {
         "efficiency": ("the sum misses the total", seeds.sum(2) - truth.sum(1)),
         "dummy": ("an ignored column gets", seeds[..., _DUMMY]),
         "symmetry": ("twin columns differ", seeds[..., _TWINS[0]] - seeds[..., _TWINS[1]]),
         "column order": ("shuffling moves a value", seeds[..., _SHUFFLED] - shuffled),
     }
-    unchanged = digest(toy.network.state_dict()) == toy.weights and not toy.network.training
     should_vary = explainer.uses_budget and explainer.estimand == "game" and errors[middle] > _NEGLIGIBLE
     return [
         _seeding(torch.equal(repeated, by_budget[0]), should_vary and torch.equal(seeds[0], seeds[1])),
-        Verdict("black box unchanged", PASS if unchanged else FAIL, "weights and mode"),
+        *(Verdict(name, FAIL if name in checked.failed else PASS, what) for name, what in _UNCHANGED.items()),
         *(_axiom(name, words, found / typical, explainer) for name, (words, found) in violations.items()),
         *_convergence(errors, budgets, explainer),
     ]
@@ -161,11 +170,10 @@ def _convergence(errors: list[float], budgets: list[int], explainer: Explainer) 
     # Eight times the budget should leave 0.35 of the error.
     falls = all(later < max(0.6 * earlier, _NEGLIGIBLE) for earlier, later in pairwise(errors))
     falling = Verdict("error falls with budget", PASS if falls else FAIL, f"relative L1 {course}")
-    accuracy = Verdict(
-        "accuracy", PASS if errors[-1] < 0.25 else FAIL, f"relative L1 {errors[-1]:.1%}, 25% allowed"
-    )
+    last = f"relative L1 {errors[-1]:.1%}"
+    accuracy = Verdict("accuracy", PASS if errors[-1] < 0.25 else FAIL, f"{last}, 25% allowed")
     if explainer.estimand == "proxy":
-        accuracy = Verdict(accuracy.check, NOT_APPLICABLE, f"relative L1 {errors[-1]:.1%}; it is a proxy")
+        accuracy = Verdict(accuracy.check, NOT_APPLICABLE, f"{last}; it is a proxy")
         falling = Verdict(falling.check, NOT_APPLICABLE, "it is a proxy")
     if not explainer.uses_budget:
         falling = Verdict(falling.check, NOT_APPLICABLE, "it takes no budget")

@@ -25,7 +25,9 @@ Tensors = dict[str, Tensor]
 _SPENT = "spent"
 
 
-class Counter(Protocol):
+class RowCounter(Protocol):
+    """The part of a meter that a checkpoint saves and restores."""
+
     rows: int
 
 
@@ -35,15 +37,17 @@ class Checkpoints:
 
     folder: Path | None = None
     clock: Stopwatch | None = None
-    meter: Counter | None = None
+    meter: RowCounter | None = None
     _saved_at: float = field(default_factory=time.monotonic)
     _resumed: bool = False
 
     def due(self) -> bool:
+        """Whether it is time to save again. It never is outside `resumable`."""
         interval = float(os.environ.get("BONES_CHECKPOINT_SECONDS") or 60)
         return self.folder is not None and time.monotonic() - self._saved_at >= interval
 
     def save(self, name: str, state: Mapping[str, Tensor]) -> None:
+        """If the folder cannot be written, this warns and the work goes on without checkpoints."""
         assert self.folder
         spent = [self.clock.seconds if self.clock else 0, self.meter.rows if self.meter else 0]
         with self.clock.paused() if self.clock else nullcontext():
@@ -56,6 +60,7 @@ class Checkpoints:
         self._saved_at = time.monotonic()
 
     def load(self, name: str) -> Tensors | None:
+        """The state that was saved under that name, if there is one."""
         if self.folder is None or (state := read_tensors(self.folder / name)) is None:
             return None
         seconds, rows = state.pop(_SPENT).tolist()
@@ -72,7 +77,7 @@ class Checkpoints:
         unsaved: list[Tensors] = []
         for number, make in enumerate(work):
             if not restored and not unsaved:
-                restored = _apart(self.load(f"{name}-{number}") or {})
+                restored = _split_pieces(self.load(f"{name}-{number}") or {})
             if restored:
                 yield restored.pop(0)
                 continue
@@ -84,12 +89,18 @@ class Checkpoints:
             yield piece
 
 
-def _apart(together: Tensors) -> list[Tensors]:
+def _split_pieces(together: Tensors) -> list[Tensors]:
     count = len({key.partition("/")[0] for key in together})
-    return [part_of(together, str(at)) for at in range(count)]
+    return [tensors_under(together, str(at)) for at in range(count)]
 
 
-def part_of(state: Mapping[str, Tensor], name: str) -> Tensors:
+def named_under(name: str, tensors: Mapping[str, Tensor]) -> Tensors:
+    """The tensors as one part of a saved state: their keys start with `name` and a slash."""
+    return {f"{name}/{key}": value for key, value in tensors.items()}
+
+
+def tensors_under(state: Mapping[str, Tensor], name: str) -> Tensors:
+    """The part of a saved state that `named_under` put there."""
     return {key.removeprefix(f"{name}/"): value for key, value in state.items() if key.startswith(f"{name}/")}
 
 
@@ -97,14 +108,15 @@ _current: ContextVar[Checkpoints | None] = ContextVar("checkpoints", default=Non
 
 
 def checkpoints() -> Checkpoints:
+    """Those of the innermost `resumable` block."""
     return _current.get() or Checkpoints()
 
 
 @contextmanager
 def resumable(
-    folder: Path | None, clock: Stopwatch | None = None, meter: Counter | None = None
+    folder: Path | None, clock: Stopwatch | None = None, meter: RowCounter | None = None
 ) -> Iterator[None]:
-    """The caller must be the only user of `folder`, and `discard`s it once the result is safe."""
+    """The caller must be the only user of `folder`, and `delete_checkpoints`s it once the result is safe."""
     token = _current.set(Checkpoints(folder, clock, meter))
     try:
         yield
@@ -112,5 +124,5 @@ def resumable(
         _current.reset(token)
 
 
-def discard(folder: Path) -> None:
+def delete_checkpoints(folder: Path) -> None:
     shutil.rmtree(folder, ignore_errors=True)

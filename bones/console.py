@@ -3,10 +3,13 @@
 import math
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
+
+Report = Callable[[int, int, dict[str, float]], None]
+"""How training tells of its progress: the step, the number of steps and the curves' values at that step."""
 
 _console = Console(stderr=True, markup=False, highlight=False, emoji=False)
 _SECONDS_BETWEEN_REDRAWS = 0.1
@@ -24,11 +27,18 @@ def output_console() -> Console:
     return console
 
 
+def quietly() -> AbstractContextManager[object]:
+    """Inside, no status line is shown."""
+    return _console.capture()
+
+
 def say(text: str, style: str | None = None) -> None:
+    """Prints a status line."""
     _console.print(text, style=style, soft_wrap=True)
 
 
 def warn(text: str) -> None:
+    """Prints a status line that starts with "Warning"."""
     say(f"Warning: {text}", style="yellow")
 
 

@@ -1,13 +1,22 @@
-"""The error that users are meant to read, and the checks on settings that raise it."""
+"""The error that users are meant to read, and the parts of its messages."""
 
-import math
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from difflib import get_close_matches
 from typing import Any
 
 
 class BonesError(Exception):
-    """A fault that the user can mend. The command line shows its message as one line, with no traceback."""
+    """A fault that the user can mend. The command line shows its message as one line, with no traceback.
+
+    Example:
+        >>> import bones
+        >>> try:
+        ...     bones.explain(lambda rows: rows[:, 0], [[1, 2]], [[0, 0]], budget=0)
+        ... except bones.BonesError as error:
+        ...     print(error)
+        budget must be a whole number of at least 1, not 0.
+    """
 
 
 def describe(error: BaseException) -> str:
@@ -23,6 +32,17 @@ def describe(error: BaseException) -> str:
     return " ".join(text.split())
 
 
+@contextmanager
+def reworded(failure: str) -> Iterator[None]:
+    """Turns any error from a user's code or file into a `BonesError` that starts with `failure`."""
+    try:
+        yield
+    except BonesError:
+        raise
+    except Exception as error:
+        raise BonesError(f"{failure}: {describe(error)[:500]}") from error
+
+
 def suggest(word: object, choices: Collection[str]) -> str:
     """A sentence that names the choices, the likeliest first."""
     close = get_close_matches(str(word), choices, n=1)
@@ -30,31 +50,17 @@ def suggest(word: object, choices: Collection[str]) -> str:
     return f"{guess}Choices: {', '.join(sorted(choices)) or 'none'}."
 
 
-def listed(value: object) -> list[Any]:
+def first_few(names: Sequence[str], most: int) -> str:
+    """Names with commas between them, and an ellipsis if there are more than `most`."""
+    return ", ".join([*names[:most], "..."] if len(names) > most else names)
+
+
+def as_list(value: Any) -> list[Any]:
     """A setting that takes a list also takes one item, or null."""
-    return list(value) if isinstance(value, list | tuple) else [] if value is None else [value]
+    is_many = isinstance(value, Iterable) and not isinstance(value, str | Mapping)
+    return list(value) if is_many else [] if value is None else [value]
 
 
-def require_choice(key: str, value: object, choices: Collection[str]) -> None:
-    if not isinstance(value, str) or value not in choices:
-        raise BonesError(f"{key}={value} is not known. {suggest(value, choices)}")
-
-
-def require_whole(key: str, value: object, minimum: int = 1) -> None:
-    if isinstance(value, bool) or not isinstance(value, int) or value < minimum:
-        raise BonesError(f"{key} must be a whole number of at least {minimum}, not {value!r}.")
-
-
-def require_positive(key: str, value: object) -> None:
-    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 < value < math.inf:
-        raise BonesError(f"{key} must be a number above 0, not {value!r}.")
-
-
-def require_fraction(key: str, value: object) -> None:
-    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value < 1:
-        raise BonesError(f"{key} must be at least 0 and below 1, not {value!r}.")
-
-
-def require_flag(key: str, value: object) -> None:
-    if not isinstance(value, bool):
-        raise BonesError(f"{key} must be true or false, not {value!r}.")
+def not_known(key: str, value: object, choices: Collection[str]) -> BonesError:
+    """The error for a name that is none of the `choices`."""
+    return BonesError(f"{key}={value} is not known. {suggest(value, choices)}")

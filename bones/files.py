@@ -15,6 +15,7 @@ from bones.errors import BonesError
 
 
 def file_checksum(path: Path) -> str:
+    """The SHA-256 of a file's bytes, in hexadecimal."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
@@ -40,7 +41,7 @@ def locked(path: Path, waiting: str | None = None) -> Iterator[None]:
 
 
 @contextmanager
-def if_free(path: Path) -> Iterator[bool]:
+def try_lock(path: Path) -> Iterator[bool]:
     """Takes the same lock only if nobody has it, and says whether it did."""
     lock = FileLock(f"{path}.lock")
     try:
@@ -55,7 +56,7 @@ def if_free(path: Path) -> Iterator[bool]:
 
 
 @contextmanager
-def atomically(path: Path) -> Iterator[Path]:
+def atomic_write(path: Path) -> Iterator[Path]:
     """Yields a scratch path that becomes `path` once the block has succeeded.
 
     The caller must be the only writer of `path`, so any scratch folder already there is a dead writer's.

@@ -1,43 +1,35 @@
 """BONES in a notebook: from arrays and a model to attributions and scores. Nothing is written to disk."""
 
-import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from importlib.resources import files
-from pkgutil import resolve_name
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 import torch
-import yaml
 from numpy.typing import NDArray
 
 from bones.blackboxes.base import BlackBox
-from bones.blackboxes.own.outputs import Trial, try_out
-from bones.blackboxes.own.predictors import predictor_of
-from bones.cache import uncached
-from bones.data.arrays import dataset_of_arrays
-from bones.data.columns import label
-from bones.errors import BonesError, require_choice, require_whole
+from bones.blackboxes.own.probe import ModelProbe, Returns, Takes, probe_model
+from bones.data.dataset import Split
+from bones.discovery import built_in_class, built_in_options
+from bones.errors import BonesError, as_list, not_known
 from bones.experiment import Result, Skipped, run_experiment
 from bones.explainers.base import Explainer
-from bones.metrics.curves import ExclusionAUC, InclusionAUC
-from bones.metrics.distances import L1, L2, Kendall
-from bones.problem.plan import table_plan
+from bones.metrics.base import Metric
+from bones.metrics.checks import checked_metric
+from bones.modalities.table.blackboxes.predictors import predictor_of
+from bones.modalities.table.in_memory import dataset_of_arrays
+from bones.modalities.table.players import table_players
 from bones.problem.problem import Problem, build_problem
-from bones.problem.settings import GameSettings, ReferenceSettings
-from bones.report.scores import DISTANCES, p_scores
-from bones.runtime import Hardware
+from bones.problem.settings import ColumnGroups, GameSettings, ReferenceMode, ReferenceSettings
+from bones.problem.spec import ProblemSpec
+from bones.report.measures import measures_of, ranking_metric
+from bones.report.scores import with_p_scores
+from bones.runtime import choose_device
+from bones.schema import Count, DeviceName, NonNegative, check_keys, check_value
 
-_REFERENCE = ReferenceSettings(max_rows=5e7, budget=2048)
-_METRICS = {
-    "l1": L1(),
-    "l2": L2(),
-    "kendall": Kendall(),
-    "inclusion_auc": InclusionAUC(),
-    "exclusion_auc": ExclusionAUC(),
-}
+_MOST_ROWS_UNASKED = 5e7
 
 
 @dataclass(frozen=True)
@@ -46,6 +38,12 @@ class Explanation:
 
     `target` [n] is the place of the explained output, `empty` [n] its mean over the background (the base
     value), and `full` [n] its value at the instance.
+
+    Example:
+        >>> import bones
+        >>> found = bones.explain(lambda rows: rows.sum(1), [[1, 2]], [[0, 1]], "exact")
+        >>> found.empty, found.values.to_numpy(), found.full
+        (array([1.]), array([[1., 1.]]), array([3.]))
     """
 
     values: pd.DataFrame
@@ -56,7 +54,14 @@ class Explanation:
 
 @dataclass(frozen=True)
 class Comparison:
-    """`scores` has a row per explainer, the closest to the `reference` first. `skipped` gives reasons."""
+    """`scores` has a row per explainer, the best first, against the `reference`. `skipped` gives reasons.
+
+    Example:
+        >>> import bones
+        >>> found = bones.compare(lambda rows: rows.sum(1), [[1, 2]], [[0, 0]], ["exact", "deepshap"])
+        >>> list(found.explanations), list(found.skipped)
+        (['exact'], ['deepshap'])
+    """
 
     scores: pd.DataFrame
     explanations: dict[str, Explanation]
@@ -74,7 +79,15 @@ def explain(
     settings: Mapping[str, Any] | None = None,
     **options: Any,
 ) -> Explanation:
-    """The attributions of the rows `x` by one explainer, with its `settings`. `options` are `compare`'s."""
+    """The attributions of the rows `x` by one explainer, with its `settings`. `options` are `compare`'s.
+
+    Example:
+        >>> import bones
+        >>> groups = {"pair": ["x0", "x1"]}
+        >>> bones.explain(lambda rows: rows.prod(1), [[1, 2, 3]], [[0, 0, 0]], "exact", groups=groups).values
+           pair   x2
+        0   3.0  3.0
+    """
     name = explainer if isinstance(explainer, str) else type(explainer).__name__
     chosen = {name: (settings or {}) if isinstance(explainer, str) else explainer}
     found = compare(model, x, background, chosen, budget=budget, reference="none", metrics=(), **options)
@@ -89,74 +102,73 @@ def compare(
     background: Any,
     explainers: Iterable[str] | Mapping[str, Mapping[str, Any] | Explainer],
     *,
-    budget: int | None = None,
+    budget: Count | None = None,
     train: Any = None,
     target: Any = None,
-    output: str = "auto",
-    returns: str = "auto",
-    takes: str = "auto",
-    reference: str = "auto",
-    metrics: Iterable[str] = ("l1", "l2", "kendall"),
-    seed: int = 0,
-    device: str = "cpu",
+    groups: ColumnGroups | None = None,
+    output: Literal["auto", "probability", "logit"] = "auto",
+    returns: Returns = "auto",
+    takes: Takes = "auto",
+    reference: ReferenceMode = "auto",
+    metrics: Iterable[str | Metric] | Mapping[str, Mapping[str, Any] | Metric] = ("l1", "l2", "kendall"),
+    seed: NonNegative = 0,
+    problem_seed: NonNegative = 0,
+    device: DeviceName = "cpu",
 ) -> Comparison:
     """Scores `explainers` on one game: `model`, with removed columns taken from every row of `background`.
 
-    `x`, `background` and `train` are arrays, tensors or DataFrames [rows, d]. docs/library.md has the rest.
+    `x`, `background` and `train` are arrays, tensors or DataFrames [rows, columns].
+    docs/library.md has the other arguments.
+
+    Example:
+        >>> import bones
+        >>> found = bones.compare(lambda rows: rows[:, 0], [[1, 2]], [[0, 0]], ["random", "exact"])
+        >>> found.scores["l1"].round(3).to_dict()
+        {'exact': 0.0, 'random': 1.0}
     """
-    require_whole("seed", seed, minimum=0)
-    require_choice("output", output, ("auto", "probability", "logit"))
-    chosen, metrics = _explainers(explainers), list(metrics)
-    for name in metrics:
-        require_choice("metric", name, _METRICS)
+    for name, value in dict(locals()).items():
+        check_value(name, value, compare.__annotations__[name])
+    chosen = _built("explainer", explainers, Explainer)
+    scorers = {name: checked_metric(name, each) for name, each in _built("metric", metrics, Metric).items()}
     dataset, rows = dataset_of_arrays(x, background, train)
+    if groups and not isinstance(x, pd.DataFrame):
+        groups = {name: [_column_name(each) for each in as_list(columns)] for name, columns in groups.items()}
+    players = len(table_players(dataset.columns, groups))
+
     takes = "frame" if takes == "auto" and isinstance(x, pd.DataFrame) else takes
-    predictor = predictor_of(model, dataset.described, takes)
+    predictor = predictor_of(model, dataset.column_types, takes)
     regression = None if output == "auto" else False
-    trial = try_out(predictor, torch.cat([dataset.validation.x[:512], rows[:512]]), returns, regression)
-
-    names = [
-        label(each) for each in (range(trial.classes) if predictor.classes is None else predictor.classes)
-    ]
-    explained = replace(dataset.validation, labels=_targets(target, len(dataset.validation), trial.classes))
-    dataset = replace(dataset, validation=explained, classes=tuple(names))
-    game = GameSettings(output=_output(output, trial), target="predicted" if target is None else "label")
-    wanted = replace(_REFERENCE, mode=reference, budget=max(2048, 4 * len(dataset.columns)))
-    plan = table_plan(
-        dataset,
-        explained,
-        rows,
-        game,
-        replace(wanted, max_rows=3e10) if reference == "exact" else wanted,
-        seed,
+    probe = probe_model(predictor, torch.cat([dataset.validation.x[:512], rows[:512]]), returns, regression)
+    dataset = replace(dataset, regression=probe.returns == "values")
+    blackbox = BlackBox(probe.predictor.module, link=probe.link())
+    instances = Split(dataset.validation.x, _targets(target, len(dataset.validation), probe.classes))
+    game = GameSettings(
+        output=_output(output, probe), target="predicted" if target is None else "label", groups=groups
     )
-    budget = max(128, 4 * len(dataset.columns)) if budget is None else budget
-    require_whole("budget", budget)
+    most_rows = None if reference == "exact" else _MOST_ROWS_UNASKED
+    truth = ReferenceSettings(reference, most_rows, budget=max(2048, 4 * players))
+    spec = ProblemSpec(
+        dataset, blackbox, instances, rows, game, truth, problem_seed, choose_device(device), use_cache=False
+    )
+    budget = budget or max(128, 4 * players)
     for each in chosen.values():
-        each.validate(plan.workload(budget))
-    with uncached():
-        problem = build_problem(plan, _AsItIs(trial), Hardware(device).torch_device())
-    scorers = {name: _METRICS[name] for name in metrics}
+        each.validate(spec.plan.workload(budget))
+    problem = build_problem(spec)
     results = {name: run_experiment(problem, each, scorers, budget, seed) for name, each in chosen.items()}
-    return _comparison(problem, chosen, results, x)
+    return _comparison(problem, chosen, scorers, results, x.index if isinstance(x, pd.DataFrame) else None)
 
 
-@dataclass(frozen=True)
-class _AsItIs:
-    trial: Trial
-
-    def build(self, dataset: Any, seed: int, device: torch.device) -> BlackBox:
-        return BlackBox(self.trial.network().to(device), "", math.nan)
+def _column_name(column: object) -> object:
+    """An array's column may be given by its place."""
+    return f"x{column}" if isinstance(column, int | np.integer) else column
 
 
-def _output(output: str, trial: Trial) -> str:
-    if output != "auto" and trial.returns == "values":
+def _output(output: str, probe: ModelProbe) -> Any:
+    if output == "auto":
+        return {"probabilities": "probability", "logits": "logit", "values": "value"}[probe.returns]
+    if probe.returns == "values":
         raise BonesError(f"output={output!r} is for classifiers, and this model returns plain values.")
-    return (
-        {"probabilities": "probability", "logits": "logit", "values": "value"}[trial.returns]
-        if output == "auto"
-        else output
-    )
+    return output
 
 
 def _targets(target: Any, instances: int, classes: int) -> torch.Tensor:
@@ -166,45 +178,50 @@ def _targets(target: Any, instances: int, classes: int) -> torch.Tensor:
         or places.shape not in ((), (instances,))
         or not 0 <= places.min() <= places.max() < classes
     ):
-        raise BonesError(
-            f"target must be an output's place from 0 to {classes - 1}, or one for each row of x."
-        )
+        raise BonesError(f"target must be an output's place from 0 to {classes - 1}, or one per row of x.")
     return torch.tensor(np.broadcast_to(places, instances), dtype=torch.long)
 
 
-def _explainers(given: Any) -> dict[str, Explainer]:
-    given = [given] if isinstance(given, str) else given
-    options = {
-        file.name.removesuffix(".yaml"): file for file in (files("bones.conf") / "explainer").iterdir()
-    }
-    built = {}
-    for name, settings in (given if isinstance(given, Mapping) else {name: {} for name in given}).items():
-        if isinstance(settings, Explainer):
-            built[name] = settings
-            continue
-        require_choice("explainer", name, options)
-        try:
-            built[name] = resolve_name(yaml.safe_load(options[name].read_text())["_target_"])(**settings)
-        except TypeError as error:
-            raise BonesError(f"Cannot make {name} with the settings {dict(settings)}: {error}") from error
+def _built(group: str, given: Any, kind: type) -> dict[str, Any]:
+    """The explainers or metrics by name, from names, objects, or a mapping to settings or objects."""
+    if isinstance(given, Mapping):
+        entries = list(given.items())
+    else:
+        entries = [(one, {}) if isinstance(one, str) else (type(one).__name__, one) for one in as_list(given)]
+    built: dict[str, Any] = {}
+    for name, each in entries:
+        if isinstance(each, kind):
+            if built.setdefault(name, each) is not each:
+                raise BonesError(f"Two {group}s are named {name}. Give them names of their own, in a dict.")
+        elif not isinstance(each, Mapping):
+            raise BonesError(f"{each!r} is no name, no settings and no instance of bones.{kind.__name__}.")
+        elif name not in built_in_options(group):
+            raise not_known(group, name, built_in_options(group))
+        else:
+            check_keys(f"{name}.", each, built_in_class(group, name))
+            built[name] = built_in_class(group, name)(**each)
     return built
 
 
 def _comparison(
-    problem: Problem, explainers: Mapping[str, Explainer], results: Mapping[str, Result | Skipped], x: Any
+    problem: Problem,
+    explainers: Mapping[str, Explainer],
+    metrics: Mapping[str, Metric],
+    results: Mapping[str, Result | Skipped],
+    index: Any,
 ) -> Comparison:
     def explanation(values: torch.Tensor) -> Explanation:
-        index = x.index if isinstance(x, pd.DataFrame) else None
-        table = pd.DataFrame(values.numpy(), index, list(problem.plan.players))
+        table = pd.DataFrame(values.numpy(), index, list(problem.players.names))
         return Explanation(table, problem.target.cpu().numpy(), problem.empty.numpy(), problem.full.numpy())
 
     ran = {name: result for name, result in results.items() if isinstance(result, Result)}
     scores = pd.DataFrame.from_dict({name: result.metrics for name, result in ran.items()}, orient="index")
-    competing = [name for name in ran if explainers[name].family != "control"]
-    for name in (name for name in DISTANCES[::-1] if name in scores):
-        scores = scores.assign(**{f"p_{name}": p_scores(scores.loc[competing, name])}).sort_values(name)
+    measures = measures_of(metrics, problem.reference)
+    scores = with_p_scores(scores, [name for name in ran if explainers[name].family != "control"], measures)
+    if ranked_by := ranking_metric(measures, scores):
+        scores = measures[ranked_by].best_first(scores, ranked_by)
     return Comparison(
-        scores.filter(regex="^(?!blackbox_)"),
+        scores,
         {name: explanation(result.estimate.values) for name, result in ran.items()},
         None if problem.reference is None else explanation(problem.reference),
         {name: result.reason for name, result in results.items() if isinstance(result, Skipped)},

@@ -6,42 +6,31 @@ import platform
 import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
-from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
 import numpy as np
 import torch
 
-from bones.errors import BonesError, require_choice, require_whole
+from bones.errors import BonesError
+from bones.schema import DeviceName
 
 CPU = torch.device("cpu")
 
 
-@dataclass(frozen=True)
-class Hardware:
-    """Where a job runs. `threads=None` leaves torch's own choice."""
-
-    device: str = "auto"
-    threads: int | None = None
-
-    def __post_init__(self) -> None:
-        require_choice("hardware.device", self.device, ("auto", "cpu", "gpu"))
-        if self.threads is not None:
-            require_whole("hardware.threads", self.threads)
-
-    def torch_device(self, slot: int | None = None) -> torch.device:
-        """Jobs that run side by side have a `slot` each, and take the GPUs in turn."""
-        if self.device != "cpu" and torch.cuda.is_available():
-            if slot is not None:
-                torch.cuda.set_device(slot % torch.cuda.device_count())
-            return torch.device("cuda", torch.cuda.current_device())
-        if self.device == "gpu":
-            raise BonesError("hardware=gpu needs a CUDA GPU, and torch finds none. Use hardware=cpu or auto.")
-        return CPU
+def choose_device(name: DeviceName, slot: int | None = None) -> torch.device:
+    """The device to work on. Jobs that run side by side have a `slot` each, and take the GPUs in turn."""
+    if name != "cpu" and torch.cuda.is_available():
+        if slot is not None:
+            torch.cuda.set_device(slot % torch.cuda.device_count())
+        return torch.device("cuda", torch.cuda.current_device())
+    if name == "gpu":
+        raise BonesError("hardware=gpu needs a CUDA GPU, and torch finds none. Use hardware=cpu or auto.")
+    return CPU
 
 
 def device_name(device: torch.device) -> str:
+    """A GPU's model, or else `cpu`."""
     return torch.cuda.get_device_name(device) if device.type == "cuda" else device.type
 
 
@@ -66,6 +55,7 @@ def images_at_once(device: torch.device) -> int:
 
 @contextmanager
 def threads(count: int | None) -> Iterator[None]:
+    """Inside, torch uses that many CPU threads. None leaves it as it is."""
     before = torch.get_num_threads()
     torch.set_num_threads(count or before)
     try:

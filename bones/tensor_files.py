@@ -11,7 +11,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
 
-from bones.files import atomically
+from bones.files import atomic_write
 
 FORMAT_VERSION = "1"
 
@@ -29,7 +29,7 @@ def _describe_tensor(tensor: Tensor) -> list[object]:
 
 def write_tensors(path: Path, given: Mapping[str, Tensor]) -> None:
     tensors = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in given.items()}
-    with atomically(path) as scratch:
+    with atomic_write(path) as scratch:
         scratch.write_bytes(save(tensors, {"format": FORMAT_VERSION, "digest": digest(tensors)}))
 
 

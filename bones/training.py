@@ -18,12 +18,11 @@ from pytorch_lightning.plugins.environments import LightningEnvironment
 from pytorch_lightning.utilities.exceptions import SIGTERMException
 from torch import Tensor, nn
 
-from bones.checkpoints import Checkpoints, checkpoints, part_of
+from bones.checkpoints import Checkpoints, checkpoints, named_under, tensors_under
+from bones.console import Report
 from bones.errors import BonesError
 
 Batch = TypeVar("Batch")
-Report = Callable[[int, int, dict[str, float]], None]
-"""Takes the step, the number of steps and the curves' values at that step."""
 
 _CLEAR_STANDARD_ERRORS = 3
 
@@ -39,6 +38,7 @@ class Schedule:
 
     @property
     def interval(self) -> int:
+        """The steps between two points of a curve."""
         return max(1, self.steps // self.points)
 
     def rate_factor(self, step: int) -> float:
@@ -72,15 +72,12 @@ class Learner(LightningModule, Generic[Batch]):
         raise NotImplementedError
 
     def configure_optimizers(self) -> Any:
-        optimizer = torch.optim.AdamW(
-            [parameter for parameter in self.network.parameters() if parameter.requires_grad],
-            lr=self.schedule.learning_rate,
-            weight_decay=self.schedule.weight_decay,
-            fused=True,
-        )
+        trained = [parameter for parameter in self.network.parameters() if parameter.requires_grad]
+        rate, decay = self.schedule.learning_rate, self.schedule.weight_decay
+        optimizer = torch.optim.AdamW(trained, lr=rate, weight_decay=decay, fused=True)
         if self._earlier_moments:
             places = {key.partition("/")[0] for key in self._earlier_moments}
-            moments = {int(place): part_of(self._earlier_moments, place) for place in places}
+            moments = {int(place): tensors_under(self._earlier_moments, place) for place in places}
             optimizer.load_state_dict(optimizer.state_dict() | {"state": moments})
         scheduler = torch.optim.lr_scheduler.LambdaLR(
             optimizer, lambda step: self.schedule.rate_factor(self._earlier_steps + step)
@@ -131,33 +128,22 @@ class Learner(LightningModule, Generic[Batch]):
 
     def _state(self, step: int) -> dict[str, Tensor]:
         moments = self.trainer.optimizers[0].state_dict()["state"]
-        parts = {
-            "weights": self.network.state_dict(),
-            "moments": {
-                f"{place}/{name}": value for place, each in moments.items() for name, value in each.items()
-            },
-            "best": {
-                "losses": self._best[0],
-                **{f"weights/{name}": value for name, value in self._best[1].items()},
-            }
-            if self._best
-            else {},
-            "losses": dict(zip(map(str, range(step)), self._training_losses, strict=False)),
-        }
-        random = (
-            torch.cuda.get_rng_state(self.device) if self.device.type == "cuda" else torch.get_rng_state()
-        )
-        state = {
-            f"{part}/{name}": value for part, tensors in parts.items() for name, value in tensors.items()
-        }
+        state = named_under("weights", self.network.state_dict())
+        state |= {f"losses/{place}": loss for place, loss in enumerate(self._training_losses)}
+        for place, each in moments.items():
+            state |= named_under(f"moments/{place}", each)
+        if self._best:
+            state |= {"best/losses": self._best[0]} | named_under("best/weights", self._best[1])
+        is_cuda = self.device.type == "cuda"
+        random = torch.cuda.get_rng_state(self.device) if is_cuda else torch.get_rng_state()
         return state | {"step": torch.tensor(step), "random": random}
 
     def _restore(self, state: dict[str, Tensor], device: torch.device) -> None:
-        self.network.load_state_dict(part_of(state, "weights"))
-        self._earlier_steps, self._earlier_moments = int(state["step"]), part_of(state, "moments")
-        self._training_losses = [loss.to(device) for loss in part_of(state, "losses").values()]
-        if best := part_of(state, "best"):
-            self._best = best["losses"].to(device), part_of(best, "weights")
+        self.network.load_state_dict(tensors_under(state, "weights"))
+        self._earlier_steps, self._earlier_moments = int(state["step"]), tensors_under(state, "moments")
+        self._training_losses = [loss.to(device) for loss in tensors_under(state, "losses").values()]
+        if best := tensors_under(state, "best"):
+            self._best = best["losses"].to(device), tensors_under(best, "weights")
         if device.type == "cuda":
             torch.cuda.set_rng_state(state["random"], device)
         else:

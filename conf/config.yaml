@@ -23,6 +23,7 @@ game:
   target: predicted
   surrogate_steps: 3000
   grid: 3
+  groups: null
 
 reference:
   mode: auto

@@ -20,22 +20,22 @@ import torch
 import yaml
 from torch import Tensor
 
-from bones.blackboxes.mlp import MLP
 from bones.explainers.base import Task
 from bones.explainers.traditional.kernelshap import KernelSHAP
 from bones.games.enumeration import enumerate_games, join_halves
 from bones.games.game import Game
 from bones.games.kernels.blocks import TorchBlocks
-from bones.games.kernels.compiled import compiled
-from bones.games.marginal import MarginalGame, exact_rows
-from bones.games.model import Model
+from bones.games.kernels.compiled import compile_library
+from bones.games.marginal import MarginalGame
 from bones.games.perceptron import marginal_game
+from bones.modalities.table.blackboxes.mlp import MLP
 from bones.networks.mlp import affine_layers
-from bones.problem.plan import draw_plan
-from bones.problem.settings import GameSettings, ReferenceSettings
+from bones.problem.problem import build_problem
+from bones.problem.settings import ReferenceSettings
+from bones.problem.spec import ProblemSpec
 from bones.runtime import (
-    Hardware,
     Stopwatch,
+    choose_device,
     device_name,
     has_bf16,
     keep_freed_memory,
@@ -73,10 +73,11 @@ class Bench:
     def __init__(self, name: str, instances: int, device: torch.device) -> None:
         section = yaml.safe_load((files("bones.conf") / "dataset" / f"{name}.yaml").read_text())
         section = section.get("dataset", section)
-        dataset = resolve_name(section.pop("_target_"))(**section).load(stream(0, "split"))
-        plan = draw_plan(dataset, instances, GameSettings(), ReferenceSettings("none"), 0)
-        self.model = Model(MLP().build(dataset, 0, device).network)
-        self.x, self.background = plan.instances.x.to(device), plan.background.to(device)
+        loader = resolve_name(section.pop("_target_"))(**section)
+        spec = ProblemSpec(loader, MLP(), instances, reference=ReferenceSettings("none"), device=device)
+        problem = build_problem(spec)
+        self.model, self.x = problem.blackbox.model("probability"), problem.x
+        self.background, self.exact_rows = problem.plan.background.to(device), problem.plan.exact_rows
 
     def games(self) -> dict[str, Game]:
         fast, blocks = (marginal_game(self.model, self.background) for _ in range(2))
@@ -127,7 +128,7 @@ def lines(
 
 
 def peak_flops() -> float | None:
-    if (library := compiled(PEAK_SOURCE)) is None:
+    if (library := compile_library(PEAK_SOURCE)) is None:
         return None
     library.multiply_adds.restype, rates = ctypes.c_long, []
     for _ in range(5):
@@ -139,7 +140,7 @@ def peak_flops() -> float | None:
 def share_of_peak(bench: Bench, seconds: float) -> dict[str, str]:
     if bench.x.is_cuda or (peak := peak_flops()) is None:
         return {}
-    reached = FLOP_PER_ROW * exact_rows(bench.x, bench.background) / seconds
+    reached = FLOP_PER_ROW * bench.exact_rows / seconds
     return {"BONES": f"as dense work, {reached / peak:.0%} of the peak of {peak / 1e9:.0f} GFLOP/s"}
 
 
@@ -256,17 +257,17 @@ def kernelshap(device: torch.device) -> Iterator[str]:
 
 def vit(device: torch.device) -> Iterator[str]:
     """DINOv2-small's architecture. Its weights do not matter to the time."""
-    from bones.blackboxes.timm_models import create_model
-    from bones.games.coalitions import rate_coalitions
-    from bones.networks.dropped_tokens import DroppedTokens
-    from bones.networks.image_classifier import ImageClassifier
+    from bones.games.coalitions import uniform_size_coalitions
+    from bones.modalities.image.blackboxes.timm_models import create_model
+    from bones.modalities.image.networks.dropped_tokens import DroppedTokens
+    from bones.modalities.image.networks.image_classifier import ImageClassifier
     from bones.runtime import images_at_once
 
     backbone = create_model("vit_small_patch14_dinov2", 224, 0, {"init_values": 0.3})
     network = (
         ImageClassifier(backbone, torch.nn.Linear(384, 10), [0.5] * 3, [0.5] * 3, False).eval().to(device)
     )
-    half = rate_coalitions(stream(0, "vit"), 1, 512 if device.type == "cuda" else 16, 256)
+    half = uniform_size_coalitions(stream(0, "vit"), 1, 512 if device.type == "cuda" else 16, 256)
     x, keep = torch.rand(1, 3, 224, 224, device=device), torch.cat([half, ~half], dim=1).to(device)
     dropped = DroppedTokens(network, torch.arange(256)).to(device)
 
@@ -302,7 +303,7 @@ def main() -> None:
     options = parser.parse_args()
     if unknown := set(options.parts) - set(parts):
         parser.error(f"no such part: {', '.join(unknown)}")
-    device = Hardware(options.device).torch_device()
+    device = choose_device(options.device)
     torch.set_num_threads(options.threads)
     keep_freed_memory()
     warnings.simplefilter("ignore")

@@ -1,8 +1,12 @@
+import importlib
 import os
 import shutil
+import sys
 from pathlib import Path
+from types import ModuleType
 
 import pytest
+from hypothesis import settings
 
 REAL_DATA = os.environ.get("BONES_DATA")
 REAL_FILES = (
@@ -16,6 +20,8 @@ REAL_FILES = (
     "pet/annotations",
 )
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
+settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=40)
+settings.load_profile("seeded")
 
 
 def pytest_addoption(parser):
@@ -111,6 +117,23 @@ def bones(workdir, capsys, monkeypatch):
         return (1, out, f"{err}{code}\n") if isinstance(code, str) else (code, out, err)
 
     return run
+
+
+@pytest.fixture
+def forget_modules(monkeypatch, tmp_path):
+    """A function that unloads the modules of the user's folders, as a new process would not have them."""
+
+    def forget():
+        for name, module in list(sys.modules.items()):
+            place = vars(module).get("__file__") or "" if isinstance(module, ModuleType) else ""
+            if place.startswith((str(tmp_path), str(Path(__file__).parent.parent / "docs"))):
+                del sys.modules[name]
+        importlib.invalidate_caches()
+
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    yield forget
+    forget()
 
 
 @pytest.fixture(scope="session")

@@ -17,13 +17,11 @@ from bones.games.game import Game
 from bones.games.meter import Meter
 from bones.games.model import Model
 from bones.games.perceptron import marginal_game
-from bones.job.components import build, build_recipe
-from bones.job.folders import BUILT_IN, composed, options_of
-from bones.job.keys import resolved
+from bones.job.components import build, problem_spec
+from bones.job.config import job_settings, resolve_config
+from bones.job.folders import BUILT_IN, compose_config, options_of
 from bones.networks.mlp import dense_layers
-from bones.problem.plan import plan_problem
 from bones.problem.problem import build_problem
-from bones.problem.settings import GameSettings, ReferenceSettings
 from bones.runtime import CPU, seeded_torch, stream
 
 ROOT = Path(__file__).parent.parent
@@ -123,7 +121,7 @@ def explain(explainer, task, x, target=None, seed=0, batch=128):
 
 
 def settings(*overrides):
-    return resolved(composed(overrides, None))
+    return resolve_config(compose_config(overrides, None))
 
 
 def configured_explainer(option, **changes):
@@ -131,18 +129,16 @@ def configured_explainer(option, **changes):
     return build("explainer", section | {key: value for key, value in changes.items() if key in section})
 
 
+def configured_spec(*overrides, device=CPU):
+    return problem_spec(job_settings(settings(*overrides)), device)
+
+
 def configured_plan(*overrides, device=CPU):
-    config = settings(*overrides)
-    seed = config["problem_seed"]
-    dataset = build("dataset", config["dataset"]).load(stream(seed, "split"))
-    game, reference = GameSettings(**config["game"]), ReferenceSettings(**config["reference"])
-    return plan_problem(
-        dataset, build_recipe(config["blackbox"]), config["instances"], game, reference, seed, device
-    )
+    return configured_spec(*overrides, device=device).plan
 
 
 def configured_problem(*overrides):
-    return build_problem(configured_plan(*overrides), build_recipe(settings(*overrides)["blackbox"]), CPU)
+    return build_problem(configured_spec(*overrides))
 
 
 def free_port():
@@ -166,3 +162,22 @@ def stored_arrays(folder, run):
     path = client_of(folder).download_artifacts(run.info.run_id, "attributions.npz", str(folder))
     with np.load(path, allow_pickle=False) as arrays:
         return dict(arrays)
+
+
+def tied_kendall(folder, run):
+    """A stored run's mean tau-b by its definition, with gaps under a millionth of the reference as ties."""
+    with np.load(Path(folder) / "mlartifacts" / run.info.run_id / "artifacts/attributions.npz") as arrays:
+        pairs = list(zip(arrays["values"], arrays["reference"], strict=True))
+    taus = []
+    for values, reference in pairs:
+        gaps = np.array(
+            [
+                [each[i] - each[j] for each in (values, reference)]
+                for j in range(len(values))
+                for i in range(j)
+            ]
+        )
+        first, second = (np.sign(gaps) * (abs(gaps) > 1e-6 * abs(reference).sum())).T
+        if first.any() and second.any():
+            taus.append(first @ second / math.sqrt(abs(first).sum() * abs(second).sum()))
+    return np.mean(taus) if taus else np.nan

@@ -77,6 +77,12 @@ class Meddling(Permutation):
         task.blackbox.network.train()
 
 
+class Overwriting(Permutation):
+    def explain(self, task, x, target, rng):
+        task.game.background.numpy()[0, 0] = 0
+        return super().explain(task, x, target, rng)
+
+
 class Banzhaf(Explainer):
     """The classic mistake: every coalition equally likely."""
 
@@ -98,6 +104,7 @@ BROKEN = {
     "unseeded": (Unseeded, {"seeding"}),
     "one seed": (OneSeed, {"seeding"}),
     "meddling": (Meddling, {"black box unchanged"}),
+    "overwriting": (Overwriting, {"game unchanged"}),
     "scaled": (spoiled(lambda values: 0.95 * values), {"efficiency"}),
     "smoothed": (spoiled(lambda values: 0.8 * values + 0.2 * values.mean(1, keepdim=True)), {"dummy"}),
     "partial to a twin": (spoiled(moved(4, 7, 0.2)), {"symmetry"}),

@@ -14,7 +14,7 @@ from torch import nn
 
 import bones
 from bones import BonesError
-from tests.support import ROOT, rng
+from tests.support import ROOT, normal, perceptron, rng
 
 X, BACKGROUND = rng(1).normal(size=(4, 3)), rng(2).normal(size=(20, 3))
 
@@ -132,6 +132,8 @@ def test_a_frame_reaches_the_model_with_its_names_and_types():
         ({"explainer": "deepshap"}, "looks inside a torch model"),
         ({"settings": {"stepz": 1}}, "stepz"),
         ({"target": 3}, "from 0 to 2"),
+        ({"problem_seed": -1}, "problem_seed must be a whole number of at least 0"),
+        ({"output": "logits"}, "Did you mean logit"),
         ({"budget": 2}, "too small"),
         ({"model": lambda rows: rows.T}, r"not \[rows\] or \[rows, classes\]"),
         ({"model": "model.pkl"}, "is no model"),
@@ -140,3 +142,69 @@ def test_a_frame_reaches_the_model_with_its_names_and_types():
 def test_bad_arguments(changes, message):
     with pytest.raises(BonesError, match=message):
         bones.explain(**{"model": lambda rows: rows, "x": X, "background": BACKGROUND} | changes)
+
+
+def test_only_the_problems_seed_moves_a_sampled_reference():
+    wide = rng().normal(size=(4, 14))
+
+    def compared(**seeds):
+        return bones.compare(
+            lambda rows: np.tanh(rows.sum(1)),
+            wide[:2],
+            wide[2:],
+            ["permutation"],
+            reference="sampled",
+            **seeds,
+        )
+
+    usual, reseeded, moved = compared(), compared(seed=1), compared(problem_seed=1)
+    assert usual.reference.values.equals(reseeded.reference.values)
+    assert not usual.reference.values.equals(moved.reference.values)
+    assert usual.explanations["permutation"].values.equals(moved.explanations["permutation"].values)
+    assert not usual.explanations["permutation"].values.equals(reseeded.explanations["permutation"].values)
+
+
+def test_two_exact_methods_tie_and_keep_the_order_of_null_players():
+    network = perceptron(6, 16, 2).float()
+    network[0].weight[:, 3:] = 0
+    found = bones.compare(
+        network, normal(20, 6), normal(9, 6, seed=1), ["exact", "kernelshap"], output="probability"
+    )
+    assert 0 < found.scores["l1"].max() < 1e-6
+    assert found.scores[["p_l1", "p_l2", "kendall"]].to_numpy() == pytest.approx(1)
+
+
+def wipe(holder, seen):
+    """Zeroes every tensor that attributes and containers lead to, behind torch's back."""
+    if id(holder) in seen or isinstance(holder, type):
+        return
+    seen.add(id(holder))
+    if isinstance(holder, torch.Tensor):
+        holder.detach().numpy()[...] = 0
+    elif isinstance(holder, list | tuple | dict):
+        for each in holder.values() if isinstance(holder, dict) else holder:
+            wipe(each, seen)
+    else:
+        wipe(getattr(holder, "__dict__", ()), seen)
+
+
+@pytest.mark.parametrize("model", [perceptron(3, 8, 2), lambda rows: rows.prod(1)], ids=["fast", "general"])
+def test_no_explainer_or_metric_changes_the_game_for_those_that_follow(model):
+    class Vandal(bones.Explainer):
+        def explain(self, task, x, target, rng):
+            wipe([task, x, target], set())
+            return x
+
+    class Careless(bones.Metric):
+        def score(self, estimate, problem):
+            wipe(
+                [estimate, problem.game, problem.curve_game, problem.x, problem.reference, problem.full],
+                set(),
+            )
+            return problem.full
+
+    others, metrics = {"exact": {}, "permutation": {}}, ["l1", "inclusion_auc"]
+    clean = bones.compare(model, X, BACKGROUND, others, metrics=metrics)
+    after = bones.compare(model, X, BACKGROUND, {"vandal": Vandal()} | others, metrics=[Careless(), *metrics])
+    assert after.scores.loc[list(others), metrics].equals(clean.scores.loc[list(others), metrics])
+    assert all(after.explanations[name].values.equals(clean.explanations[name].values) for name in others)

@@ -1,6 +1,9 @@
+import doctest
 import subprocess
 import sys
 import tomllib
+
+import pytest
 
 import bones as package
 from tests.support import ROOT
@@ -32,7 +35,9 @@ def test_help_imports_nothing_heavy():
 
 
 def test_a_sampler_needs_neither_hydra_nor_mlflow_nor_lightning():
-    loaded = modules_after("import bones.experiment, bones.blackboxes.mlp, bones.data.uci")
+    loaded = modules_after(
+        "import bones.library, bones.modalities.table.blackboxes.mlp, bones.modalities.table.uci"
+    )
     assert "torch" in loaded
     assert not loaded & {"hydra", "omegaconf", "mlflow", "pytorch_lightning", "timm"}
 
@@ -41,3 +46,10 @@ def test_a_samplers_job_on_a_cached_table_imports_neither_lightning_nor_timm(bon
     bones("instances=5")
     loaded = modules_after("from bones.cli import _dispatch; assert not _dispatch(['instances=5'], False)")
     assert "mlflow" in loaded and not loaded & {"pytorch_lightning", "timm", "lightgbm", "sklearn"}
+
+
+@pytest.mark.parametrize("name", package.__all__)
+def test_each_public_name_has_an_example_that_runs(name):
+    (example,) = doctest.DocTestFinder(recurse=False).find(getattr(package, name), globs={})
+    failed, attempted = doctest.DocTestRunner().run(example)
+    assert attempted > 0 and failed == 0

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from bones.errors import BonesError
-from bones.runtime import CPU, Hardware, Stopwatch, seeded_torch, stream
+from bones.runtime import CPU, Stopwatch, choose_device, seeded_torch, stream
 
 
 def test_streams_differ_by_seed_and_stage_and_repeat():
@@ -30,12 +30,12 @@ def test_a_pause_is_off_the_clock(monkeypatch):
 
 def test_without_a_gpu_auto_falls_back_and_gpu_refuses(monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
-    assert Hardware("auto").torch_device() == CPU
+    assert choose_device("auto") == CPU
     with pytest.raises(BonesError, match="needs a CUDA GPU"):
-        Hardware("gpu").torch_device()
+        choose_device("gpu")
 
 
 def test_with_a_gpu_only_cpu_declines_it(monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "current_device", lambda: 0)
-    assert [Hardware(name).torch_device().type for name in ("auto", "gpu", "cpu")] == ["cuda", "cuda", "cpu"]
+    assert [choose_device(name).type for name in ("auto", "gpu", "cpu")] == ["cuda", "cuda", "cpu"]

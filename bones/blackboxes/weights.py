@@ -9,7 +9,7 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 from bones.console import say
-from bones.errors import BonesError, describe
+from bones.errors import BonesError, reworded
 
 _FILES = ("model.safetensors", "pytorch_model.bin")
 # From the transformers library's ViT and DINOv2 to timm's VisionTransformer.
@@ -48,6 +48,7 @@ def hub_file(repository: str) -> Path:
 
 
 def local_file(path: str) -> Path:
+    """The weights file that `blackbox.path` names: itself, or the one in that folder."""
     given = Path(str(path)).expanduser()
     for candidate in (given, *(given / name for name in _FILES)):
         if candidate.is_file():
@@ -58,12 +59,9 @@ def local_file(path: str) -> Path:
 
 def read_weights(path: Path) -> dict[str, Tensor]:
     """A state dict. Only tensors are read, so the file cannot run code."""
-    try:
-        stored = (
-            load_file(path) if path.suffix == ".safetensors" else torch.load(path, "cpu", weights_only=True)
-        )
-    except Exception as error:
-        raise BonesError(f"Cannot read {path} as a state dict: {describe(error)[:200]}") from error
+    with reworded(f"Cannot read {path} as a state dict"):
+        is_safetensors = path.suffix == ".safetensors"
+        stored = load_file(path) if is_safetensors else torch.load(path, "cpu", weights_only=True)
     for wrapper in ("state_dict", "model"):
         if isinstance(stored, dict) and isinstance(stored.get(wrapper), dict):
             stored = stored[wrapper]

@@ -1,6 +1,5 @@
 """Picks the command. Everything heavy is imported after the choice, so that --help is instant."""
 
-import argparse
 import os
 import signal
 import sys
@@ -13,6 +12,7 @@ from bones.errors import BonesError, describe
 
 
 def main() -> NoReturn:
+    """The `bones` command. An error that the user can mend is shown as one line."""
     signal.signal(signal.SIGTERM, _exit_on_signal)
     traceback = os.environ.get("HYDRA_FULL_ERROR") == "1"
     try:
@@ -61,13 +61,10 @@ def _dispatch(arguments: Sequence[str], traceback: bool) -> int:
 
 
 def _ui(arguments: Sequence[str]) -> int:
-    from bones.tracking.location import DEFAULT_PORT, default_experiment
+    from bones.tracking.location import DEFAULT_PORT, command_parser
 
-    parser = argparse.ArgumentParser(
-        "bones ui", description="MLflow's UI on loopback, with a link to the runs."
-    )
+    parser = command_parser("ui", "MLflow's UI on loopback, with a link to the runs.")
     parser.add_argument("--port", type=int, default=DEFAULT_PORT, help="default: %(default)s")
-    parser.add_argument("--experiment", default=default_experiment(), help="default: %(default)s")
     options = parser.parse_args(arguments)
     if not 0 < options.port < 65536:
         raise BonesError(f"--port must be from 1 to 65535, not {options.port}.")

@@ -1,7 +1,8 @@
 """The text of `bones --help`."""
 
 import textwrap
-from importlib.resources import files
+
+from bones.discovery import built_in_options
 
 _TEXT = """\
 BONES: a benchmark of neural and traditional Shapley value estimators.
@@ -35,6 +36,7 @@ Settings:
   problem_seed=0              the split, black box, background and instances
   game.removal=marginal       or baseline, surrogate; images: drop, baseline, surrogate
   game.background=100         rows that marginal removal averages over
+  game.groups=null            tables: columns that play as one, as {{name:[a,b]}}
   game.grid=3                 images: N x N regions, or null for patches
   game.output=probability     or logit
   game.target=predicted       or label
@@ -50,23 +52,15 @@ Environment:
   BONES_DATA, BONES_CACHE     data and cache folders (default: your cache folder)
   MLFLOW_TRACKING_URI         where runs go (default: ./mlflow.db)"""
 
-_DEFAULTS = {
-    "dataset": ["monks"],
-    "blackbox": ["mlp"],
-    "explainer": ["kernelshap"],
-    "metric": [],
-    "hardware": ["auto"],
-    "+experiment": [],
-}
+_GROUPS = ("dataset", "blackbox", "explainer", "metric", "hardware", "+experiment")
+_DEFAULTS = ("monks", "mlp", "kernelshap", "auto")
 
 
 def help_text() -> str:
     lines = []
-    for group, defaults in _DEFAULTS.items():
-        folder = files("bones.conf") / group.lstrip("+")
-        options = {
-            file.name.removesuffix(".yaml") for file in folder.iterdir() if file.name.endswith(".yaml")
-        }
-        listed = ", ".join([*defaults, *sorted(options - set(defaults))])
+    for group in _GROUPS:
+        listed = ", ".join(
+            sorted(built_in_options(group.lstrip("+")), key=lambda name: name not in _DEFAULTS)
+        )
         lines.append(textwrap.fill(listed, 80, initial_indent=f"  {group:<13}", subsequent_indent=" " * 15))
     return _TEXT.format(groups="\n".join(lines))

@@ -6,21 +6,18 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from bones.errors import BonesError, describe, suggest
-from bones.tracking.location import default_experiment, tracking_uri, without_password
+from bones.tracking.location import command_parser, tracking_uri, without_password
 
 if TYPE_CHECKING:
     import pandas as pd
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        "bones report", description="Tables, plots and a page from the stored runs."
-    )
+    parser = command_parser("report", "Tables, plots and a page from the stored runs.")
     add = parser.add_argument
     add("--out", type=Path, default=Path("report"), metavar="DIR", help="default: %(default)s")
     add("--instance", type=int, default=0, metavar="I", help="the instance to plot, from 0 (default: 0)")
     add = parser.add_argument_group("which runs (default: the whole experiment)").add_argument
-    add("--experiment", default=default_experiment(), metavar="NAME", help="default: %(default)s")
     add("--sweep", nargs="+", action="extend", metavar="NAME", help="sweeps' names, or: last")
     add("--dataset", nargs="+", action="extend", metavar="NAME")
     add = parser.add_argument_group("name the cheapest method within a limit").add_argument
@@ -38,20 +35,21 @@ def _whole(text: str) -> int:
 
 
 def run(arguments: Sequence[str]) -> int:
+    """Prints the tables, writes the report's files, and returns the exit status."""
     options = _parser().parse_args(arguments)
     from rich.text import Text
 
     from bones.console import output_console, progress, warn
     from bones.report.contents import sections_of
-    from bones.report.decision import Need
+    from bones.report.decision import DeploymentLimits
     from bones.report.files import write_report
     from bones.report.formats import printable
     from bones.report.terminal import terminal
     from bones.tracking.artifacts import array_reader
     from bones.tracking.store import Store
 
-    limits = (options.volume, options.max_error, options.max_latency)
-    need = Need(*limits) if any(limit is not None for limit in limits) else None
+    given = (options.volume, options.max_error, options.max_latency)
+    limits = DeploymentLimits(*given) if any(limit is not None for limit in given) else None
     store = Store.existing(options.experiment)
     if store is None or (runs := store.runs()).empty:
         raise BonesError(
@@ -68,10 +66,10 @@ def run(arguments: Sequence[str]) -> int:
 
     runs, console = _chosen(runs, options), output_console()
     with array_reader(store.client, runs) as read:
-        sections = sections_of(runs, read, options.instance, need)
-        for section in (section for section in sections if section.sheets):
-            sheets = (terminal(sheet, console.width) for sheet in section.sheets)
-            console.print(Text(printable(section.title), "bold"), *sheets)
+        sections = sections_of(runs, read, options.instance, limits)
+        for section in (section for section in sections if section.tables):
+            tables = (terminal(table, console.width) for table in section.tables)
+            console.print(Text(printable(section.title), "bold"), *tables)
         try:
             with progress("Plots") as update:
                 page = write_report(sections, options.out, update=update)

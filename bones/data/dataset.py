@@ -1,120 +1,78 @@
-"""What every loader returns."""
+"""What a dataset's loader returns, whatever its modality."""
 
-import math
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
-from typing import Any, Protocol
+from typing import Any, ClassVar, Generic, Protocol, Self, TypeVar
 
 import numpy as np
-import pandas as pd
 import torch
 from torch import Tensor
 
-from bones.cache import digest
-from bones.data.columns import Column
 
-_MOST_HELD_OUT = 512
+class LazyInstances(Protocol):
+    """Stands in for a tensor of instances [n, ...] that is too large to hold, and reads them when indexed."""
+
+    @property
+    def device(self) -> torch.device: ...
+    def __len__(self) -> int: ...
+    def __getitem__(self, index: int | slice | Tensor) -> Tensor: ...
+    def to(self, device: torch.device, *, copy: bool = False) -> Self: ...
+
+
+X = TypeVar("X", bound=Tensor | LazyInstances, covariant=True)
 
 
 @dataclass(frozen=True)
-class Split:
-    """Rows `x` [n, d] as float64 in the file's units (text columns as codes), and their labels [n]."""
+class Split(Generic[X]):
+    """Instances `x` [n, ...] and their labels [n]: class numbers, or under regression the target's values."""
 
-    x: Tensor
+    x: X
     labels: Tensor
 
     def __len__(self) -> int:
         return len(self.labels)
 
 
-@dataclass(frozen=True)
-class Dataset:
-    """Labels are class numbers, or under regression the values of the one target that `classes` names.
+@dataclass(frozen=True, kw_only=True)
+class Source:
+    """What a problem is made from: a dataset, or a plain game. `modality` names its folder.
 
-    A user's table has a `codebook`, NaN for its missing cells, and a record of what was `inferred`.
+    `classes` names the outputs, `url` says where it came from, and `inferred` what its reader had to decide.
     """
 
-    train: Split
-    validation: Split
-    columns: tuple[str, ...]
-    categorical: tuple[bool, ...]
+    modality: ClassVar[str]
+
     classes: tuple[str, ...]
-    source: str
-    codebook: tuple[Column, ...] = ()
+    url: str = ""
     inferred: Mapping[str, Any] = field(default_factory=dict)
 
     @property
-    def regression(self) -> bool:
-        return self.train.labels.is_floating_point()
-
-    @property
-    def described(self) -> tuple[Column, ...]:
-        return self.codebook or tuple(Column(name, "number") for name in self.columns)
-
-    @cached_property
     def digest(self) -> str:
-        splits = [[split.x, split.labels] for split in (self.train, self.validation)]
-        return digest(
-            [splits, self.columns, self.categorical, self.classes, *(each.levels for each in self.codebook)]
-        )
+        """Of the contents, wherever they were read from."""
+        raise NotImplementedError
 
-    def typical_row(self) -> Tensor:
-        """[1, d]: each column's training mean, or its commonest value where a mean of codes means nothing."""
-        x = self.train.x
-        commonest = x.nan_to_num(torch.inf).mode(0).values.nan_to_num(posinf=torch.nan)
-        means = torch.where(x.isnan().any(0), x.nanmean(0), x.mean(0))
-        return torch.where(torch.tensor(self.categorical), commonest, means)[None]
+    def load(self, rng: np.random.Generator) -> Self:
+        """A source that is in memory already serves as its own loader."""
+        return self
+
+
+@dataclass(frozen=True, kw_only=True)
+class Dataset(Source, Generic[X]):
+    """Instances to train on, and instances to explain. Under `regression`, `classes` names the target."""
+
+    train: Split[X]
+    validation: Split[X]
+    regression: bool = False
 
 
 class Loader(Protocol):
-    def load(self, rng: np.random.Generator) -> Dataset: ...
+    """What the `_target_` of a dataset's YAML file makes."""
+
+    def load(self, rng: np.random.Generator) -> Source:
+        """Reads the data. `rng` is for splitting it."""
 
 
-def split_table(
-    features: pd.DataFrame,
-    labels: pd.Series,
-    rng: np.random.Generator,
-    *,
-    classes: Sequence[str],
-    categorical: Collection[str],
-    source: str,
-    set_aside: float = 0.2,
-    validation: float = 0.2,
-) -> Dataset:
-    x = torch.tensor(features.to_numpy(dtype=np.float64)).contiguous()
-    y = torch.tensor(labels.to_numpy(dtype=np.int64))
-    return Dataset(
-        *split_rows(x, y, rng, set_aside, validation),
-        columns=tuple(features.columns),
-        categorical=tuple(name in categorical for name in features.columns),
-        classes=tuple(classes),
-        source=source,
-    )
-
-
-def split_rows(
-    x: Tensor, labels: Tensor, rng: np.random.Generator, set_aside: float, validation: float
-) -> tuple[Split, Split]:
-    """Shuffles, sets a test share aside unused, and splits the rest. Shares round up, as in the paper."""
-    order = torch.from_numpy(rng.permutation(len(x)))
-    order = order[math.ceil(set_aside * len(order)) :]
-    cut = math.ceil(validation * len(order))
-    return Split(x[order[cut:]], labels[order[cut:]]), Split(x[order[:cut]], labels[order[:cut]])
-
-
-def hold_out(rows: Tensor, rng: np.random.Generator, most: int = _MOST_HELD_OUT) -> tuple[Tensor, Tensor]:
-    """Rows to train on, and up to a tenth of them kept back to choose the best weights."""
-    order = torch.from_numpy(rng.permutation(len(rows)))
-    count = min(most, len(rows) // 10)
-    return rows[order[count:]], rows[order[:count]]
-
-
-def shuffled_batches(rows: int, size: int, rng: np.random.Generator) -> Iterator[Tensor]:
-    """Row numbers [size], epoch after epoch without end. Batches span epochs, so every one is full."""
-    queue = np.empty(0, dtype=np.int64)
-    while True:
-        while len(queue) < size:
-            queue = np.concatenate([queue, rng.permutation(rows)])
-        yield torch.from_numpy(queue[:size])
-        queue = queue[size:]
+def cell_text(cell: object) -> str:
+    """A cell or a class as text, which is the same for 1 and 1.0."""
+    is_whole = isinstance(cell, float | np.floating) and float(cell).is_integer()
+    return str(int(cell)) if is_whole else str(cell)  # type: ignore[call-overload]

@@ -7,7 +7,7 @@ from pathlib import Path
 from bones.cache import user_folder
 from bones.console import progress, say
 from bones.errors import BonesError
-from bones.files import atomically, file_checksum, locked
+from bones.files import atomic_write, file_checksum, locked
 
 _RETRIES = 2
 _TIMEOUT_SECONDS = 20
@@ -16,16 +16,8 @@ _TIMEOUT_SECONDS = 20
 def fetch(name: str, url: str, sha256: str) -> Path:
     """The verified file at `name` under the data folder. A file that is there is never replaced."""
     path = user_folder("BONES_DATA", "data") / name
-    if not path.exists():
-        try:
-            with locked(path, f"  Waiting for another job that is downloading {name}"):
-                if not path.exists():
-                    _download(url, sha256, path)
-        except (BonesError, OSError, ValueError) as error:
-            raise BonesError(
-                f"{path.name} is missing and could not be downloaded ({_reason(error)}). "
-                f"Get it from {url} and save it as {path}, or point BONES_DATA at a folder that holds {name}."
-            ) from error
+    advice = f"Get it from {url} and save it as {path}"
+    _download_once(name, path, advice, lambda: _download(url, sha256, path))
     try:
         found = file_checksum(path)
     except OSError as error:
@@ -41,23 +33,32 @@ def fetch(name: str, url: str, sha256: str) -> Path:
 def fetch_folder(name: str, url: str, md5: str) -> Path:
     """The folder at `name` under the data folder: as it is, or else the one in the verified tar archive."""
     path = user_folder("BONES_DATA", "data") / name
-    if path.is_dir():
-        return path
+
+    def unpack() -> None:
+        with atomic_write(path) as scratch:
+            _download(url, f"md5:{md5}", archive := scratch.with_name(f"{path.name}.tar.gz"))
+            with tarfile.open(archive) as members:
+                members.extractall(unpacked := scratch.with_name("unpacked"), filter="data")
+            (top,) = (each for each in unpacked.iterdir() if each.is_dir())
+            top.rename(scratch)
+
+    _download_once(name, path, f"Unpack {url} and name its folder {path}", unpack)
+    return path
+
+
+def _download_once(name: str, path: Path, advice: str, download: Callable[[], None]) -> None:
+    """However many jobs want `path` at once. `advice` says how to get it by hand."""
+    if path.exists():
+        return
     try:
         with locked(path, f"  Waiting for another job that is downloading {name}"):
-            if not path.is_dir():
-                with atomically(path) as scratch:
-                    _download(url, f"md5:{md5}", archive := scratch.with_name(f"{path.name}.tar.gz"))
-                    with tarfile.open(archive) as members:
-                        members.extractall(unpacked := scratch.with_name("unpacked"), filter="data")
-                    (top,) = (each for each in unpacked.iterdir() if each.is_dir())
-                    top.rename(scratch)
+            if not path.exists():
+                download()
     except (BonesError, OSError, ValueError, tarfile.TarError) as error:
         raise BonesError(
-            f"{name} is missing and could not be downloaded ({_reason(error)}). Unpack {url} and name its "
-            f"folder {path}, or point BONES_DATA at a folder that holds {name}."
+            f"{name} is missing and could not be downloaded ({_reason(error)}). {advice}, "
+            f"or point BONES_DATA at a folder that holds {name}."
         ) from error
-    return path
 
 
 def _download(url: str, checksum: str, path: Path) -> None:

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
@@ -10,12 +10,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bones.data.images import Images
+from bones.console import Report
+from bones.data.dataset import LazyInstances
 from bones.errors import BonesError
 from bones.games.game import Game
 from bones.games.meter import Meter
 from bones.games.model import Model
-from bones.games.regions import Regions
+from bones.games.players import Players
 
 
 @dataclass(frozen=True)
@@ -25,19 +26,34 @@ class Task:
     `blackbox` maps whole rows to the game's output, differentiably. `background` is [b, ...] and `train`
     [n, ...]. `budget` is the coalitions allowed per instance. During `fit`, `report(step, steps, curves)`
     moves the progress bar and logs the curves, off the clock. On images `regions` are the players, and
-    `train` reads its files when it is indexed.
+    `train` reads its files when it is indexed. Everything here is a copy, so the problem cannot be changed.
+
+    Example:
+        >>> import bones, torch
+        >>> class Alone(bones.Explainer):
+        ...     def explain(self, task, x, target, rng):
+        ...         each = torch.eye(task.game.players, dtype=torch.bool, device=task.device)
+        ...         return task.game.worth(x, each.expand(len(x), -1, -1), target)
+        >>> bones.explain(lambda rows: rows.sum(1), [[1, 2]], [[0, 0]], Alone()).values.to_numpy()
+        array([[1., 2.]])
     """
 
     game: Game
     blackbox: Model
     background: Tensor
-    train: Tensor | Images
+    train: Tensor | LazyInstances
     budget: int
-    report: Callable[[int, int, dict[str, float]], None] = lambda step, steps, curves: None
-    regions: Regions | None = None
+    report: Report = lambda step, steps, curves: None
+    regions: Players | None = None
+
+    @property
+    def players(self) -> Players:
+        """The players' names, and which inputs each one owns."""
+        return self.game.named_players
 
     @property
     def device(self) -> torch.device:
+        """Where the game, the black box and the instances are."""
         return self.background.device
 
     def metered(self, meter: Meter) -> "Task":
@@ -50,6 +66,12 @@ class Estimate:
     """Attributions [B, d], with their standard errors [B, d] where the method has them.
 
     A method that attributes to pixels also gives `pixels` [B, H, W], whose sums by region are the values.
+
+    Example:
+        >>> import bones, torch
+        >>> samples = torch.tensor([[[1.0, 4.0], [3.0, 4.0]]])
+        >>> bones.Estimate(samples.mean(1), samples.std(1) / 2**0.5).standard_errors
+        tensor([[1., 0.]])
     """
 
     values: Tensor
@@ -59,7 +81,10 @@ class Estimate:
 
 @dataclass(frozen=True)
 class Workload:
-    """The size of a job, which is known before anything is trained."""
+    """The size of a job, which is known before anything is trained.
+
+    `exact_rows` is the cost of all instances' exact values, and `most_exact_rows` the modality's limit.
+    """
 
     players: int
     components: int
@@ -69,7 +94,21 @@ class Workload:
 
 
 class Explainer(ABC):
-    """A Shapley value estimator. Only `explain` is required; settings are the constructor's arguments."""
+    """A Shapley value estimator. Only `explain` is required; settings are the constructor's arguments.
+
+    A run calls `validate`, `unsupported` and `fit` once each. Then it calls `explain` on one row to warm up,
+    and on the instances in batches.
+
+    Example:
+        >>> import bones
+        >>> class EqualShares(bones.Explainer):
+        ...     estimand = "proxy"
+        ...     def explain(self, task, x, target, rng):
+        ...         players = task.game.players
+        ...         return task.game.total(x, target)[:, None].repeat(1, players) / players
+        >>> bones.explain(lambda rows: rows.sum(1), [[1, 2]], [[0, 0]], EqualShares()).values.to_numpy()
+        array([[1.5, 1.5]])
+    """
 
     family: ClassVar[str] = "traditional"
     """`traditional`, `neural` or `control`."""
@@ -83,7 +122,11 @@ class Explainer(ABC):
     check_settings: ClassVar[Mapping[str, Any]] = {}
     """Settings that make `fit` brief, for `bones check`, which calls it several times."""
 
+    method_version: int | str = 1
+    """Raised whenever a built-in's results change. A plug-in's version is the digest of its source."""
+
     def minimum_budget(self, players: int, components: int) -> int:
+        """The fewest coalitions per instance that the method can work with."""
         return 1
 
     def validate(self, workload: Workload) -> None:

@@ -10,18 +10,14 @@ from torch import Tensor
 from bones.errors import BonesError
 from bones.explainers.base import Estimate, Explainer, Task
 from bones.games.meter import OverBudgetError
-from bones.runtime import images_at_once
-
-_CELLS_PER_BATCH = 2**24
-_LARGEST_BATCH = 128
 
 
-def batch_size(task: Task, rows_per_instance: float) -> int:
-    """As many instances as keeps a batch's coalitions within a fixed amount of memory."""
-    if task.regions:
-        return max(1, min(images_at_once(task.device), int(task.game.chunk_rows / max(1, rows_per_instance))))
-    cells = max(1, rows_per_instance) * task.game.players * (4 if task.game.components == 1 else 1)
-    return max(1, min(_LARGEST_BATCH, int(_CELLS_PER_BATCH / cells)))
+class WrongShapeError(BonesError):
+    """An explainer or a metric returned something of another type or shape than it must."""
+
+
+class NotFiniteError(BonesError):
+    """An explainer or a metric returned a number that it must not."""
 
 
 def explain_in_batches(
@@ -37,7 +33,7 @@ def explain_in_batches(
 
     The task's own meter is restarted, not replaced, so a game that was kept from `fit` is counted too.
     """
-    estimates, rows, meter = [], 0, task.game.meter
+    estimates, rows, meter, name = [], 0, task.game.meter, f"Explainer {type(explainer).__name__}"
     for start in range(0, len(x), size):
         batch, classes = x[start : start + size].clone(), target[start : start + size].clone()
         allowed = len(batch) * task.budget * task.game.components
@@ -46,10 +42,9 @@ def explain_in_batches(
             output = explainer.explain(task, batch, classes, rng)
             meter.check()  # An explainer may have swallowed the error.
         except OverBudgetError as error:
-            raise OverBudgetError(
-                f"{_name(explainer)} overspent budget={task.budget}: for {len(batch)} instance(s) {error}."
-            ) from error
-        estimates.append(_checked(output, task, len(batch), _name(explainer)))
+            message = f"{name} overspent budget={task.budget}: for {len(batch)} instance(s) {error}."
+            raise OverBudgetError(message) from error
+        estimates.append(_checked(output, task, len(batch), name))
         rows += meter.rows
         meter.restart()
         on_batch((start + len(batch)) / len(x))
@@ -63,41 +58,29 @@ def _joined(parts: list[Tensor | None]) -> Tensor | None:
     return torch.cat(given) if len(given) == len(parts) else None
 
 
-def _name(explainer: Explainer) -> str:
-    return f"Explainer {type(explainer).__name__}"
-
-
-class WrongShapeError(BonesError):
-    pass
-
-
-class NotFiniteError(BonesError):
-    pass
-
-
 def _checked(output: Any, task: Task, instances: int, name: str) -> Estimate:
-    given = output if isinstance(output, Estimate) else Estimate(output)
-    shape = {"instances": instances, "players": task.game.players}
-    values, errors, pixels = _checked_array(given.values, shape, f"{name} returned values"), None, None
+    given, players = output if isinstance(output, Estimate) else Estimate(output), task.players
+    shape = {"instances": instances, "players": len(players)}
+    values, errors, pixels = checked_array(given.values, shape, f"{name} returned values"), None, None
     if given.standard_errors is not None:
-        errors = _checked_array(given.standard_errors, shape, f"{name} returned standard errors")
-    if given.pixels is not None and task.regions:
-        shape = {"instances": instances, "height": task.regions.edges[-1], "width": task.regions.edges[-1]}
-        pixels = _checked_array(given.pixels, shape, f"{name} returned pixels")
-        if (task.regions.sums(pixels) - values).abs().max() > 1e-4 * pixels.abs().sum((1, 2)).max():
+        errors = checked_array(given.standard_errors, shape, f"{name} returned standard errors")
+    if given.pixels is not None and players.map_shape:
+        map_shape = {"instances": instances, **players.map_shape}
+        pixels = checked_array(given.pixels, map_shape, f"{name} returned pixels")
+        if (players.sums(pixels) - values).abs().max() > 1e-4 * pixels.abs().flatten(1).sum(1).max():
             raise BonesError(f"{name} returned pixels whose sums by region are not its values.")
     return Estimate(values, errors, pixels)
 
 
-def _checked_array(array: object, shape: dict[str, int], subject: str) -> Tensor:
+def checked_array(array: object, shape: dict[str, int], subject: str, allow_nan: bool = False) -> Tensor:
+    """A float64 copy on the CPU of what a user's code returned. `subject` starts the message of a refusal."""
     if not isinstance(array, Tensor | np.ndarray):
         raise WrongShapeError(f"{subject} of type {type(array).__name__}, not a tensor or an array.")
     if tuple(array.shape) != tuple(shape.values()):
-        raise WrongShapeError(
-            f"{subject} of shape {list(array.shape)}, not [{', '.join(shape)}] = {list(shape.values())}."
-        )
+        wanted = f"[{', '.join(shape)}] = {list(shape.values())}"
+        raise WrongShapeError(f"{subject} of shape {list(array.shape)}, not {wanted}.")
     tensor = torch.from_numpy(array.copy()) if isinstance(array, np.ndarray) else array.detach()
     tensor = tensor.to("cpu", torch.float64, copy=True)
-    if not tensor.isfinite().all():
-        raise NotFiniteError(f"{subject} that are NaN or infinite.")
+    if tensor.isinf().any() or (tensor.isnan().any() and not allow_nan):
+        raise NotFiniteError(f"{subject} that are {'infinite' if allow_nan else 'NaN or infinite'}.")
     return tensor

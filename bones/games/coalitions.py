@@ -19,7 +19,7 @@ def uniforms(streams: Streams, *shape: int) -> NDArray[np.float64]:
     return np.stack([rng.random(shape) for rng in streams])
 
 
-def kernel_coalitions(noise: NDArray[np.float64]) -> Tensor:
+def shapley_kernel_coalitions(noise: NDArray[np.float64]) -> Tensor:
     """Uniform noise [..., d + 1] -> independent coalitions [..., d] whose sizes follow 1 / (s (d - s))."""
     keys, players = noise[..., 1:], noise.shape[-1] - 1
     sizes = np.arange(1, players)
@@ -28,7 +28,7 @@ def kernel_coalitions(noise: NDArray[np.float64]) -> Tensor:
     return torch.from_numpy(keys <= np.take_along_axis(np.sort(keys), last_member, axis=-1))
 
 
-def rate_coalitions(rng: np.random.Generator, instances: int, each: int, players: int) -> Tensor:
+def uniform_size_coalitions(rng: np.random.Generator, instances: int, each: int, players: int) -> Tensor:
     """[B, M, d]: each coalition keeps players at a rate of its own, so that every size is equally likely."""
     rates = rng.random((instances, each, 1))
     return torch.from_numpy(rng.random((instances, each, players)) < rates)

@@ -26,9 +26,8 @@ def enumerate_games(evaluate: Evaluate, games: int, players: int, block: int, de
     highs = min(2**high_players, max(1, block >> low_players))
     together = max(1, block >> players)
     # By the high half's size, each low half's weights: [d - L + 1, l].
-    joining, leaving = _weights(players).to(device)[
-        :, torch.arange(high_players + 1, device=device)[:, None] + low.sum(1)
-    ]
+    whole_sizes = torch.arange(high_players + 1, device=device)[:, None] + low.sum(1)
+    joining, leaving = _weights(players).to(device)[:, whole_sizes]
 
     results = []
     for first in range(0, games, together):
@@ -47,6 +46,11 @@ def enumerate_games(evaluate: Evaluate, games: int, players: int, block: int, de
             total = total + members - paid[..., None]
         results.append(total.transpose(1, 2))
     return torch.cat(results)
+
+
+def enumerated_rows(games: int, players: int) -> float:
+    """The number of coalitions in that many games, which is infinite past what a float holds."""
+    return games * 2.0**players if players <= 1000 else math.inf
 
 
 def join_halves(low: Tensor, high: Tensor) -> Tensor:

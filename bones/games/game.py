@@ -11,8 +11,13 @@ from torch import Tensor
 
 from bones.errors import BonesError
 from bones.games.chunks import tiles
-from bones.games.enumeration import enumerate_games, join_halves
+from bones.games.enumeration import enumerate_games, enumerated_rows, join_halves
 from bones.games.meter import Meter
+from bones.games.players import Players, numbered_players
+
+_CELLS_PER_BATCH = 2**24
+_LARGEST_BATCH = 128
+_CHUNKS_PER_CHECKPOINT = 4096
 
 
 class Game(ABC):
@@ -20,14 +25,28 @@ class Game(ABC):
 
     A game is the mean of `components` simpler games that cost one model row per coalition: marginal
     removal has one for each background row. All values are float64. Work is done `chunk_rows` model rows
-    at a time and charged to the meter.
+    at a time and charged to the meter. `players` is their number, and `named_players` says who they are.
+    White boxes differentiate `gradient_rows` rows at a time, and `checkpoint_rows` take seconds, not minutes.
+
+    Example:
+        >>> import bones, torch
+        >>> class Majority(bones.Game):
+        ...     def _evaluate(self, x, keep):
+        ...         return keep.sum(2, keepdim=True) >= 2
+        >>> game = Majority(players=4, classes=1)
+        >>> game.shapley_values(torch.zeros(1, 1))[0, :, 0].round(decimals=6).tolist()
+        [0.25, 0.25, 0.25, 0.25]
     """
 
-    def __init__(self, players: int, classes: int, components: int = 1, chunk_rows: int = 8192) -> None:
-        self.players = players
+    def __init__(
+        self, players: int | Players, classes: int, components: int = 1, chunk_rows: int = 8192
+    ) -> None:
+        self.named_players = players if isinstance(players, Players) else numbered_players(players)
+        self.players = len(self.named_players)
         self.classes = classes
         self.components = components
-        self.chunk_rows = chunk_rows
+        self.chunk_rows = self.gradient_rows = chunk_rows
+        self.checkpoint_rows = _CHUNKS_PER_CHECKPOINT * chunk_rows
         self.meter = Meter()
 
     def __call__(self, x: Tensor, keep: Tensor) -> Tensor:
@@ -57,8 +76,12 @@ class Game(ABC):
 
     def total(self, x: Tensor, target: Tensor) -> Tensor:
         """What each instance's Shapley values add up to: [B]."""
+        return of_class(self.totals(x), target)
+
+    def totals(self, x: Tensor) -> Tensor:
+        """The same for every class: [B, C]."""
         empty, full = self.ends(x)
-        return of_class(full - empty, target)
+        return full - empty
 
     def shapley_values(self, x: Tensor) -> Tensor:
         """Exact values [B, d, C], by enumeration."""
@@ -68,6 +91,16 @@ class Game(ABC):
             return self(x[games], keep).unflatten(1, (len(high), len(low)))
 
         return enumerate_games(evaluate, len(x), self.players, self.chunk_rows, x.device)
+
+    def exact_rows(self, x: Tensor) -> float:
+        """The model rows that `shapley_values` takes for all of `x`."""
+        return enumerated_rows(len(x), self.players) * self.components
+
+    def batch_size(self, rows_per_instance: float) -> int:
+        """As many instances as keeps a batch's coalitions within a fixed amount of memory."""
+        # With one component every model row is a coalition, of which a sampler holds several copies.
+        cells = max(1, rows_per_instance) * self.players * (4 if self.components == 1 else 1)
+        return max(1, min(_LARGEST_BATCH, int(_CELLS_PER_BATCH / cells)))
 
     def metered(self, meter: Meter) -> Self:
         """The same game, charging another meter."""
@@ -103,10 +136,9 @@ class Game(ABC):
 
 
 def finite(values: Tensor) -> Tensor:
+    """The same values, unless the black box has put NaN or infinity among them."""
     if not values.sum().isfinite():
-        raise BonesError(
-            "The black box returned NaN or infinity for a row of the game, which mixes two rows' cells."
-        )
+        raise BonesError("The black box returned NaN or infinity for a row that mixes two rows' cells.")
     return values
 
 

@@ -6,12 +6,14 @@ from torch import Tensor
 from bones.games.enumeration import enumerate_games, join_halves
 from bones.games.game import Game, finite
 from bones.games.model import Model
+from bones.games.players import Players, numbered_players
 
 CHUNKS_PER_BLOCK = 16
 
 
-def _differs(x: Tensor, background: Tensor) -> Tensor:
-    return (x != background) & ~(x.isnan() & background.isnan())
+def _differs(x: Tensor, background: Tensor, players: Players) -> Tensor:
+    """[..., d]: whether any of a player's cells tells the two rows apart."""
+    return players.sums(((x != background) & ~(x.isnan() & background.isnan())).short()) > 0
 
 
 def _distinct(rows: Tensor) -> tuple[Tensor, Tensor]:
@@ -20,23 +22,26 @@ def _distinct(rows: Tensor) -> tuple[Tensor, Tensor]:
     return found.masked_fill(found.isinf(), torch.nan), repeats
 
 
-def exact_rows(x: Tensor, background: Tensor) -> float:
-    """The model rows that exact values for `x` [B, d] take, null players and repeated rows skipped."""
+def exact_rows(x: Tensor, background: Tensor, players: Players) -> float:
+    """The model rows that exact values for `x` [B, columns] take, null players and repeated rows skipped."""
     background, _ = _distinct(background)
-    differing = torch.stack([_differs(row, background).sum(1) for row in x])
+    differing = torch.stack([_differs(row, background, players).sum(1) for row in x])
     return (2.0 ** differing[differing > 0].double()).sum().item()
 
 
 class MarginalGame(Game):
     """Removed columns take each background row's values in turn, and the outputs are averaged."""
 
-    def __init__(self, model: Model, background: Tensor, chunk_rows: int = 8192) -> None:
+    def __init__(
+        self, model: Model, background: Tensor, chunk_rows: int = 8192, players: Players | None = None
+    ) -> None:
         self._model = model
         self.background = background
         with torch.no_grad():
             outputs = torch.cat([model(rows) for rows in background.split(chunk_rows)])
         self._empty = finite(outputs.double().mean(0))
-        super().__init__(background.shape[1], outputs.shape[1], len(background), chunk_rows)
+        players = players or numbered_players(background.shape[1])
+        super().__init__(players, outputs.shape[1], len(background), chunk_rows)
 
     @torch.no_grad()
     def ends(self, x: Tensor) -> tuple[Tensor, Tensor]:
@@ -45,15 +50,18 @@ class MarginalGame(Game):
         full = torch.cat([self._model(rows) for rows in x.split(self.chunk_rows)]).double()
         return self._empty.repeat(len(x), 1), finite(full)
 
+    def exact_rows(self, x: Tensor) -> float:
+        return exact_rows(x, self.background, self.named_players)
+
     @torch.no_grad()
     def shapley_values(self, x: Tensor) -> Tensor:
         """Exact values [B, d, C], as the mean of one baseline game per background row.
 
-        In each, a column equal to the instance's is a null player and is left out, which halves the
+        In each, a player whose cells equal the instance's is null and is left out, which halves the
         work. Equal rows are solved once, and games with the same number of players left together.
         """
         background, repeats = _distinct(self.background)
-        differs = _differs(x[:, None], background)
+        differs = _differs(x[:, None], background, self.named_players)
         counts = differs.sum(2)
         values = torch.zeros(len(x), self.players, self.classes, dtype=torch.float64, device=x.device)
         for count in counts[counts > 0].unique().tolist():
@@ -64,7 +72,7 @@ class MarginalGame(Game):
         return finite(values / self.components)
 
     def _solve(self, x: Tensor, baseline: Tensor, active: Tensor) -> Tensor:
-        """Values [P, k, C] of P baseline games (x, baseline [P, d]) among the columns `active` [P, k]."""
+        """Values [P, k, C] of P games of x against baseline [P, columns], among the `active` [P, k]."""
 
         def evaluate(games: slice, low: Tensor, high: Tensor) -> Tensor:
             self.meter.charge(len(x[games]) * len(low) * len(high))
@@ -79,17 +87,17 @@ class MarginalGame(Game):
         among_active = join_halves(low, high).expand(len(x), -1, -1)
         keep = among_active.new_zeros(*among_active.shape[:2], self.players)
         keep.scatter_(2, active[:, None].expand_as(among_active), among_active)
-        outputs = self._predict(torch.where(keep, x[:, None], baseline[:, None]))
+        outputs = self._predict(keep, x[:, None], baseline[:, None])
         return outputs.unflatten(1, (len(high), len(low)))
 
     def _evaluate(self, x: Tensor, keep: Tensor) -> Tensor:
-        rows = torch.where(keep[:, :, None], x[:, None, None], self.background)
-        return self._predict(rows).mean(2, dtype=torch.float64)
+        return self._predict(keep[:, :, None], x[:, None, None], self.background).mean(2, dtype=torch.float64)
 
     def _evaluate_component(self, x: Tensor, keep: Tensor, index: Tensor) -> Tensor:
-        return self._predict(torch.where(keep, x[:, None], self.background[index]))
+        return self._predict(keep, x[:, None], self.background[index])
 
-    def _predict(self, rows: Tensor) -> Tensor:
-        """[..., d] -> [..., C]"""
-        outputs = [self._model(chunk) for chunk in rows.reshape(-1, self.players).split(self.chunk_rows)]
+    def _predict(self, keep: Tensor, x: Tensor, baseline: Tensor) -> Tensor:
+        """The output [..., C] on rows with the players `keep` [..., d] from x and the rest from baseline."""
+        rows = torch.where(self.named_players.kept_inputs(keep), x, baseline)
+        outputs = [self._model(chunk) for chunk in rows.flatten(0, -2).split(self.chunk_rows)]
         return torch.cat(outputs).view(*rows.shape[:-1], -1)

@@ -6,7 +6,7 @@ from bones.errors import BonesError
 
 
 class OverBudgetError(BonesError):
-    pass
+    """More model rows were asked for than the meter's limit allows."""
 
 
 @dataclass
@@ -17,12 +17,15 @@ class Meter:
     rows: int = 0
 
     def restart(self, limit: int | None = None) -> None:
+        """Sets the count to zero, under a new limit."""
         self.rows, self.limit = 0, limit
 
     def charge(self, rows: int) -> None:
+        """Counts model rows that are about to be evaluated."""
         self.rows += rows
         self.check()
 
     def check(self) -> None:
+        """Raises `OverBudgetError` if the count is past the limit."""
         if self.limit is not None and self.rows > self.limit:
             raise OverBudgetError(f"it asked for {self.rows:,} model rows where {self.limit:,} are allowed")

@@ -1,27 +1,51 @@
 """The black box as a game sees it."""
 
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 
+import torch
 from torch import Tensor, nn
 
 from bones.games.meter import Meter
-from bones.networks.scores import model_output
-
-OUTPUTS = ("probability", "logit", "value")
+from bones.games.players import Groups, Players
+from bones.networks.encode import ColumnEncoder
+from bones.networks.link import Link
+from bones.networks.mlp import Layers, affine_layers
 
 
 @dataclass(frozen=True)
 class Model:
-    """A network's raw scores, or their softmax. Calls are differentiable, and every row is counted."""
+    """One `output` of a network, through its `link`. Calls are differentiable, and every row is counted."""
 
     network: nn.Module
     output: str = "probability"
     meter: Meter = field(default_factory=Meter)
+    link: Link = field(default_factory=Link)
 
     def __call__(self, rows: Tensor) -> Tensor:
         """[N, ...] -> [N, C]"""
         self.meter.charge(len(rows))
-        return model_output(self.network, rows, self.output)
+        returned = self.network(rows)
+        return self.link(returned[:, None] if returned.ndim == 1 else returned, self.output)
 
-    def link(self, logits: Tensor) -> Tensor:
-        return logits.softmax(-1) if self.output == "probability" else logits
+    def split_encoder(self, players: Players) -> tuple[Callable[[Tensor], Tensor], "Model", Players]:
+        """The network's encoding of columns, the model after it, and the players of the encoded inputs.
+
+        A network that does not start with a `ColumnEncoder` is left whole, behind the identity.
+        """
+        network = self.network
+        if type(network) is nn.Sequential and len(network) and type(encoder := network[0]) is ColumnEncoder:
+            members = players.owners()[encoder.owners.cpu()]
+            return encoder, replace(self, network=network[1:]), Groups(players.names, tuple(members.tolist()))
+        return nn.Identity(), self, players
+
+    def affine_layers(self) -> Layers | None:
+        """A ReLU perceptron's layers, which end in the output or in logits whose softmax it is; else None."""
+        if self.link.returns == "probabilities" or (layers := affine_layers(self.network)) is None:
+            return None
+        weight, bias = layers.pop()
+        if self.link.single:
+            half = 0.5 if self.output == "probability" else 1
+            weight, bias = torch.cat([-weight, weight]) * half, torch.cat([-bias, bias]) * half
+        order = list(self.link.order or range(len(bias)))
+        return [*layers, (weight[order], bias[order])]

@@ -7,61 +7,51 @@ for each pair of instance and background row. A kernel runs that and the other l
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from bones.games.game import Game
-from bones.games.kernels.blocks import Layers
 from bones.games.kernels.choice import kernel_for
 from bones.games.marginal import CHUNKS_PER_BLOCK, MarginalGame
 from bones.games.model import Model
-from bones.networks.encode import split_encoder
-from bones.networks.mlp import affine_layers
-from bones.networks.scores import Scores
+from bones.games.players import Groups, Players, numbered_players
+from bones.networks.mlp import Layers
 
 _CPU_ROWS_PER_THREAD = 4096
 _GPU_ROWS = 2**20
 
 
-def marginal_game(model: Model, background: Tensor, chunk_rows: int | None = None) -> Game:
-    """The marginal game of `model` over `background` [b, d], by the fastest evaluator that applies."""
+def marginal_game(
+    model: Model, background: Tensor, chunk_rows: int | None = None, players: Players | None = None
+) -> Game:
+    """The marginal game of `model` over `background` [b, columns], by the fastest evaluator that applies."""
     if chunk_rows is None:
         chunk_rows = _GPU_ROWS if background.is_cuda else _CPU_ROWS_PER_THREAD * torch.get_num_threads()
-    layers = _layers_of(model)
+    players = players or numbered_players(background.shape[1])
+    layers = model.split_encoder(players)[1].affine_layers()
     if layers is None or len(layers) < 2:
-        return MarginalGame(model, background, chunk_rows)
-    return PerceptronGame(model, background, layers, chunk_rows)
-
-
-def _layers_of(model: Model) -> Layers | None:
-    """Up to one score per class, whose softmax is the probability."""
-    network = model.network
-    if not isinstance(network, Scores):
-        return affine_layers(split_encoder(network)[1])
-    if network.returns != "logits" or (layers := affine_layers(network.model)) is None:
-        return None
-    last = layers.pop()
-    if network.single:
-        half = 0.5 if model.output == "probability" else 1
-        last = torch.cat([-last[0], last[0]]) * half, torch.cat([-last[1], last[1]]) * half
-    order = network.order or slice(None)
-    return [*layers, (last[0][order], last[1][order])]
+        return MarginalGame(model, background, chunk_rows, players)
+    return PerceptronGame(model, background, layers, chunk_rows, players)
 
 
 class PerceptronGame(MarginalGame):
-    """The first layer has E inputs, which are the d columns unless those are encoded, and H units.
+    """The first layer has E inputs, the columns or their encoding, which the d players own, and H units.
 
     Two probabilities are carried as the second alone, so K is 1 or C.
     """
 
-    def __init__(self, model: Model, background: Tensor, layers: Layers, chunk_rows: int) -> None:
-        super().__init__(model, background, chunk_rows)
+    def __init__(
+        self, model: Model, background: Tensor, layers: Layers, chunk_rows: int, players: Players
+    ) -> None:
+        super().__init__(model, background, chunk_rows, players)
         (weight, bias), *later = layers
         self._binary = self.classes == 2 and model.output == "probability"
         if self._binary:
             later[-1] = later[-1][0].diff(dim=0), later[-1][1].diff()
         self.kernel = kernel_for([(weight.float(), bias.float()) for weight, bias in later], chunk_rows)
-        self._encode = split_encoder(model.network)[0]
+        self._encode, _, self._input_players = model.split_encoder(players)
         # Inputs are centred and scaled in float64 first, so that float32 loses nothing on large units.
-        self._centre, self._scale = self._encoded(background).mean(0), weight.abs().amax(0).clamp(min=1e-300)
+        self._centre = self._encode(background).double().mean(0)
+        self._scale = weight.abs().amax(0).clamp(min=1e-300)
         self._weight = (weight / self._scale).T.float().contiguous()
         self._bias = (weight @ self._centre + bias).float()
         self._scaled_background = self._scaled(background)
@@ -75,15 +65,15 @@ class PerceptronGame(MarginalGame):
         if keep.shape[1] < self.players:  # Too few coalitions to pay for each pair's weights.
             return super()._evaluate(x, keep)
         steps = self._scaled(x)[:, None] - self._scaled_background
-        effects = self._effects(steps).flatten(0, 1)
-        order = _like_with_like(keep, self._strengths(steps.abs().mean(1)))
+        effects = self._effects(steps.flatten(0, 1))
+        order = _similar_together(keep, self._strengths(steps.abs().mean(1)))
         inputs = keep.gather(1, order[..., None].expand_as(keep)).mT.float()
         outputs = self._outputs(inputs, effects, self._on_background.repeat(len(x), 1)[:, None])
         means = outputs.view(len(x), self.components, *outputs.shape[2:]).mean(1, dtype=torch.float64)
         return self._all_classes(means.scatter(2, order[:, None].expand_as(means), means).mT, total=1)
 
     def _evaluate_component(self, x: Tensor, keep: Tensor, index: Tensor) -> Tensor:
-        kept = keep if self._encode is None else keep[..., self._encode.owners]
+        kept = self._input_players.kept_inputs(keep)
         rows = torch.where(kept, self._scaled(x)[:, None], self._scaled_background[index]).flatten(0, 1)
         outputs = self._outputs(rows.T[None], self._weight[None], self._bias[None, None])
         return self._all_classes(outputs[0, 0].T.double().unflatten(0, keep.shape[:2]), total=1)
@@ -104,31 +94,31 @@ class PerceptronGame(MarginalGame):
         biases = high.float() @ high_effects + (start @ self._weight + self._bias)[:, None]
         return self._outputs(low.T.float()[None], low_effects, biases).mT
 
-    def _encoded(self, rows: Tensor) -> Tensor:
-        return (rows if self._encode is None else self._encode(rows)).double()
-
     def _scaled(self, rows: Tensor) -> Tensor:
-        return ((self._encoded(rows) - self._centre) * self._scale).float()
+        return ((self._encode(rows).double() - self._centre) * self._scale).float()
 
     def _effects(self, steps: Tensor) -> Tensor:
-        """Changes of the inputs [..., E] -> what each player adds to the first layer: [..., d, H]."""
-        return self._by_player(steps[..., None] * self._weight)
+        """Changes of the inputs [P, E] -> what each player adds to the first layer: [P, d, H]."""
+        if not isinstance(self._input_players, Groups):
+            return steps[..., None] * self._weight
+        # One weighted bag per player avoids holding the [P, E, H] products, which wide groups make large.
+        owners, inputs = self._input_players.owners().to(steps.device).sort(stable=True)
+        pairs = len(steps)
+        bags = torch.arange(pairs, device=steps.device)[:, None] * self.players + owners
+        starts = torch.searchsorted(bags.flatten(), torch.arange(pairs * self.players, device=steps.device))
+        inputs, amounts = inputs.repeat(pairs), steps[:, inputs].flatten()
+        sums = functional.embedding_bag(inputs, self._weight, starts, mode="sum", per_sample_weights=amounts)
+        return sums.view(pairs, self.players, -1)
 
     def _effects_of(self, steps: Tensor, players: Tensor) -> Tensor:
-        """The same for steps [P, E] and some of their `players` [P, k] alone: [P, k, H]."""
-        if self._encode is not None:
+        """The same for some of their `players` [P, k] alone: [P, k, H]."""
+        if isinstance(self._input_players, Groups):
             return self._effects(steps).take_along_dim(players[..., None], dim=1)
-        return torch.nn.functional.embedding(players, self._weight).mul_(steps.gather(1, players)[..., None])
+        return functional.embedding(players, self._weight).mul_(steps.gather(1, players)[..., None])
 
     def _strengths(self, steps: Tensor) -> Tensor:
         """About how large the effects are: [..., d]."""
-        return self._by_player(steps.abs()[..., None] * self._weight.abs().sum(1, keepdim=True))[..., 0]
-
-    def _by_player(self, parts: Tensor) -> Tensor:
-        if self._encode is None:
-            return parts
-        sums = parts.new_zeros(*parts.shape[:-2], self.players, parts.shape[-1])
-        return sums.index_add_(-2, self._encode.owners, parts)
+        return self._input_players.sums(steps.abs() * self._weight.abs().sum(1))
 
     def _outputs(self, inputs: Tensor, weights: Tensor, biases: Tensor) -> Tensor:
         """The game's output [P, h, K, M], from a kernel's arguments."""
@@ -141,7 +131,7 @@ class PerceptronGame(MarginalGame):
         return torch.cat([total - values, values], dim=-1) if self._binary else values
 
 
-def _like_with_like(keep: Tensor, strengths: Tensor) -> Tensor:
+def _similar_together(keep: Tensor, strengths: Tensor) -> Tensor:
     """An order [B, M] in which neighbours agree on the players of the greatest `strengths` [B, d]."""
     digits = 0.5 ** strengths.argsort(1, descending=True).argsort(1).clamp(max=30)
     return (keep.float() @ digits[..., None])[..., 0].argsort(1)

@@ -22,7 +22,7 @@ SizeShare = Callable[[NDArray[np.int64], int], NDArray[np.float64]]
 _MOST_RANKS = 2**62
 
 
-def kernel_share(sizes: NDArray[np.int64], players: int) -> NDArray[np.float64]:
+def shapley_kernel_share(sizes: NDArray[np.int64], players: int) -> NDArray[np.float64]:
     """The Shapley kernel's total weight on each size."""
     return 1 / (sizes * (players - sizes))
 
@@ -42,7 +42,7 @@ def draw_pairs(streams: Streams, players: int, pairs: int, share: SizeShare, dev
     available = [math.comb(players, size) // int(half) for size, half in zip(sizes, halved, strict=True)]
     pairs = min(pairs, sum(available))
     expected = _allocate(pairs, share(sizes, players) / halved, [min(n, pairs) for n in available])
-    mass = kernel_share(sizes, players) / halved
+    mass = shapley_kernel_share(sizes, players) / halved
 
     counts = np.stack([_round_randomly(expected, rng) for rng in streams])
     strata = np.stack([np.repeat(np.arange(len(sizes)), row) for row in counts])
@@ -83,12 +83,11 @@ def _round_randomly(expected: NDArray[np.float64], rng: np.random.Generator) -> 
 def _distinct_ranks(
     available: list[int], counts: NDArray[np.int64], rng: np.random.Generator
 ) -> NDArray[np.int64]:
-    return np.concatenate(
-        [
-            np.arange(count) if count in (0, n) or n > _MOST_RANKS else rng.choice(n, count, replace=False)
-            for n, count in zip(available, counts.tolist(), strict=True)
-        ]
-    )
+    ranks = [
+        np.arange(count) if count in (0, n) or n > _MOST_RANKS else rng.choice(n, count, replace=False)
+        for n, count in zip(available, counts.tolist(), strict=True)
+    ]
+    return np.concatenate(ranks)
 
 
 def _unrank(ranks: NDArray[np.int64], sizes: NDArray[np.int64], players: int) -> NDArray[np.bool_]:

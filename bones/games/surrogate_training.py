@@ -7,19 +7,21 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from bones.data.dataset import hold_out, shuffled_batches
-from bones.data.images import Images
-from bones.games.coalitions import rate_coalitions
+from bones.console import Report
+from bones.data.batches import hold_out, shuffled_batches
+from bones.data.dataset import LazyInstances
+from bones.games.coalitions import uniform_size_coalitions
 from bones.games.model import Model
+from bones.games.players import Players
 from bones.networks.surrogate import TableSurrogate
 from bones.runtime import seeded_torch
-from bones.training import Learner, Report, Schedule
+from bones.training import Learner, Schedule
 
 _BATCH_SIZE = 512
 _LEARNING_RATE = 0.005
 _HELD_OUT_MASKS = 16
-_IMAGE_BATCH_SIZE = 16
-_IMAGE_LEARNING_RATE = 1e-5
+_TUNING_BATCH_SIZE = 16
+_TUNING_LEARNING_RATE = 1e-5
 
 
 class MaskedBatch(NamedTuple):
@@ -46,19 +48,20 @@ class LogitSurrogate(Learner[MaskedBatch]):
 
 
 def train_surrogate(
-    model: Model, rows: Tensor, steps: int, rng: np.random.Generator, report: Report
+    model: Model, rows: Tensor, players: Players, steps: int, rng: np.random.Generator, report: Report
 ) -> nn.Module:
+    """A new surrogate for a table, fitted to the model's outputs on `rows` [n, columns]."""
     with torch.no_grad():
         outputs = torch.cat([model(chunk) for chunk in rows.split(8192)]).float()
 
     def batch(chosen: Tensor, masks: int) -> MaskedBatch:
-        keep = rate_coalitions(rng, len(chosen), masks, rows.shape[1])
+        keep = uniform_size_coalitions(rng, len(chosen), masks, len(players))
         return MaskedBatch(rows[chosen, None], keep.to(rows.device), outputs[chosen, None])
 
     train, held_out = hold_out(torch.arange(len(rows)), rng)
     with seeded_torch(rng):
         logits = outputs.clamp(min=1e-4).log() if model.output == "probability" else outputs
-        surrogate = TableSurrogate(rows, logits).to(rows.device)
+        surrogate = TableSurrogate(rows, logits, players.owners()).to(rows.device)
     batches = (batch(train[chosen], 1) for chosen in shuffled_batches(len(train), _BATCH_SIZE, rng))
     checks = [batch(held_out, _HELD_OUT_MASKS)] if len(held_out) else []
     _learner(model)(surrogate, Schedule(steps, _LEARNING_RATE), report).learn(batches, rows.device, checks)
@@ -68,7 +71,7 @@ def train_surrogate(
 def fine_tune_surrogate(
     model: Model,
     masked: nn.Module,
-    images: Images,
+    instances: LazyInstances,
     players: int,
     steps: int,
     rng: np.random.Generator,
@@ -78,13 +81,13 @@ def fine_tune_surrogate(
 
     @torch.no_grad()
     def batch(chosen: Tensor, rng: np.random.Generator) -> MaskedBatch:
-        x, keep = images[chosen], rate_coalitions(rng, len(chosen), 1, players)
+        x, keep = instances[chosen], uniform_size_coalitions(rng, len(chosen), 1, players)
         return MaskedBatch(x[:, None], keep.to(x.device), model(x)[:, None])
 
-    learner = _learner(model)(masked.requires_grad_(), Schedule(steps, _IMAGE_LEARNING_RATE), report)
+    learner = _learner(model)(masked.requires_grad_(), Schedule(steps, _TUNING_LEARNING_RATE), report)
     with seeded_torch(rng):
-        chosen = shuffled_batches(len(images), _IMAGE_BATCH_SIZE, rng)
-        learner.learn_resumably((partial(batch, rows, *rng.spawn(1)) for rows in chosen), images.device)
+        chosen = shuffled_batches(len(instances), _TUNING_BATCH_SIZE, rng)
+        learner.learn_resumably((partial(batch, rows, *rng.spawn(1)) for rows in chosen), instances.device)
 
 
 def _learner(model: Model) -> type[Learner[MaskedBatch]]:

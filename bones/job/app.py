@@ -20,14 +20,14 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
 from bones.console import say
-from bones.errors import BonesError, describe, require_flag, require_whole
+from bones.errors import BonesError, describe
+from bones.job.config import HardwareSettings, TrackingSettings, check_config_keys, resolve_config
 from bones.job.folders import make_importable, take_config_dir
-from bones.job.keys import check_fixed_keys, resolved
 from bones.job.launchers import cancel_slurm_jobs, check_launcher_keys, check_slurm, worker_count, worker_slot
 from bones.job.messages import plain_errors
-from bones.job.outcomes import Outcome, load_outcomes
+from bones.job.outcomes import JobOutcome, load_outcomes
 from bones.job.overrides import hydra_arguments
-from bones.job.summary import close_killed_workers_runs, print_failures, sum_up
+from bones.job.summary import close_killed_workers_runs, print_failures, summarise
 
 # Workers of every launcher inherit the environment, so it carries what the jobs share.
 _SWEEP, _TRACEBACK = "BONES_SWEEP", "BONES_TRACEBACK"
@@ -61,13 +61,13 @@ class Start(Callback):
         Start.folder = Path(config.hydra.sweep.dir).resolve()
         Start.launcher = config.hydra.runtime.choices["hydra/launcher"]
         try:
-            check_fixed_keys(config)
-            require_flag("tracking.summary", wanted := config.tracking.get("summary", True))
-            Start.wants_summary, Start.experiment = wanted, str(config.tracking.experiment)
-            if config.hardware.get("workers") is not None:
-                require_whole("hardware.workers", config.hardware.workers)
+            check_config_keys(config)
+            hardware: dict[Any, Any] = {**config.hardware, "threads": None}  # Each job checks its own.
+            HardwareSettings(**hardware)
+            tracking = TrackingSettings(**config.tracking)
+            Start.wants_summary, Start.experiment = tracking.summary, str(tracking.experiment)
             if Start.launcher == "submitit_slurm":
-                check_slurm(config.hardware)
+                check_slurm()
                 Start.slurm_name = config.hydra.launcher.name
         except BonesError as error:
             raise _Refusal(describe(error)) from error
@@ -78,6 +78,7 @@ class Start(Callback):
 
 
 def new_sweep_name() -> str:
+    """The time, and four random digits that tell apart commands of the same second."""
     return f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
 
 
@@ -119,7 +120,7 @@ def run(arguments: Sequence[str], traceback: bool = False) -> int:
     finally:
         if Start.folder:
             outcomes = load_outcomes(Start.folder, sweep)
-            sum_up(outcomes, sweep, started, with_summary=Start.wants_summary and ran_to_end)
+            summarise(outcomes, sweep, started, with_summary=Start.wants_summary and ran_to_end)
             print_failures(outcomes)
     return 0
 
@@ -138,9 +139,9 @@ def _job(config: DictConfig) -> None:
             make_importable(Path(source.path))
     make_importable(Path.cwd())
     try:
-        settings = resolved(config)
+        settings = resolve_config(config)
         problem_id = _run_job(settings, hydra_config, prefix)
-        Outcome(number, overrides, str(settings["tracking"]["experiment"]), problem_id).save(folder, sweep)
+        JobOutcome(number, overrides, str(settings["tracking"]["experiment"]), problem_id).save(folder, sweep)
         return
     except Exception as error:
         _log.exception("The job failed")
@@ -151,7 +152,7 @@ def _job(config: DictConfig) -> None:
             raise _Refusal(message) from error
         say(f"{prefix}failed: {message}", style="red")
         with suppress(OSError):
-            Outcome(number, overrides, error=message).save(folder, sweep)
+            JobOutcome(number, overrides, error=message).save(folder, sweep)
         if os.environ.get(_TRACEBACK):
             raise JobFailedError(message) from error
     # Out here it has no cause, whose traceback would keep the job's tensors until the sweep ends.

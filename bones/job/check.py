@@ -11,8 +11,8 @@ from rich.text import Text
 from bones.check import FAIL, PASS, check_explainer
 from bones.console import output_console
 from bones.job.components import build_explainer
-from bones.job.folders import composed, make_importable, take_config_dir
-from bones.job.keys import resolved
+from bones.job.config import resolve_config
+from bones.job.folders import compose_config, make_importable, take_config_dir
 from bones.job.messages import plain_errors
 from bones.runtime import threads
 
@@ -25,20 +25,18 @@ def run(arguments: Sequence[str]) -> int:
     if folder:
         make_importable(folder)
     with plain_errors(overrides, folder):
-        section = resolved(composed(overrides, folder))["explainer"]
+        section = resolve_config(compose_config(overrides, folder))["explainer"]
     overridden = {each.partition("=")[0].lstrip("+") for each in overrides}
     brief = build_explainer(section).check_settings
     brief = {key: value for key, value in brief.items() if f"explainer.{key}" not in overridden}
     with threads(1), warnings.catch_warnings(action="ignore"):
         verdicts = check_explainer(partial(build_explainer, section | brief))
 
-    title = " ".join(
-        [section["_target_"].rpartition(".")[2], *(f"{key}={value}" for key, value in brief.items())]
-    )
+    settings = [f"{key}={value}" for key, value in brief.items()]
+    title = " ".join([section["_target_"].rpartition(".")[2], *settings])
     table = Table("check", "result", "detail", box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for verdict in verdicts:
-        table.add_row(
-            verdict.check, Text(verdict.status, _STYLES.get(verdict.status, "dim")), Text(verdict.detail)
-        )
+        status = Text(verdict.status, _STYLES.get(verdict.status, "dim"))
+        table.add_row(verdict.check, status, Text(verdict.detail))
     output_console().print(Text(title, "bold"), table)
     return int(any(verdict.status == FAIL for verdict in verdicts))

@@ -1,18 +1,25 @@
 """Builds the object that a `_target_` section describes."""
 
 import inspect
-import json
 from collections.abc import Mapping
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
+import torch
 from hydra.utils import get_object, instantiate
 
-from bones.blackboxes.base import Recipe
-from bones.errors import BonesError, describe, require_choice
+from bones.blackboxes.own.recipes import OwnModel
+from bones.errors import BonesError, as_list, describe
 from bones.explainers.base import Explainer
-from bones.job.keys import check_keys
+from bones.explainers.method import Method
+from bones.job.config import JobSettings
+from bones.metrics.base import Metric
+from bones.metrics.checks import checked_metric
+from bones.problem.spec import ProblemSpec
 from bones.runtime import seeded_torch, stream
+from bones.schema import check_keys, check_value
+from bones.tensor_files import digest
+from bones.versions import code_version
 
 
 def build(name: str, section: Any, **objects: Any) -> Any:
@@ -20,26 +27,20 @@ def build(name: str, section: Any, **objects: Any) -> Any:
     if not isinstance(section, Mapping) or "_target_" not in section:
         raise BonesError(f"{name} needs a _target_ that names its class.")
     target, arguments = _target(name, section), _arguments(section) | objects
-    parameters = inspect.signature(target).parameters.values()
-    named = [each for each in parameters if each.kind not in (each.VAR_KEYWORD, each.VAR_POSITIONAL)]
-    if not any(each.kind == each.VAR_KEYWORD for each in parameters):
-        check_keys(f"{name}.", arguments, [each.name for each in named])
-    for each in named:
-        if each.default is each.empty and each.name not in arguments:
-            raise BonesError(f"{name}.{each.name} is required.")
+    check_keys(f"{name}.", arguments, target)
     if inspect.isabstract(target):
-        raise BonesError(
-            f"{section['_target_']} must define its abstract method {min(target.__abstractmethods__)}."
-        )
+        method = min(target.__abstractmethods__)
+        raise BonesError(f"{section['_target_']} must define its abstract method {method}.")
     # Partial, so that the constructor's own errors reach the user unwrapped.
     return instantiate(dict(section), _partial_=True, _convert_="all")(**objects)
 
 
-def build_recipe(section: Any) -> Recipe:
-    """A `_target_` that is no recipe is the user's model itself."""
+def build_recipe(section: Any) -> Any:
+    """If `_target_` names a function that takes rows, or a model, BONES uses that in place of a recipe."""
     if isinstance(section, Mapping) and "_target_" in section:
         target = _target("blackbox", section)
-        if not (inspect.isclass(target) and hasattr(target, "build") and "__call__" not in dir(target)):
+        is_recipe = inspect.isclass(target) and hasattr(target, "build") and "__call__" not in dir(target)
+        if not (is_recipe or (inspect.isclass(target) and issubclass(target, OwnModel))):
             section = {"_target_": "bones.blackboxes.own.recipes.PythonModel", "model": section}
         if isinstance(section.get("model"), Mapping) and section["_target_"].startswith("bones."):
             rest = {key: value for key, value in section.items() if key != "model"}
@@ -48,18 +49,15 @@ def build_recipe(section: Any) -> Recipe:
 
 
 def _own_model(section: Mapping[str, Any]) -> Any:
-    """A class or a factory is called with the settings. A function that still wants rows is the model."""
+    """A class or a factory is called with the settings. A function that takes rows is used as it is."""
     if "_target_" not in section:
         raise BonesError("blackbox.model needs a _target_ that names a function, a class or an object.")
     target, arguments = _target("blackbox.model", section), _arguments(section)
     if not (inspect.isclass(target) or inspect.isroutine(target)):
         return target
     if inspect.isroutine(target):
-        unmet = [
-            each
-            for each in inspect.signature(target).parameters.values()
-            if each.default is each.empty and each.name not in arguments
-        ]
+        parameters = inspect.signature(target).parameters.values()
+        unmet = [each for each in parameters if each.default is each.empty and each.name not in arguments]
         if any(each.kind != each.VAR_KEYWORD for each in unmet):
             return partial(target, **arguments) if arguments else target
     with seeded_torch(stream(0, "own model")):  # Weights that are not loaded must be the same in every job.
@@ -67,27 +65,52 @@ def _own_model(section: Mapping[str, Any]) -> Any:
 
 
 def build_explainer(section: Any) -> Explainer:
+    """Also checks what the class says of itself."""
     explainer = build("explainer", section)
     if not isinstance(explainer, Explainer):
         raise BonesError(f"explainer._target_={section['_target_']} must be a subclass of bones.Explainer.")
     name = type(explainer).__name__
-    require_choice(f"{name}.family", explainer.family, ("traditional", "neural", "control"))
-    require_choice(f"{name}.estimand", explainer.estimand, ("game", "proxy"))
+    check_value(f"{name}.family", explainer.family, Literal["traditional", "neural", "control"])
+    check_value(f"{name}.estimand", explainer.estimand, Literal["game", "proxy"])
     return explainer
 
 
-def method_name(option: str, section: Mapping[str, Any], explainer: Explainer, budget: int) -> str:
-    """The option, each setting that is not its constructor's default, and the budget if it applies."""
-    parameters = inspect.signature(_target("explainer", section)).parameters
-    settings = {
-        key: value
-        for key, value in sorted(_arguments(section).items())
-        if key not in parameters or _plain(parameters[key].default) != value
-    }
-    words = [option, *(f"{key}={_text(value)}" for key, value in settings.items())]
-    if explainer.uses_budget and settings.get("budget") != budget:
-        words.append(f"budget={budget}")
-    return " ".join(words)
+def build_method(option: str, section: Mapping[str, Any], budget: int) -> Method:
+    """The explainer of that section, with all that tells its runs from others'."""
+    explainer = build_explainer(section)
+    version = code_version(explainer, explainer.method_version, _targets(section))
+    return Method(option, explainer, version, _changed_settings("explainer", section), budget)
+
+
+def build_metric(name: str, section: Any) -> tuple[Metric, str]:
+    """The metric, and its version. No label shows a metric's settings, so they are part of that."""
+    metric = checked_metric(name, build(f"metric.{name}", section))
+    version = code_version(metric, metric.version, _targets(section))
+    settings = _changed_settings(name, section)
+    return metric, f"{version}-{digest(settings)}" if settings else version
+
+
+def problem_spec(settings: JobSettings, device: torch.device) -> ProblemSpec:
+    """The problem that a job's settings describe."""
+    loader = build("dataset", settings.dataset)
+    recipe = None if settings.blackbox is None else build_recipe(settings.blackbox)
+    game, reference, seed = settings.game, settings.reference, settings.problem_seed
+    return ProblemSpec(loader, recipe, settings.instances, None, game, reference, seed, device)
+
+
+def _changed_settings(name: str, section: Mapping[str, Any]) -> dict[str, Any]:
+    """Those that are not at their constructor's default."""
+    parameters = inspect.signature(_target(name, section)).parameters.values()
+    defaults = {each.name: each.default for each in parameters}
+    defaults |= {key: list(default) for key, default in defaults.items() if isinstance(default, tuple)}
+    return {key: value for key, value in _arguments(section).items() if defaults.get(key, ...) != value}
+
+
+def _targets(setting: object) -> list[str]:
+    """Every `_target_` in a setting, at any depth."""
+    if isinstance(setting, Mapping):
+        return [*as_list(setting.get("_target_")), *_targets(list(setting.values()))]
+    return [target for each in setting for target in _targets(each)] if isinstance(setting, list) else []
 
 
 def _target(name: str, section: Mapping[str, Any]) -> Any:
@@ -102,11 +125,3 @@ def _target(name: str, section: Mapping[str, Any]) -> Any:
 
 def _arguments(section: Mapping[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in section.items() if key != "_target_"}
-
-
-def _plain(default: object) -> object:
-    return list(default) if isinstance(default, tuple) else default
-
-
-def _text(value: object) -> str:
-    return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"), sort_keys=True)

@@ -1,5 +1,6 @@
 """What a run says about its job, before there is any result."""
 
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,12 +10,12 @@ import torch
 import yaml
 from omegaconf import OmegaConf
 
-from bones.explainers.base import Explainer
-from bones.job.keys import flattened
+from bones.explainers.method import Method
 from bones.job.provenance import provenance
 from bones.problem.problem import Problem
+from bones.report.measures import STORED_FIELDS, Measures
 from bones.runtime import device_name, processor_name
-from bones.tracking.record import Record
+from bones.tracking.record import RunRecord
 
 
 @dataclass(frozen=True)
@@ -31,46 +32,49 @@ class Launch:
     slot: int | None = None
 
 
-def own_name(group: str, settings: Mapping[str, Any], launch: Launch) -> str:
+def display_name(group: str, config: Mapping[str, Any], launch: Launch) -> str:
     """A user's file is known by its own name, and anything else by its option's."""
-    is_own = launch.options[group] in ("csv", "image_folder", "file", "timm") and "path" in settings[group]
-    return Path(str(settings[group]["path"])).expanduser().resolve().name if is_own else launch.options[group]
+    option, section = launch.options.get(group) or "none", config.get(group) or {}
+    is_own = option in ("csv", "image_folder", "file", "timm") and "path" in section
+    return Path(str(section["path"])).expanduser().resolve().name if is_own else option
 
 
 def new_record(
-    name: str, method: str, explainer: Explainer, problem: Problem, settings: dict[str, Any], launch: Launch
-) -> Record:
-    plan, dataset = problem.plan, problem.plan.dataset
-    data, model = (own_name(group, settings, launch) for group in ("dataset", "blackbox"))
-    model = " ".join([model, *problem.blackbox.traits.values()])
-    grid = f"{plan.regions.side} x {plan.regions.side} regions, " if plan.regions else ""
-    tags = {group: launch.options[group] for group in ("dataset", "blackbox", "explainer")} | {
+    name: str, method: Method, measures: Measures, problem: Problem, config: dict[str, Any], launch: Launch
+) -> RunRecord:
+    """The run's tags, params and files."""
+    plan, source = problem.plan, problem.plan.source
+    data, model = (display_name(group, config, launch) for group in ("dataset", "blackbox"))
+    parts = [" ".join([model, *problem.blackbox.traits.values()])] if plan.spec.blackbox else []
+    parts += [*plan.describe_game(), f"{len(problem.x)} instances", f"problem_seed={problem.seed}"]
+    tags = {group: launch.options.get(group) or "none" for group in ("dataset", "blackbox", "explainer")} | {
         "problem_id": problem.id,
-        "problem": (
-            f"{data}: {model}, {grid}{plan.game.removal} removal, "
-            f"{plan.game.output}, {len(problem.x)} instances, problem_seed={plan.seed}"
-        ),
+        "problem": f"{data}: {', '.join(parts)}",
         "data": data,
-        "modality": "image" if plan.regions else "table",
-        "method": method,
-        "family": explainer.family,
-        "estimand": explainer.estimand,
+        "modality": source.modality,
+        "method": method.label,
+        "method_version": method.version,
+        "family": method.explainer.family,
+        "estimand": method.explainer.estimand,
         "sweep": launch.sweep,
     }
-    params = flattened(settings) | {
-        "train_size": len(dataset.train),
-        "validation_size": len(dataset.validation),
-        "players": len(plan.players),
-        "reference_kind": plan.reference_mode,
-        "device": device_name(problem.x.device),
-        "processor": processor_name(),
-        "threads": torch.get_num_threads(),
-        "launcher": launch.launcher,
-        **problem.blackbox.traits,
-    }
-    files = {"config.yaml": OmegaConf.to_yaml(settings).encode()}
-    if inferred := getattr(dataset, "inferred", None):
-        params |= {f"inferred.{key}": value for key, value in inferred.items() if key != "columns"}
-        files["inferred.yaml"] = yaml.safe_dump(inferred, allow_unicode=True, sort_keys=False).encode()
+    for metric, measure in measures.items():
+        tags[f"metric.{metric}"] = json.dumps({key: getattr(measure, key) for key in STORED_FIELDS})
+    params = _flattened(config) | plan.params() | {**problem.blackbox.traits, "launcher": launch.launcher}
+    params |= {"device": device_name(problem.x.device), "processor": processor_name()}
+    params["threads"] = torch.get_num_threads()
+    files = {"config.yaml": OmegaConf.to_yaml(config).encode()}
+    if source.inferred:
+        params |= {f"inferred.{key}": value for key, value in source.inferred.items() if key != "columns"}
+        files["inferred.yaml"] = yaml.safe_dump(source.inferred, allow_unicode=True, sort_keys=False).encode()
     texts = {key: str(value) for key, value in params.items()}
-    return Record(name, tags | provenance(), texts, (data, dataset.digest, dataset.source), files)
+    return RunRecord(name, tags | provenance(), texts, (data, source.digest, source.url), files)
+
+
+def _flattened(section: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """The groups stay one param, since their names may hold characters that MLflow refuses in a key."""
+    flat: dict[str, Any] = {}
+    for key, value in section.items():
+        is_section = isinstance(value, Mapping) and f"{prefix}{key}" != "game.groups"
+        flat |= _flattened(value, f"{prefix}{key}.") if is_section else {f"{prefix}{key}": value}
+    return flat

@@ -13,7 +13,7 @@ from bones.errors import BonesError
 
 BUILT_IN = Path(str(files("bones.conf")))
 _GROUPS = ("dataset", "blackbox", "explainer", "metric", "hardware", "experiment")
-_OWN_GROUPS = ("explainer", "blackbox")
+_OWN_GROUPS = ("explainer", "blackbox", "metric", "dataset")
 
 
 def take_config_dir(arguments: Sequence[str]) -> tuple[Path | None, list[str]]:
@@ -24,36 +24,31 @@ def take_config_dir(arguments: Sequence[str]) -> tuple[Path | None, list[str]]:
     parser.add_argument("--cfg", "-c")
     found, others = parser.parse_known_args(arguments)
     others += ["--cfg", found.cfg] if found.cfg else []
-    folder = found.config_dir or (
-        Path.cwd() if any(options_of(group, Path()) for group in _OWN_GROUPS) else None
-    )
+    has_options = any(options_of(group, Path()) for group in _OWN_GROUPS)
+    folder = found.config_dir or (Path.cwd() if has_options else None)
     if folder is None or folder.resolve() == BUILT_IN.resolve():
         return None, others
     if not folder.is_dir():
         raise BonesError(f"--config-dir {folder} is not a folder.")
     for group in _GROUPS:
         for option in sorted(options_of(group, folder) & options_of(group, BUILT_IN)):
-            raise BonesError(
-                f"{folder / group / option}.yaml has the name of a built-in option, which Hydra would use "
-                "instead. Rename it."
-            )
+            path = f"{folder / group / option}.yaml"
+            raise BonesError(f"{path} has the name of a built-in option, which Hydra would use. Rename it.")
     return folder.resolve(), others
 
 
 def make_importable(folder: Path) -> None:
     """Lets a `_target_` name a Python file in the folder, or one beside its YAML file."""
-    sys.path += [
-        str(path)
-        for path in (folder, *(folder / group for group in _OWN_GROUPS))
-        if str(path) not in sys.path
-    ]
+    places = (str(folder / group) for group in ("", *_OWN_GROUPS))
+    sys.path += [place for place in places if place not in sys.path]
 
 
 def options_of(group: str, folder: Path | None) -> set[str]:
+    """The names of a group's YAML files in one configuration folder."""
     return {file.stem for file in (folder / group).glob("*.yaml")} if folder else set()
 
 
-def composed(overrides: Sequence[str], folder: Path | None) -> DictConfig:
+def compose_config(overrides: Sequence[str], folder: Path | None) -> DictConfig:
     """The configuration that a job with these overrides would get."""
     search = [f"hydra.searchpath=['file://{folder}']"] if folder else []
     with initialize_config_module("bones.conf", version_base="1.3"):

@@ -8,15 +8,14 @@ from pathlib import Path
 from typing import Any
 
 from bones.console import say, warn
-from bones.errors import BonesError, require_whole
-from bones.files import if_free
+from bones.errors import BonesError
+from bones.files import try_lock
 from bones.tracking.location import sqlite_path, tracking_uri
 
 
 def worker_count(wanted: int | None, device: str) -> int:
     """By default one for each GPU, or without any for each core."""
     if wanted is not None:
-        require_whole("hardware.workers", wanted)
         return wanted
     import torch
     from joblib import cpu_count
@@ -25,6 +24,7 @@ def worker_count(wanted: int | None, device: str) -> int:
 
 
 def share_of_threads(workers: int) -> int:
+    """The cores that fall to each of that many workers."""
     from joblib import cpu_count
 
     return max(1, int(cpu_count()) // workers)
@@ -34,7 +34,7 @@ def share_of_threads(workers: int) -> int:
 def worker_slot(folder: Path, workers: int) -> Iterator[int]:
     """A number that no other running job of the sweep has. Job numbers would not do: jobs end out of turn."""
     for slot in range(workers):
-        with if_free(folder / f"worker-{slot}") as taken:
+        with try_lock(folder / f"worker-{slot}") as taken:
             if taken:
                 yield slot
                 return
@@ -49,11 +49,8 @@ def check_launcher_keys(hardware: Mapping[str, Any], launcher: str) -> None:
             raise BonesError(f"hardware.{key} is a setting of hardware={option}.")
 
 
-def check_slurm(hardware: Mapping[str, Any]) -> None:
-    for key in ("time", "memory", "cpus", "gpus"):
-        if hardware.get(key) is not None:
-            unit = {"time": " (minutes)", "memory": " (GB)"}.get(key, "")
-            require_whole(f"hardware.{key}{unit}", hardware[key], minimum=0 if key == "gpus" else 1)
+def check_slurm() -> None:
+    """Refuses a machine without Slurm, and warns of a store that a cluster could corrupt."""
     if not (shutil.which("sbatch") and shutil.which("srun")):
         raise BonesError("hardware=slurm needs Slurm's sbatch and srun, which are not on the PATH.")
     if database := sqlite_path(tracking_uri()):

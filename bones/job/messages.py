@@ -11,13 +11,14 @@ from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
 
 from bones.errors import BonesError, suggest
-from bones.job.folders import BUILT_IN, composed, options_of
+from bones.job.folders import BUILT_IN, compose_config, options_of
 
 _CONFIG_ERRORS = (HydraException, OmegaConfBaseException, YAMLError)
 
 
 @contextmanager
 def plain_errors(arguments: Sequence[str], folder: Path | None) -> Iterator[None]:
+    """Turns Hydra's errors inside the block into one-line ones."""
     try:
         yield
     except _CONFIG_ERRORS as error:
@@ -60,7 +61,7 @@ def missing_setting(key: str, arguments: Sequence[str], folder: Path | None) -> 
     context = [f"{group}={chosen[group][0]}" for group in ("+experiment", "dataset") if group in chosen]
     for choice in [f"{section}={option}" for option in chosen[section]] if section in chosen else [""]:
         with suppress(*_CONFIG_ERRORS):
-            known = OmegaConf.select(composed([*context, *choice.split()], folder), section)
+            known = OmegaConf.select(compose_config([*context, *choice.split()], folder), section)
             if isinstance(known, DictConfig) and name not in known:
                 keys = {str(each) for each in known} - {"_target_"}
                 return f"{key} is not a setting{choice and ' of '}{choice}. {suggest(name, keys)}"

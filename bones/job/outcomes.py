@@ -6,7 +6,9 @@ from pathlib import Path
 
 
 @dataclass(frozen=True)
-class Outcome:
+class JobOutcome:
+    """A job's place in its sweep, and either the problem that it ran on or its error."""
+
     number: int
     overrides: str
     experiment: str | None = None
@@ -17,7 +19,9 @@ class Outcome:
         (folder / f"outcome-{sweep}.json").write_text(json.dumps(asdict(self)), encoding="utf-8")
 
 
-def load_outcomes(folder: Path, sweep: str) -> list[Outcome]:
+def load_outcomes(folder: Path, sweep: str) -> list[JobOutcome]:
+    """Those that a sweep's jobs left under `folder`, in the jobs' order."""
     files = folder.rglob(f"outcome-{sweep}.json")
-    outcomes = [Outcome(**json.loads(text)) for file in files if (text := file.read_text(encoding="utf-8"))]
+    texts = (file.read_text(encoding="utf-8") for file in files)
+    outcomes = [JobOutcome(**json.loads(text)) for text in texts if text]
     return sorted(outcomes, key=lambda outcome: outcome.number)

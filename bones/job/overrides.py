@@ -13,6 +13,7 @@ _SWEPT_GROUP = re.compile(r"(dataset|blackbox|explainer)=(.*[,(].*)")
 
 
 def hydra_arguments(arguments: Sequence[str], folder: Path | None) -> list[str]:
+    """The command line in the order and form that Hydra needs. An unknown flag is refused."""
     # Hydra's parser rejects a flag that stands between overrides, so -m goes first.
     ordered = sorted(arguments, key=lambda argument: argument not in ("-m", "--multirun"))
     ordered = (["--config-dir", str(folder)] if folder else []) + ordered

@@ -20,6 +20,7 @@ _PACKAGES = (
 
 @cache
 def provenance() -> dict[str, str]:
+    """The tags `versions`, `git_commit` and `hardware`."""
     versions = []
     for name in _PACKAGES.split():
         with suppress(PackageNotFoundError):
@@ -38,11 +39,8 @@ def _commit() -> str:
     with suppress(OSError, subprocess.CalledProcessError):
         if (checkout / ".git").exists():
             command = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
-            return subprocess.run(
-                command, cwd=checkout, capture_output=True, text=True, check=True
-            ).stdout.strip()
+            return subprocess.check_output(command, cwd=checkout, stderr=subprocess.PIPE, text=True).strip()
     with suppress(KeyError, PackageNotFoundError):
-        return str(
-            json.loads(distribution("bones").read_text("direct_url.json") or "{}")["vcs_info"]["commit_id"]
-        )
+        origin = json.loads(distribution("bones").read_text("direct_url.json") or "{}")
+        return str(origin["vcs_info"]["commit_id"])
     return "unknown"

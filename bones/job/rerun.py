@@ -1,6 +1,5 @@
 """`bones rerun`: runs a stored run's configuration again, and compares the attributions."""
 
-import argparse
 from collections.abc import Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -13,42 +12,38 @@ from omegaconf.errors import OmegaConfBaseException
 from bones.console import say
 from bones.errors import BonesError, describe
 from bones.job.app import new_sweep_name
+from bones.job.config import resolve_config
 from bones.job.folders import make_importable
-from bones.job.keys import resolved
-from bones.tracking.location import default_experiment
+from bones.tracking.location import command_parser
 
 _ROUNDING = 1e-5
 
 
 def run(arguments: Sequence[str]) -> int:
     """Returns the exit status: 1 if the attributions differ by more than rounding."""
-    parser = argparse.ArgumentParser(
-        "bones rerun", description="Runs a stored run's config.yaml as a new run."
-    )
+    parser = command_parser("rerun", "Runs a stored run's config.yaml as a new run.")
     parser.add_argument("run_id")
     parser.add_argument("overrides", nargs="*", metavar="key=value", help="such as a file's new path")
-    parser.add_argument("--experiment", default=default_experiment(), help="default: %(default)s")
     parser.add_argument("--config-dir", type=Path, default=Path.cwd(), help="where your own code is")
     options = parser.parse_args(arguments)
     from bones.job.description import Launch
     from bones.job.job import Job
     from bones.tracking.artifacts import array_reader, artifact_path
     from bones.tracking.store import Store
+    from bones.versions import FIRST_VERSION
 
     store = Store.existing(options.experiment) if options.run_id.isalnum() else None
     if store is None or (found := store.runs(None, f"attributes.run_id = '{options.run_id}'")).empty:
         raise BonesError(f"The experiment {options.experiment!r} has no run {options.run_id}.")
     old = found.iloc[0]
     with TemporaryDirectory() as folder:
-        saved = OmegaConf.load(
-            artifact_path(store.client, old["run_id"], old["artifact_uri"], "config.yaml", Path(folder))
-        )
+        path = artifact_path(store.client, old["run_id"], old["artifact_uri"], "config.yaml", Path(folder))
+        saved = OmegaConf.load(path)
     assert isinstance(saved, DictConfig)
     settings = _settings(saved, options.overrides, options.experiment)
     make_importable(options.config_dir.resolve())
-    launch = Launch(
-        {group: old[group] for group in ("dataset", "blackbox", "explainer")}, new_sweep_name(), "basic"
-    )
+    chosen = {group: old[group] for group in ("dataset", "blackbox", "explainer")}
+    launch = Launch(chosen, new_sweep_name(), "basic")
     job = Job(settings, launch)
     say(job.name, style="bold")
     problem_id = job.run()
@@ -61,6 +56,11 @@ def run(arguments: Sequence[str]) -> int:
             values.append(read(runs["run_id"].iloc[0], ("values",)).get("values"))
     if problem_id != old["problem_id"]:
         print(f"The problem is now {problem_id}, not {old['problem_id']}: its data or its model differs.")
+    was, now = old["method_version"], job.method.version
+    if isinstance(was, str) and was != now:
+        print(f"The explainer's code has changed: its method_version is now {now}, not {was}.")
+    elif not isinstance(was, str) and now != FIRST_VERSION:
+        print(f"The run records no method_version, so its code may differ from today's, which is {now}.")
     if values[0] is None or values[1] is None or values[0].shape != values[1].shape:
         print("There are no attributions of the same shape to compare.")
         return 1
@@ -77,8 +77,8 @@ def _settings(saved: DictConfig, overrides: list[str], experiment: str) -> dict[
         saved.merge_with_dotlist(["resume=false", f"tracking.experiment={experiment!r}", *overrides])
     except OmegaConfBaseException as error:
         raise BonesError(f"Cannot apply the overrides: {describe(error)[:200]}") from error
-    path = str(saved.blackbox.get("path"))
+    path = str(OmegaConf.select(saved, "blackbox.path"))
     named = any(each.startswith("blackbox.path=") for each in overrides)
     if path.lower().endswith(RUN_CODE) and not named:
         raise BonesError(f"Loading {path} runs its code, so name it yourself: add blackbox.path={path}")
-    return resolved(saved)
+    return resolve_config(saved)

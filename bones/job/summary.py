@@ -6,45 +6,50 @@ from contextlib import suppress
 
 from bones.console import output_console, say, warn
 from bones.errors import BonesError, describe
-from bones.job.outcomes import Outcome
+from bones.job.outcomes import JobOutcome
 from bones.tracking.location import DEFAULT_PORT, is_server, without_password
 
 
-def sum_up(outcomes: Sequence[Outcome], sweep: str, started: int, with_summary: bool) -> None:
+def summarise(outcomes: Sequence[JobOutcome], sweep: str, started: int, with_summary: bool) -> None:
+    """Prints each problem's leaderboard. `started` is when the sweep began, in milliseconds."""
     problems: dict[str, dict[str, None]] = defaultdict(dict)
     for outcome in outcomes:
         if outcome.experiment and outcome.problem_id:
             problems[outcome.experiment][outcome.problem_id] = None
     for experiment, problem_ids in problems.items():
         try:
-            _sum_up_experiment(experiment, list(problem_ids), sweep, started, with_summary)
+            _summarise_experiment(experiment, list(problem_ids), sweep, started, with_summary)
         except Exception as error:  # The jobs' own results, and their failures, matter more.
             warn(f"the sweep could not be summed up: {describe(error)}")
 
 
-def _sum_up_experiment(
+def _summarise_experiment(
     experiment: str, problem_ids: list[str], sweep: str, started: int, with_summary: bool
 ) -> None:
     import pandas as pd
 
     from bones.report.leaderboard import leaderboard
+    from bones.report.terminal import terminal
+    from bones.tracking.artifacts import array_reader
     from bones.tracking.store import Store
     from bones.tracking.views import saved_view_link
 
     store, console = Store(experiment), output_console()
     store.close_dead_runs()
     tables = [runs for problem_id in problem_ids if len(runs := store.refresh_scores(problem_id))]
+    console.print()
     for runs in tables:
-        console.print("", leaderboard(runs))
+        with array_reader(store.client, runs) as read:
+            console.print(terminal(leaderboard(runs, read), console.width, compact=True))
     if with_summary and tables:
         from bones.tracking.summary import log_summary
 
         log_summary(store, sweep, started, pd.concat(tables, ignore_index=True))
     if is_server(store.uri):
-        print(f"\nThese runs in MLflow: {saved_view_link(store, without_password(store.uri), sweep)}")
+        print(f"These runs in MLflow: {saved_view_link(store, without_password(store.uri), sweep)}")
     else:
         link = saved_view_link(store, f"http://127.0.0.1:{DEFAULT_PORT}", sweep)
-        print(f"\nThese runs in MLflow, once bones ui is running: {link}")
+        print(f"These runs in MLflow, once bones ui is running: {link}")
     print("Intervals, plots and tables for a paper: bones report")
 
 
@@ -57,7 +62,8 @@ def close_killed_workers_runs(experiment: str) -> None:
             store.close_dead_runs()
 
 
-def print_failures(outcomes: Sequence[Outcome]) -> None:
+def print_failures(outcomes: Sequence[JobOutcome]) -> None:
+    """Lists the failed jobs, with each distinct error once."""
     jobs_by_error = defaultdict(list)
     for outcome in outcomes:
         if outcome.error:

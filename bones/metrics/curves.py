@@ -6,7 +6,9 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
-from bones.metrics.base import Metric, Truth
+from bones.explainers.base import Estimate
+from bones.metrics.base import Metric
+from bones.problem.problem import Problem
 from bones.runtime import stream
 
 _MOST_STEPS = 32
@@ -21,19 +23,20 @@ def player_counts(players: int) -> Tensor:
 
 
 def fractions(players: int) -> Tensor:
+    """The `player_counts` as shares of all players: [K]."""
     return player_counts(players).double() / players
 
 
 class CurveArea(Metric):
     """The area under a curve from 0 to 1, by the trapezoid rule."""
 
-    needs_reference = False
+    needs, decimals = (), 3
     adds_players: ClassVar[bool]
 
-    def __call__(self, values: Tensor, problem: Truth) -> Tensor:
-        return self.area(self.curve(values, problem), values.shape[1])
+    def score(self, estimate: Estimate, problem: Problem) -> Tensor:
+        return self.area(self.curve(estimate.values, problem), problem.game.players)
 
-    def curve(self, values: Tensor, problem: Truth) -> Tensor:
+    def curve(self, values: Tensor, problem: Problem) -> Tensor:
         """Attributions [B, d] -> the probability at each of the `fractions`: [B, K]."""
         moved = _ranks(values, problem.seed)[:, None] < player_counts(values.shape[1])[:, None]
         keep = moved if self.adds_players else ~moved
@@ -41,18 +44,21 @@ class CurveArea(Metric):
 
     @staticmethod
     def area(curve: Tensor, players: int) -> Tensor:
+        """Curves [B, K] -> the area under each: [B]."""
         return torch.trapezoid(curve, fractions(players))
 
 
 class InclusionAUC(CurveArea):
-    """From no player to all. Higher is better."""
+    """From no player to all."""
 
+    heading, short_heading, best, precedence = "inclusion AUC", "incl. AUC", "high", 4
     adds_players = True
 
 
 class ExclusionAUC(CurveArea):
-    """From all players to none. Lower is better."""
+    """From all players to none."""
 
+    heading, short_heading, precedence = "exclusion AUC", "excl. AUC", 3
     adds_players = False
 
 

@@ -3,37 +3,35 @@
 import torch
 from torch import Tensor
 
-from bones.metrics.base import Metric, Truth
+from bones.metrics.base import Distance, ReferenceMetric
+
+TIE_TOLERANCE = 1e-6
+"""A difference below this share of the reference's size is taken for rounding, and counts as a tie."""
 
 
-class L1(Metric):
+class L1(Distance):
     """The sum of absolute differences."""
 
-    def __call__(self, values: Tensor, problem: Truth) -> Tensor:
-        return (values - _reference(problem)).abs().sum(1)
+    power, precedence = 1, 1
 
 
-class L2(Metric):
+class L2(Distance):
     """The sum of squared differences, with no root."""
 
-    def __call__(self, values: Tensor, problem: Truth) -> Tensor:
-        return (values - _reference(problem)).square().sum(1)
+    power, precedence = 2, 2
 
 
-class Kendall(Metric):
-    """Tau-b between the signed values. Undefined where either side is constant."""
+class Kendall(ReferenceMetric):
+    """Tau-b between the signed values, with rounding as ties. Undefined where either side is constant."""
 
-    def __call__(self, values: Tensor, problem: Truth) -> Tensor:
-        # scipy's kendalltau gives the same, but importing it adds a second to every job.
-        return torch.stack([_tau_b(*pair) for pair in zip(values, _reference(problem), strict=True)])
+    best, decimals, precedence, version = "high", 3, 5, 2
 
-
-def _tau_b(first: Tensor, second: Tensor) -> Tensor:
-    first_order, second_order = ((side[:, None] - side).sign() for side in (first, second))
-    return (first_order * second_order).sum() / (first_order.abs().sum() * second_order.abs().sum()).sqrt()
+    def compare(self, values: Tensor, reference: Tensor) -> Tensor:
+        return torch.stack([_tau_b(*pair) for pair in zip(values, reference, strict=True)])
 
 
-def _reference(problem: Truth) -> Tensor:
-    if problem.reference is None:
-        raise ValueError("this metric needs a reference")
-    return problem.reference
+def _tau_b(values: Tensor, reference: Tensor) -> Tensor:
+    tolerance = TIE_TOLERANCE * reference.abs().sum()
+    gaps = (side[:, None] - side for side in (values, reference))
+    first, second = (gap.sign() * (gap.abs() > tolerance) for gap in gaps)
+    return (first * second).sum() / (first.abs().sum() * second.abs().sum()).sqrt()

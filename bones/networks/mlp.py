@@ -6,6 +6,8 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
+Layers = list[tuple[Tensor, Tensor]]
+
 
 class Standardise(nn.Module):
     """Rows in the file's units [N, d] -> float32 rows of mean 0 and deviation 1 on `sample`."""
@@ -34,13 +36,6 @@ class Cast(nn.Module):
         return rows.to(self.dtype, copy=True)
 
 
-class AsColumn(nn.Module):
-    """[N] or [N, 1] -> [N, 1]"""
-
-    def forward(self, outputs: Tensor) -> Tensor:
-        return outputs.reshape(-1, 1)
-
-
 def dense_layers(
     widths: Sequence[int], activation: Callable[[], nn.Module], dropout: float = 0
 ) -> list[nn.Module]:
@@ -53,19 +48,19 @@ def dense_layers(
     return [*layers, nn.Linear(widths[-2], widths[-1])]
 
 
-def affine_layers(network: nn.Module) -> list[tuple[Tensor, Tensor]] | None:
+def affine_layers(network: nn.Module) -> Layers | None:
     """A ReLU perceptron as float64 (weight [out, in], bias [out]) pairs with a ReLU between neighbours.
 
     Standardisation, batch norm and linear layers in a row are folded into one. Any other network gives
     None; so does a subclass or a module with hooks, since either may compute something else.
     """
     modules = _leaves(network)
-    layers: list[tuple[Tensor, Tensor]] = []
+    layers: Layers = []
     after_relu = True
     for module in modules:
         if module._forward_hooks or module._forward_pre_hooks:
             return None
-        if type(module) in (nn.Identity, AsColumn) or (type(module) is nn.Dropout and not module.training):
+        if type(module) is nn.Identity or (type(module) is nn.Dropout and not module.training):
             continue
         if type(module) is Cast and module.dtype in (torch.float32, torch.float64):
             continue

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from bones.networks.encode import filled
+from bones.networks.encode import mean_imputed
 from bones.networks.mlp import Standardise, dense_layers
 
 
@@ -36,26 +36,26 @@ def _edges(column: Tensor, ramps: int) -> Tensor:
 
 
 class TableExplainer(nn.Module):
-    """Rows [B, d] and the game's totals [B, C] -> attributions [B, d, C], before normalisation."""
+    """Rows [B, columns] and the game's totals [B, C] -> attributions [B, d, C], before normalisation."""
 
     unit: Tensor
     gaps: Tensor
 
-    def __init__(self, sample: Tensor, totals: Tensor, width: int, depth: int, ramps: int = 8) -> None:
+    def __init__(
+        self, sample: Tensor, totals: Tensor, players: int, width: int, depth: int, ramps: int = 8
+    ) -> None:
         super().__init__()
-        self.shape = sample.shape[1], totals.shape[1]
+        self.shape = players, totals.shape[1]
         self.register_buffer("gaps", sample.isnan().any(0).nonzero()[:, 0])
-        sample = filled(sample)
+        sample = mean_imputed(sample)
         self.standardise = Standardise(torch.cat([sample, totals], dim=1))
         self.ramps = QuantileRamps(sample, ramps)
-        self.register_buffer("unit", totals.std(correction=0).float() / self.shape[0] ** 0.5)
-        inputs = sum(self.shape) + len(self.ramps.columns) + len(self.gaps)
-        self.layers = nn.Sequential(
-            *dense_layers([inputs, *[width] * depth, self.shape[0] * self.shape[1]], nn.SiLU)
-        )
+        self.register_buffer("unit", totals.std(correction=0).float() / players**0.5)
+        inputs = sample.shape[1] + totals.shape[1] + len(self.ramps.columns) + len(self.gaps)
+        widths = [inputs, *[width] * depth, players * totals.shape[1]]
+        self.layers = nn.Sequential(*dense_layers(widths, nn.SiLU))
 
     def forward(self, x: Tensor, totals: Tensor) -> Tensor:
-        inputs = torch.cat(
-            [self.standardise(torch.cat([x, totals], dim=1)), self.ramps(x), x[:, self.gaps].isnan()], dim=1
-        )
+        standardised = self.standardise(torch.cat([x, totals], dim=1))
+        inputs = torch.cat([standardised, self.ramps(x), x[:, self.gaps].isnan()], dim=1)
         return self.unit * self.layers(inputs.nan_to_num(0)).unflatten(1, self.shape)

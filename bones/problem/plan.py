@@ -1,180 +1,117 @@
-"""The cheap half of a problem: which instances it uses and what it will cost. Bad settings stop here."""
+"""The cheap half of a problem: its players, its instances and what it will cost. Bad settings stop here."""
 
 import math
-from dataclasses import dataclass, replace
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar
 
-import torch
 from torch import Tensor
 
-from bones.blackboxes.base import ImageRecipe, Recipe, Sight
-from bones.console import say
-from bones.data.dataset import Dataset, Split
-from bones.data.image_dataset import ImageDataset, ImageSplit
-from bones.errors import BonesError, require_whole
-from bones.explainers.base import Workload
-from bones.explainers.traditional.exact import MOST_EXACT_ROWS, describe_cost
+from bones.blackboxes.base import BlackBox
+from bones.data.dataset import LazyInstances, Source
+from bones.errors import BonesError
+from bones.explainers.base import Estimate, Workload
+from bones.explainers.traditional.exact import MOST_EXACT_ROWS
 from bones.explainers.traditional.kernelshap import KernelSHAP
-from bones.games.marginal import exact_rows
-from bones.games.regions import Regions
-from bones.problem.settings import GameSettings, ReferenceSettings
-from bones.runtime import CPU, stream
+from bones.games.game import Game
+from bones.games.players import Players
+from bones.problem.spec import ProblemSpec
 
-_MOST_EXACT_REGIONS = {"cpu": 9, "cuda": 16}
-_USUAL_ROWS, _USUAL_IMAGES = 100, 20
+if TYPE_CHECKING:
+    from bones.problem.problem import Problem
+    from bones.problem.removal import Removal
 
 
 @dataclass(frozen=True)
-class Plan:
-    """Neither `game.removal` nor `reference_mode` is `auto`. Only images have `regions`."""
+class BuiltGame:
+    """What a plan builds. `target` [n] is each instance's class, and `key` all that decides the game.
 
-    dataset: Dataset | ImageDataset
-    instances: Split
+    `curve_game` removes players as `game` does, and gives probabilities where `game` gives logits.
+    """
+
+    game: Game
+    curve_game: Game
+    target: Tensor
+    blackbox: BlackBox
+    key: list[object]
+
+
+class Plan(ABC):
+    """What a modality makes of a specification. Its folder's `plan.py` names a subclass as `PLAN`.
+
+    The subclass's constructor sets the attributes below, and then calls this one. `x` [n, ...] are the
+    instances. `background` and `train` are for explainers, and may be empty. `exact_rows` is the cost of
+    exact values, and `components` that of a coalition, both in model rows.
+    """
+
+    removals: ClassVar[Sequence[type["Removal"]]] = ()
+    takes_groups: ClassVar[bool] = False
+
+    players: Players
+    x: Tensor
     background: Tensor
-    game: GameSettings
-    reference_mode: str
-    reference_budget: int
+    train: Tensor | LazyInstances
     exact_rows: float
-    seed: int
-    regions: Regions | None = None
-    most_exact_rows: float = math.inf
+    components: int = 1
+    output: str = "value"
 
-    @property
-    def players(self) -> tuple[str, ...]:
-        if self.regions:
-            return self.regions.names
-        assert isinstance(self.dataset, Dataset)
-        return self.dataset.columns
+    def __init__(self, spec: ProblemSpec, source: Source) -> None:
+        self.spec, self.source = spec, source
+        if spec.game.groups and not self.takes_groups:
+            raise BonesError("game.groups joins a table's columns, and this problem has none.")
+        self.reference_mode = self._reference_mode()
+
+    @abstractmethod
+    def build(self) -> BuiltGame:
+        """Trains what the game needs, or takes it from the cache, and builds it on the device."""
+
+    def most_exact_rows(self) -> float:
+        """The modality's own limit on exact values, which binds the explainer `exact` too."""
+        return math.inf
 
     def workload(self, budget: int) -> Workload:
-        components = 1 if self.game.removal == "surrogate" else len(self.background)
-        return Workload(len(self.players), components, budget, self.exact_rows, self.most_exact_rows)
+        """What an explainer's settings are checked against."""
+        return Workload(len(self.players), self.components, budget, self.exact_rows, self.most_exact_rows())
 
+    def describe_game(self) -> list[str]:
+        """Phrases for the `problem` tag."""
+        return [f"{len(self.players)} players"]
 
-def plan_problem(
-    dataset: Dataset | ImageDataset,
-    recipe: Recipe,
-    instances: int | None,
-    game: GameSettings,
-    reference: ReferenceSettings,
-    seed: int,
-    device: torch.device = CPU,
-) -> Plan:
-    if game.output == "value" and not (isinstance(dataset, Dataset) and dataset.regression):
-        raise BonesError("game.output=value is for regression. Use probability or logit.")
-    if isinstance(dataset, ImageDataset) and isinstance(recipe, ImageRecipe):
-        return _draw_images(dataset, recipe.sight, instances, game, reference, seed, device)
-    if isinstance(dataset, ImageDataset):
-        raise BonesError("The dataset holds images, and this blackbox is for tables. Try blackbox=resnet18.")
-    if isinstance(recipe, ImageRecipe):
-        raise BonesError("The dataset is a table, and this blackbox is for images. Try blackbox=mlp.")
-    return draw_plan(dataset, instances, game, reference, seed)
+    def describe_cost(self) -> str:
+        """What exact values would take, for a refusal."""
+        return f"{self.exact_rows:.2g} model rows"
 
+    def settled_game(self) -> dict[str, Any]:
+        """The `game` settings that were left open, as they came out."""
+        return {}
 
-def draw_plan(
-    dataset: Dataset, instances: int | None, game: GameSettings, reference: ReferenceSettings, seed: int
-) -> Plan:
-    """The plan for a table."""
-    if game.removal == "drop":
-        raise BonesError("game.removal=drop is for images. On a table use marginal, baseline or surrogate.")
-    game = replace(game, removal="marginal") if game.removal == "auto" else game
-    explained = _draw(dataset.validation, instances, "instances", "validation rows", seed)
-    if game.removal == "baseline":
-        background = dataset.typical_row()
-    else:
-        background = _draw(dataset.train, game.background, "game.background", "training rows", seed).x
-    if dataset.regression:
-        game = replace(game, output="value", target="predicted")
-    return table_plan(dataset, explained, background, game, reference, seed)
+    def params(self) -> dict[str, object]:
+        """What a run records of the problem, beside its settings."""
+        sizes = {"players": len(self.players), "components": self.components}
+        return {**sizes, "reference_kind": self.reference_mode}
 
+    def facts(self, problem: "Problem") -> dict[str, float]:
+        """Metrics of how good the problem's own parts are."""
+        return {}
 
-def table_plan(
-    dataset: Dataset,
-    explained: Split,
-    background: Tensor,
-    game: GameSettings,
-    reference: ReferenceSettings,
-    seed: int,
-) -> Plan:
-    if game.removal == "surrogate":
-        rows = _enumerated_rows(len(explained), len(dataset.columns))
-    else:
-        rows = exact_rows(explained.x, background)
-    limit = reference.max_rows or MOST_EXACT_ROWS
-    mode = _reference_mode(reference, rows <= limit, describe_cost(rows), limit, len(dataset.columns))
-    return Plan(dataset, explained, background, game, mode, reference.budget, rows, seed)
+    def arrays(self, estimate: Estimate) -> dict[str, Any]:
+        """The tensors or arrays that this modality adds to a run's `attributions.npz`."""
+        return {}
 
-
-def _draw_images(
-    dataset: ImageDataset,
-    sight: Sight,
-    instances: int | None,
-    game: GameSettings,
-    reference: ReferenceSettings,
-    seed: int,
-    device: torch.device,
-) -> Plan:
-    if game.removal == "marginal":
-        raise BonesError("game.removal=marginal is for tables. On images use drop, baseline or surrogate.")
-    if game.removal == "auto":
-        game = replace(game, removal="drop" if sight.patch else "baseline")
-    if game.removal == "drop" and not sight.patch:
-        raise BonesError("game.removal=drop needs a ViT with a class token. Use game.removal=baseline.")
-    regions, dataset = _regions(sight, game), dataset.framed(sight.framing)
-    explained = _draw(dataset.validation, instances, "instances", "validation images", seed)
-    rows = _enumerated_rows(len(explained), regions.side**2)
-    limit = reference.max_rows or _enumerated_rows(len(explained), _MOST_EXACT_REGIONS[device.type])
-    mode = _reference_mode(reference, rows <= limit, f"{rows:.2g} model rows", limit, regions.side**2)
-    return Plan(dataset, explained, sight.blank(), game, mode, reference.budget, rows, seed, regions, limit)
-
-
-def _regions(sight: Sight, game: GameSettings) -> Regions:
-    """A ViT's regions are whole patches where they can be, so that every removal has the same players."""
-    size, patch = sight.framing.size, sight.patch
-    if game.grid is None:
-        if not patch:
-            raise BonesError("game.grid=null means one player per patch, and this blackbox has no patches.")
-        return Regions.grid(size, size // patch, patch)
-    if patch and game.grid <= size // patch:
-        return Regions.grid(size, game.grid, patch)
-    if patch and game.removal != "baseline":
-        raise BonesError(
-            f"game.grid={game.grid} is finer than the model's {size // patch} x {size // patch} patches. "
-            "Use a smaller grid, or game.removal=baseline."
-        )
-    if game.grid > size:
-        raise BonesError(f"game.grid={game.grid} is finer than the {size} x {size} pixels.")
-    return Regions.grid(size, game.grid)
-
-
-def _enumerated_rows(instances: int, players: int) -> float:
-    return instances * 2.0**players if players <= 1000 else math.inf
-
-
-def _draw(split: Split | ImageSplit, count: int | None, key: str, what: str, seed: int) -> Split:
-    """The head of one shuffle, so that a larger count keeps the instances of a smaller one."""
-    if count is None:
-        usual = _USUAL_IMAGES if isinstance(split, ImageSplit) else _USUAL_ROWS
-        if (count := min(usual, len(split))) < usual:
-            say(f"  There are only {count} {what}, so {key}={count} in place of {usual}")
-    require_whole(key, count)
-    if count > len(split):
-        raise BonesError(f"{key}={count} is more than the {len(split)} {what} that there are.")
-    chosen = torch.from_numpy(stream(seed, key).permutation(len(split))[:count])
-    return Split(split.x[chosen], split.labels[chosen])
-
-
-def _reference_mode(
-    reference: ReferenceSettings, affordable: bool, cost: str, limit: float, players: int
-) -> str:
-    if reference.mode == "exact" and not affordable:
-        raise BonesError(
-            f"reference.mode=exact would take {cost}, over the limit reference.max_rows={limit:g}. "
-            "Use reference.mode=sampled, or raise the limit."
-        )
-    mode = ("exact" if affordable else "sampled") if reference.mode == "auto" else reference.mode
-    minimum = KernelSHAP().minimum_budget(players, components=1)
-    if mode == "sampled" and reference.budget < minimum:
-        raise BonesError(
-            f"reference.budget={reference.budget} is too small for {players} players. Use {minimum} or more."
-        )
-    return mode
+    def _reference_mode(self) -> str:
+        reference, players = self.spec.reference, len(self.players)
+        limit = reference.max_rows or min(MOST_EXACT_ROWS, self.most_exact_rows())
+        if reference.mode == "exact" and self.exact_rows > limit:
+            raise BonesError(
+                f"reference.mode=exact would take {self.describe_cost()}, over the limit "
+                f"reference.max_rows={limit:g}. Use reference.mode=sampled, or raise the limit."
+            )
+        affordable = "exact" if self.exact_rows <= limit else "sampled"
+        mode = affordable if reference.mode == "auto" else reference.mode
+        if mode == "sampled" and reference.budget < (minimum := KernelSHAP().minimum_budget(players, 1)):
+            advice = f"Use {minimum} or more."
+            raise BonesError(
+                f"reference.budget={reference.budget} is too small for {players} players. {advice}"
+            )
+        return mode

@@ -1,40 +1,34 @@
-"""The `game` and `reference` sections of the configuration."""
+"""The `game` and `reference` sections of the configuration. Light to import."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Annotated, Any, Literal
 
-from bones.errors import require_choice, require_positive, require_whole
-from bones.explainers.traditional.exact import MOST_EXACT_ROWS
-from bones.games.model import OUTPUTS
+from pydantic import Field
 
+from bones.schema import Count, Positive, Settings
 
-@dataclass(frozen=True)
-class GameSettings:
-    removal: str = "marginal"
-    background: int | None = 100
-    output: str = "probability"
-    target: str = "predicted"
-    surrogate_steps: int = 3000
-    grid: int | None = 3
-
-    def __post_init__(self) -> None:
-        require_choice("game.removal", self.removal, ("auto", "marginal", "baseline", "drop", "surrogate"))
-        if self.background is not None:
-            require_whole("game.background", self.background)
-        require_choice("game.output", self.output, OUTPUTS)
-        require_choice("game.target", self.target, ("predicted", "label"))
-        require_whole("game.surrogate_steps", self.surrogate_steps)
-        if self.grid is not None:
-            require_whole("game.grid", self.grid)
+ReferenceMode = Literal["auto", "exact", "sampled", "none"]
+ColumnGroups = Annotated[Mapping[Any, Any], Field(description="a mapping from a player's name to columns")]
 
 
 @dataclass(frozen=True)
-class ReferenceSettings:
-    mode: str = "auto"
-    max_rows: float | None = MOST_EXACT_ROWS
-    budget: int = 32768
+class GameSettings(Settings, section="game"):
+    """The removal rules are the modalities' own, so `removal` is checked when the problem is planned."""
 
-    def __post_init__(self) -> None:
-        require_choice("reference.mode", self.mode, ("auto", "exact", "sampled", "none"))
-        if self.max_rows is not None:
-            require_positive("reference.max_rows", self.max_rows)
-        require_whole("reference.budget", self.budget)
+    removal: str = "auto"
+    background: Count | None = 100
+    output: Literal["probability", "logit", "value"] = "probability"
+    target: Literal["predicted", "label"] = "predicted"
+    surrogate_steps: Count = 3000
+    grid: Count | None = 3
+    groups: ColumnGroups | None = None
+
+
+@dataclass(frozen=True)
+class ReferenceSettings(Settings, section="reference"):
+    """`max_rows=None` leaves the limit on exact values to the modality."""
+
+    mode: ReferenceMode = "auto"
+    max_rows: Positive | None = None
+    budget: Count = 32768

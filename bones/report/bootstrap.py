@@ -35,7 +35,7 @@ def intervals(draws: pd.DataFrame, name: str) -> pd.DataFrame:
     return draws.quantile([_TAIL, 1 - _TAIL]).T.set_axis([f"{name}_low", f"{name}_high"], axis=1)
 
 
-def told_apart(draws: Floats) -> NDArray[np.bool_]:
+def significantly_different(draws: Floats) -> NDArray[np.bool_]:
     """[R, methods] -> [methods, methods]: whether the 95% interval of a difference leaves out 0."""
     below = np.stack([(column[:, None] < draws).mean(0) > 1 - _TAIL for column in draws.T])
     return below | below.T

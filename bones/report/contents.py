@@ -8,96 +8,90 @@ from functools import partial
 import pandas as pd
 
 from bones.errors import BonesError
-from bones.report import sheets
-from bones.report.decision import Need, break_even, recommendation
-from bones.report.numbers import ROWS, TIMES
-from bones.report.overall import contested, mean_p
+from bones.report import text_tables
+from bones.report.comparable import ReadArrays
+from bones.report.decision import DeploymentLimits, break_even, recommendation
+from bones.report.measures import ROWS, TIMES
+from bones.report.overall import mean_p, with_competition
 from bones.report.plots.canvas import Plot, Styles, styles_for
-from bones.report.plots.choice import plots_across, problem_plots
-from bones.report.sheets import Sheet
-from bones.report.standing import ReadArrays, Standing, standing_of
+from bones.report.plots.selection import plots_across, problem_plots
+from bones.report.results import ProblemResults, problem_results
+from bones.report.text_tables import TextTable
 
 
 @dataclass(frozen=True)
 class Section:
-    """`folder` holds its files. `tables` are the numbers behind the `sheets`, by file name."""
+    """`folder` holds its files. `csv_files` are the numbers behind the `tables`, by file name."""
 
     title: str
     folder: str
-    sheets: Sequence[Sheet]
-    tables: dict[str, pd.DataFrame]
+    tables: Sequence[TextTable]
+    csv_files: dict[str, pd.DataFrame]
     plots: Callable[[], Iterator[Plot]]
 
 
 def sections_of(
-    runs: pd.DataFrame, read: ReadArrays, instance: int = 0, need: Need | None = None
+    runs: pd.DataFrame, read: ReadArrays, instance: int = 0, limits: DeploymentLimits | None = None
 ) -> list[Section]:
+    """The report on `runs`. `instance` is the one to plot, and `limits` ask for a recommendation."""
     ordered = runs.sort_values(["data", "problem", "problem_id"])
-    standings = [standing_of(each, read) for _, each in ordered.groupby("problem_id", sort=False)]
-    for each in standings:
-        if not 0 <= instance < int(each.fact("instances") or instance + 1):
-            raise BonesError(
-                f"--instance {instance} is not one of the instances, from 0, of {each.fact('problem')}."
-            )
-    styles = styles_for(series for each in standings for series in each.methods["series"])
-    across = [_across(standings, styles)] if len(standings) > 1 else []
-    return across + [_problem(each, read, styles, instance, need) for each in standings]
+    problems = [problem_results(each, read) for _, each in ordered.groupby("problem_id", sort=False)]
+    for each in problems:
+        if not 0 <= instance < int(each.shared_value("instances") or instance + 1):
+            problem = each.shared_value("problem")
+            raise BonesError(f"--instance {instance} is not one of the instances, from 0, of {problem}.")
+    styles = styles_for(series for each in problems for series in each.methods["series"])
+    across = [_across(problems, styles)] if len(problems) > 1 else []
+    return across + [_problem(each, read, styles, instance, limits) for each in problems]
 
 
-def _across(standings: Sequence[Standing], styles: Styles) -> Section:
-    """Tables and images are ranked apart: they share few methods, and a shared name is another network."""
-    found = []
-    tables: dict[str, pd.DataFrame] = {}
-    for modality in ("table", "image"):
-        alike = contested([each for each in standings if (each.fact("modality") or "table") == modality])
+def _across(problems: Sequence[ProblemResults], styles: Styles) -> Section:
+    """Modalities are ranked apart: they share few methods, and a shared name is another network."""
+    tables = []
+    csv_files: dict[str, pd.DataFrame] = {}
+    for modality in sorted({each.shared_value("modality") for each in problems}):
+        alike = with_competition([each for each in problems if each.shared_value("modality") == modality])
         if len(alike) > 1:
             table = mean_p(alike)
-            found.append(sheets.overall_sheet(table, alike))
-            tables |= {f"mean_p_{modality}s": table.reset_index()} if len(table) else {}
-    return Section("Across problems", "overall", found, tables, partial(plots_across, standings, styles))
+            tables.append(text_tables.overall_table(table, alike))
+            csv_files |= {f"mean_p_{modality}s": table.reset_index()} if len(table) else {}
+    return Section("Across problems", "overall", tables, csv_files, partial(plots_across, problems, styles))
 
 
 def _problem(
-    standing: Standing, read: ReadArrays, styles: Styles, instance: int, need: Need | None
+    results: ProblemResults, read: ReadArrays, styles: Styles, instance: int, limits: DeploymentLimits | None
 ) -> Section:
-    found, tables, repayments = [sheets.accuracy_sheet(standing)], {}, []
-    if len(standing.methods):
-        tables["leaderboard"] = _leaderboard(standing)
-    if len(standing.times) > 1:
-        tables["times"] = pd.concat(standing.times, names=["timed_on"]).reset_index()
-    for setup in standing.times:
-        found.append(sheets.cost_sheet(standing, setup))
-        if len(table := break_even(standing.timed(setup))):
-            found.append(sheets.break_even_sheet(table, setup))
+    tables, csv_files, repayments = [text_tables.accuracy_table(results)], {}, []
+    if len(results.methods):
+        csv_files["leaderboard"] = _leaderboard(results)
+    if len(results.times) > 1:
+        csv_files["times"] = pd.concat(results.times, names=["timed_on"]).reset_index()
+    for setup in results.times:
+        tables.append(text_tables.cost_table(results, setup))
+        if len(table := break_even(results.timed_methods(setup))):
+            tables.append(text_tables.break_even_table(table, setup))
             repayments.append(table.reset_index().assign(timed_on=setup))
-        if need:
-            found.append(Sheet(f"Choice on {setup}", notes=[recommendation(standing.timed(setup), need)]))
+        if limits:
+            advice = recommendation(results.timed_methods(setup), limits)
+            tables.append(TextTable(f"Choice on {setup}", notes=[advice]))
     if repayments:
-        tables["break_even"] = pd.concat(repayments)
-    if len(absent := sheets.absentees(standing.runs)):
-        found.append(sheets.absentee_sheet(absent))
-        tables["skipped_and_failed"] = absent
-    identity = standing.fact("problem_id")
-    folder = re.sub(r"[^A-Za-z0-9-]+", "_", f"{standing.fact('data')[:40]}-{identity}")
-    plots = partial(problem_plots, standing, read, styles, instance)
-    return Section(f"{standing.fact('problem')} (problem {identity})", folder, found, tables, plots)
-
-
-def _leaderboard(standing: Standing) -> pd.DataFrame:
-    setup, times = next(iter(standing.times.items()))
-    table = standing.methods.join(times.assign(timed_on=setup)).rename_axis("method").reset_index()
-    measures = [f"{name}{end}" for name in [*standing.scores, *TIMES, *ROWS] for end in ("", "_low", "_high")]
-    columns = [
-        "rank",
-        "method",
-        "family",
-        "estimand",
-        "seeds",
-        "tied_with",
-        *measures,
-        "timed_on",
-        "reference_l1",
-    ]
-    return table.reindex(columns=columns).assign(
-        dataset=standing.fact("data"), problem_id=standing.fact("problem_id")
+        csv_files["break_even"] = pd.concat(repayments)
+    if len(absent := text_tables.skipped_and_failed(results.runs)):
+        tables.append(text_tables.skipped_and_failed_table(absent))
+        csv_files["skipped_and_failed"] = absent
+    identity = results.shared_value("problem_id")
+    folder = re.sub(r"[^A-Za-z0-9-]+", "_", f"{results.shared_value('data')[:40]}-{identity}")
+    plots = partial(problem_plots, results, read, styles, instance)
+    return Section(
+        f"{results.shared_value('problem')} (problem {identity})", folder, tables, csv_files, plots
     )
+
+
+def _leaderboard(results: ProblemResults) -> pd.DataFrame:
+    setup, times = next(iter(results.times.items()))
+    table = results.methods.join(times.assign(timed_on=setup)).rename_axis("method").reset_index()
+    numbers = [f"{name}{end}" for name in [*results.scores, *TIMES, *ROWS] for end in ("", "_low", "_high")]
+    table = table.assign(dataset=results.shared_value("data"), problem_id=results.shared_value("problem_id"))
+    before = ["rank", "method", "family", "estimand", "seeds", "tied_with"]
+    after = ["timed_on", "reference_l1", "dataset", "problem_id", "method_version"]
+    return table.reindex(columns=[*before, *numbers, *after])

@@ -6,14 +6,15 @@ from itertools import pairwise
 
 import pandas as pd
 
-from bones.errors import BonesError, require_positive, require_whole
+from bones.errors import BonesError
 from bones.report.numbers import ROUNDING, significant
+from bones.schema import Count, Positive, check_value
 
 UNITS = ("seconds", "model_rows")
 
 
 @dataclass(frozen=True)
-class Rival:
+class Alternative:
     """A traditional method at a given error, and its costs in one unit."""
 
     name: str
@@ -38,9 +39,8 @@ def break_even(methods: pd.DataFrame) -> pd.DataFrame:
                 continue
             # A method that errs less and costs less is a rival too, though it brackets nothing.
             closer = traditional[traditional["l1"] <= own["l1"]]
-            rivals += [
-                Rival(name, *each[[f"inference_{unit}", f"train_{unit}"]]) for name, each in closer.iterrows()
-            ]
+            costs = closer[[f"inference_{unit}", f"train_{unit}"]]
+            rivals += [Alternative(*each) for each in costs.itertuples()]
             best = min(rivals, key=lambda rival: rival.each)
             saved, owed = best.each - own[f"inference_{unit}"], own[f"train_{unit}"] - best.setup
             row[f"{unit}_rival"], row[f"{unit}_rival_each"] = best.name, best.each
@@ -48,7 +48,7 @@ def break_even(methods: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame.from_dict(rows, orient="index").rename_axis("method")
 
 
-def _interpolated(traditional: pd.DataFrame, error: float, unit: str) -> list[Rival]:
+def _interpolated(traditional: pd.DataFrame, error: float, unit: str) -> list[Alternative]:
     """Between two neighbouring budgets, cost is taken to be a power of the error."""
     rivals = []
     for series, points in traditional.dropna(subset="budget").sort_values("budget").groupby("series"):
@@ -59,10 +59,9 @@ def _interpolated(traditional: pd.DataFrame, error: float, unit: str) -> list[Ri
                 along = math.log(coarse["l1"] / error) / math.log(coarse["l1"] / fine["l1"])
             else:  # No power reaches an exact answer.
                 along = (coarse["l1"] - error) / (coarse["l1"] - fine["l1"])
-            budget, each = (
-                coarse[key] ** (1 - along) * fine[key] ** along for key in ("budget", f"inference_{unit}")
-            )
-            rivals.append(Rival(f"{series} near budget={budget:.0f}", each, fine[f"train_{unit}"]))
+            keys = "budget", f"inference_{unit}"
+            budget, each = (coarse[key] ** (1 - along) * fine[key] ** along for key in keys)
+            rivals.append(Alternative(f"{series} near budget={budget:.0f}", each, fine[f"train_{unit}"]))
     return rivals
 
 
@@ -78,7 +77,7 @@ def _why_unbracketed(traditional: pd.DataFrame, error: float) -> str:
 
 
 @dataclass(frozen=True)
-class Need:
+class DeploymentLimits:
     """`volume` explanations, each within a mean L1 of `max_error` and within `max_latency` seconds."""
 
     volume: int
@@ -87,37 +86,34 @@ class Need:
 
     def __post_init__(self) -> None:
         if self.volume is None or (self.max_error is None and self.max_latency is None):
-            raise BonesError(
-                "To choose a method, give --volume and at least one of --max-error and --max-latency."
-            )
-        require_whole("--volume", self.volume)
-        for flag, limit in (("--max-error", self.max_error), ("--max-latency", self.max_latency)):
-            if limit is not None:
-                require_positive(flag, limit)
+            raise BonesError("A choice needs --volume and at least one of --max-error and --max-latency.")
+        check_value("--volume", self.volume, Count)
+        check_value("--max-error", self.max_error, Positive | None)
+        check_value("--max-latency", self.max_latency, Positive | None)
 
     def __str__(self) -> str:
-        limits = [f"an L1 of at most {self.max_error:g}"] if self.max_error else []
-        limits += [f"at most {self.max_latency:g} s each"] if self.max_latency else []
-        return f"{self.volume:,} explanations with {' and '.join(limits)}"
+        bounds = [f"an L1 of at most {self.max_error:g}"] if self.max_error else []
+        bounds += [f"at most {self.max_latency:g} s each"] if self.max_latency else []
+        return f"{self.volume:,} explanations with {' and '.join(bounds)}"
 
 
-def recommendation(methods: pd.DataFrame, need: Need) -> str:
+def recommendation(methods: pd.DataFrame, limits: DeploymentLimits) -> str:
     """The measured method, never an interpolated one, with the least total time within the limits."""
     fit = methods[methods["family"] != "control"]
-    if need.max_error and "l1" not in fit:
-        return f"For {need}: no method can be chosen, since L1 was not measured on this problem."
-    if need.max_error:
-        fit = fit[fit["l1"] <= need.max_error]
-    if need.max_latency:
-        fit = fit[fit["inference_seconds"] <= need.max_latency]
+    if limits.max_error and "l1" not in fit:
+        return f"For {limits}: no method can be chosen, since L1 was not measured on this problem."
+    if limits.max_error:
+        fit = fit[fit["l1"] <= limits.max_error]
+    if limits.max_latency:
+        fit = fit[fit["inference_seconds"] <= limits.max_latency]
     if fit.empty:
-        return f"For {need}: no measured method meets that."
-    totals = fit["train_seconds"] + need.volume * fit["inference_seconds"]
+        return f"For {limits}: no measured method meets that."
+    totals = fit["train_seconds"] + limits.volume * fit["inference_seconds"]
     best = fit.loc[totals.idxmin()]
-    text = f"For {need}: the cheapest is {best.name}, at {significant(totals.min())} s in all"
+    text = f"For {limits}: the cheapest is {best.name}, at {significant(totals.min())} s in all"
     text += f" and an L1 of {significant(best['l1'])}." if pd.notna(best.get("l1")) else "."
-    if need.max_error and best["l1_high"] > need.max_error:
+    if limits.max_error and best["l1_high"] > limits.max_error:
         text += f" Its error may be over the limit: the interval reaches {significant(best['l1_high'])}."
-    if need.max_error and best.get("reference_l1", 0) > need.max_error:
+    if limits.max_error and best.get("reference_l1", 0) > limits.max_error:
         text += " The limit is below the reference's own error."
     return text + (" It is a proxy." if best["estimand"] == "proxy" else "")

@@ -11,7 +11,7 @@ from jinja2 import Environment
 
 from bones.report import formats
 from bones.report.contents import Section
-from bones.report.plots.canvas import drawing
+from bones.report.plots.canvas import plot_style
 
 MANIFEST = ".bones-report.json"
 
@@ -33,22 +33,22 @@ def write_report(
     shown = []
     for number, section in enumerate(sections):
         figures = []
-        with drawing():
+        with plot_style():
             for plot in section.plots():
-                write(f"{section.folder}/{plot.name}.png", png := plot.encoded("png"))
+                write(f"{section.folder}/{plot.name}.png", png := plot.to_bytes("png"))
                 if pdf:
-                    write(f"{section.folder}/{plot.name}.pdf", plot.encoded("pdf"))
+                    write(f"{section.folder}/{plot.name}.pdf", plot.to_bytes("pdf"))
                 figures.append((plot.name, plot.caption, b64encode(png).decode()))
-        for name, table in section.tables.items():
+        for name, table in section.csv_files.items():
             write(f"{section.folder}/{name}.csv", formats.csv(table))
-        if section.sheets:
-            write(f"{section.folder}/tables.md", "\n".join(map(formats.markdown, section.sheets)))
-            write(f"{section.folder}/tables.tex", "\n".join(map(formats.latex, section.sheets)))
-        if section.sheets or figures:
+        if section.tables:
+            write(f"{section.folder}/tables.md", "\n".join(map(formats.markdown, section.tables)))
+            write(f"{section.folder}/tables.tex", "\n".join(map(formats.latex, section.tables)))
+        if section.tables or figures:
             shown.append((section, figures))
         update((number + 1) / len(sections))
 
-    titled = [(section.title, section.sheets) for section in sections if section.sheets]
+    titled = [(section.title, section.tables) for section in sections if section.tables]
     write("report.md", formats.markdown_document(titled))
     write("report.tex", formats.latex_document(titled))
     template = (files("bones.report") / "page.html").read_text(encoding="utf-8")

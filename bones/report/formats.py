@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 import pandas as pd
 
-from bones.report.sheets import Cell, Sheet
+from bones.report.text_tables import Cell, TextTable
 
 _ROWS_PER_PAGE = 22
 _LATEX = {
@@ -34,18 +34,20 @@ def printable(text: str) -> str:
 
 
 def markdown_text(text: str) -> str:
+    """Text with everything escaped that Markdown or HTML would read as markup."""
     escaped = re.sub(r"([\\`*_\[\]|$~#])", r"\\\1", printable(text))
     return escaped.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
 
 
-def markdown(sheet: Sheet) -> str:
+def markdown(table: TextTable) -> str:
     def line(cells: Sequence[str]) -> str:
         return f"| {' | '.join(cells)} |"
 
-    rule = ["---" if sheet.holds_words(column) else "---:" for column in range(len(sheet.headings))]
-    rows = [[markdown_text(" ".join(cell).strip()) for cell in row] for row in sheet.rows]
-    table = "\n".join(map(line, [list(map(markdown_text, sheet.headings)), rule, *rows]))
-    parts = [f"### {markdown_text(sheet.title)}", *[table] * bool(rows), *map(markdown_text, sheet.notes)]
+    rule = ["---" if table.is_text_column(column) else "---:" for column in range(len(table.headings))]
+    rows = [[markdown_text(" ".join(cell).strip()) for cell in row] for row in table.rows]
+    grid = "\n".join(map(line, [list(map(markdown_text, table.headings)), rule, *rows]))
+    body = [grid] if rows else []
+    parts = [f"### {markdown_text(table.title)}", *body, *map(markdown_text, table.notes)]
     return "\n\n".join(parts) + "\n"
 
 
@@ -61,39 +63,36 @@ def latex_text(text: str) -> str:
     return "".join(map(escaped, unicodedata.normalize("NFC", printable(text))))
 
 
-def latex(sheet: Sheet) -> str:
+def latex(table: TextTable) -> str:
     """Needs the packages booktabs and graphicx."""
 
     def cell(content: Cell) -> str:
         text, interval = map(latex_text, content)
-        return (
-            rf"\begin{{tabular}}[t]{{@{{}}r@{{}}}}{text}\\\scriptsize {interval}\end{{tabular}}"
-            if interval
-            else text
-        )
+        stacked = rf"\begin{{tabular}}[t]{{@{{}}r@{{}}}}{text}\\\scriptsize {interval}\end{{tabular}}"
+        return stacked if interval else text
 
     def alignment(column: int) -> str:
-        longest = max(len(row[column].text) for row in sheet.rows)
-        return "r" if not sheet.holds_words(column) else "l" if longest < 50 else "p{8cm}"
+        longest = max(len(row[column].text) for row in table.rows)
+        return "r" if not table.is_text_column(column) else "l" if longest < 50 else "p{8cm}"
 
-    parts = [rf"\subsection*{{{latex_text(sheet.title)}}}"]
-    for start in range(0, len(sheet.rows), _ROWS_PER_PAGE):
+    parts = [rf"\subsection*{{{latex_text(table.title)}}}"]
+    for start in range(0, len(table.rows), _ROWS_PER_PAGE):
         lines = [
             r"\noindent\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
-            rf"\begin{{tabular}}{{{''.join(map(alignment, range(len(sheet.headings))))}}}",
+            rf"\begin{{tabular}}{{{''.join(map(alignment, range(len(table.headings))))}}}",
             r"\toprule",
-            " & ".join(map(latex_text, sheet.headings)) + r" \\",
+            " & ".join(map(latex_text, table.headings)) + r" \\",
             r"\midrule",
-            *(" & ".join(map(cell, row)) + r" \\" for row in sheet.rows[start : start + _ROWS_PER_PAGE]),
+            *(" & ".join(map(cell, row)) + r" \\" for row in table.rows[start : start + _ROWS_PER_PAGE]),
             r"\bottomrule",
             r"\end{tabular}}",
         ]
         parts.append("\n".join(lines))
-    parts += [rf"\smallskip\noindent{{\small {latex_text(note)}}}" for note in sheet.notes]
+    parts += [rf"\smallskip\noindent{{\small {latex_text(note)}}}" for note in table.notes]
     return "\n\n".join(parts) + "\n"
 
 
-Sections = Sequence[tuple[str, Sequence[Sheet]]]
+Sections = Sequence[tuple[str, Sequence[TextTable]]]
 
 
 def markdown_document(sections: Sections) -> str:
@@ -105,8 +104,8 @@ def latex_document(sections: Sections) -> str:
     return f"{_PREAMBLE}{body}\\end{{document}}\n"
 
 
-def _joined(sections: Sections, heading: Callable[[str], str], render: Callable[[Sheet], str]) -> str:
-    return "\n".join(part for title, sheets in sections for part in (heading(title), *map(render, sheets)))
+def _joined(sections: Sections, heading: Callable[[str], str], render: Callable[[TextTable], str]) -> str:
+    return "\n".join(part for title, tables in sections for part in (heading(title), *map(render, tables)))
 
 
 def csv(table: pd.DataFrame) -> str:

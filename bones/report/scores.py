@@ -1,15 +1,16 @@
 """From runs to methods, and from distances to P."""
 
+import numpy as np
 import pandas as pd
 
-DISTANCES = ("l1", "l2")
+from bones.metrics.distances import TIE_TOLERANCE
+from bones.report.measures import Measure, Measures
 
 
 def counted_runs(runs: pd.DataFrame) -> pd.DataFrame:
     """The finished runs that were not skipped, oldest first."""
-    return runs[(runs["status"] == "FINISHED") & runs["skipped"].isna()].sort_values(
-        "start_time", kind="stable"
-    )
+    is_counted = (runs["status"] == "FINISHED") & runs["skipped"].isna()
+    return runs[is_counted].sort_values("start_time", kind="stable")
 
 
 def newest_runs(counted: pd.DataFrame, metric: str) -> pd.DataFrame:
@@ -18,41 +19,41 @@ def newest_runs(counted: pd.DataFrame, metric: str) -> pd.DataFrame:
     return measured.sort_values("start_time", kind="stable").drop_duplicates(["method", "seed"], keep="last")
 
 
-def method_table(runs: pd.DataFrame) -> pd.DataFrame:
-    """One problem's runs -> one row per method, with `p_l1` and `p_l2` worked out afresh.
+def method_table(runs: pd.DataFrame, measures: Measures) -> pd.DataFrame:
+    """One problem's comparable runs -> one row per method, with P worked out afresh.
 
     Each metric is the mean over the method's seeds, from the newest run per seed that measured it.
     """
-    counted = counted_runs(runs).drop(columns=[f"p_{name}" for name in DISTANCES], errors="ignore")
-    by_method = counted.groupby(["method", "seed"]).last().groupby("method")
-    methods = by_method.mean(numeric_only=True).join(by_method[["family", "estimand"]].last())
-    methods["seeds"] = by_method.size()
-    for name in DISTANCES:
-        if name in methods:
-            methods[f"p_{name}"] = p_scores(methods.loc[methods["family"] != "control", name].dropna())
+    by_method = counted_runs(runs).groupby(["method", "seed"]).last().groupby("method")
+    traits = by_method[["explainer", "method_version", "series", "family", "estimand"]].last()
+    methods = by_method.mean(numeric_only=True).join(traits).assign(seeds=by_method.size())
+    return with_p_scores(methods, list(methods.index[methods["family"] != "control"]), measures)
+
+
+def with_p_scores(methods: pd.DataFrame, competitors: list[str], measures: Measures) -> pd.DataFrame:
+    """Adds `p_<name>` among the `competitors`, for each distance that `methods` has."""
+    for name in (name for name in distances(measures) if name in methods):
+        scores = p_scores(methods.loc[competitors, [name]].dropna().T, measures[name])
+        methods = methods.assign(**{f"p_{name}": scores.iloc[0]})
     return methods
 
 
-def p_scores(distances: pd.Series) -> pd.Series:
-    """1 for the closest method, 0 for the farthest and linear between; all 1 when they are equal."""
-    spread = distances.max() - distances.min()
-    return 1 - (distances - distances.min()) / (spread or 1)
+def distances(measures: Measures) -> list[str]:
+    """The names of the metrics that get a P-score."""
+    return [name for name, measure in measures.items() if measure.power]
 
 
-def p_draws(distances: pd.DataFrame) -> pd.DataFrame:
-    """The same within each resample: [R, methods]. Unknown for all if it is for one."""
-    least, most = distances.min(axis=1, skipna=False), distances.max(axis=1, skipna=False)
-    return 1 - distances.sub(least, axis=0).div((most - least).replace(0, 1), axis=0)
+def p_scores(table: pd.DataFrame, measure: Measure) -> pd.DataFrame:
+    """Within each row of distances [R, methods]: 1 for the closest, 0 for the farthest and linear between.
 
-
-def stale_scores(runs: pd.DataFrame) -> dict[str, dict[str, float]]:
-    """By run id, the P-scores that one problem's runs lack or hold an outdated value of."""
-    methods = method_table(runs)
-    updates: dict[str, dict[str, float]] = {}
-    counted = counted_runs(runs)
-    for name in (f"p_{distance}" for distance in DISTANCES if distance in methods):
-        current = counted["method"].map(methods[name])
-        outdated = current.notna() & (current != counted.get(name))
-        for run_id, score in zip(counted["run_id"][outdated], current[outdated], strict=True):
-            updates.setdefault(run_id, {})[name] = score
-    return updates
+    Distances that differ from the next by rounding alone are tied with it. A row with a NaN is all NaN.
+    """
+    given, root = table.to_numpy(float), 1 / (measure.power or 1)
+    order = given.argsort(1)
+    ordered = np.take_along_axis(given, order, 1)
+    is_apart = np.diff(ordered**root, prepend=-np.inf) > TIE_TOLERANCE * measure.size**root
+    tied = np.maximum.accumulate(np.where(is_apart, ordered, 0), 1)
+    excess = tied - tied[:, :1]
+    scores = 1 - excess / np.where(excess[:, -1:] > 0, excess[:, -1:], 1)
+    scores[np.isnan(given).any(1)] = np.nan
+    return pd.DataFrame(np.take_along_axis(scores, order.argsort(1), 1), table.index, table.columns)

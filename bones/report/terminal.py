@@ -8,42 +8,48 @@ from rich.table import Table
 from rich.text import Text
 
 from bones.report.formats import printable
-from bones.report.sheets import Cell, Sheet
+from bones.report.text_tables import Cell, TextTable
 
-_WIDEST_WORDS = 34
-
-
-def terminal(sheet: Sheet, width: int) -> Group:
-    """Columns that do not fit in `width` go into a further table, so that no digit is cut."""
-    tables = [_table(sheet, columns) for columns in _column_groups(sheet, width)] if sheet.rows else []
-    notes = [Text(printable(note), "dim") for note in sheet.notes]
-    return Group(Text(printable(sheet.title), "underline"), *tables, *notes, "")
+_WIDEST_WORDS, _NARROWEST_WORDS = 34, 13
 
 
-def _column_groups(sheet: Sheet, width: int) -> Iterator[list[int]]:
+def terminal(table: TextTable, width: int, compact: bool = False) -> Group:
+    """Columns that do not fit in `width` go into a further table, so that no digit is cut.
+
+    A `compact` table has a bold title, and would rather fold its names than take a further table.
+    """
+    gap, words = (1, _NARROWEST_WORDS) if compact else (2, _WIDEST_WORDS)
+    groups = _column_groups(table, width, gap, words) if table.rows else ()
+    parts = [_table(table, columns, gap) for columns in groups]
+    notes = [Text(printable(note), "dim") for note in table.notes]
+    return Group(Text(printable(table.title), "bold" if compact else "underline"), *parts, *notes, "")
+
+
+def _column_groups(table: TextTable, width: int, gap: int, words: int) -> Iterator[list[int]]:
     def needed(column: int) -> int:
-        texts = [*sheet.headings[column].split(), *(text for row in sheet.rows for text in row[column])]
-        return 2 + min(_WIDEST_WORDS, max(map(len, texts)))
+        texts = [*table.headings[column].split(" ", 1), *(text for row in table.rows for text in row[column])]
+        longest = max(map(len, texts))
+        return gap + (min(words, longest) if table.is_text_column(column) else longest)
 
-    labels = list(range(sheet.labels))
+    name_columns = list(range(table.name_columns))
     group: list[int] = []
-    for column in range(sheet.labels, len(sheet.headings)):
-        if group and sum(map(needed, [*labels, *group, column])) > width:
-            yield labels + group
+    for column in range(table.name_columns, len(table.headings)):
+        if group and sum(map(needed, [*name_columns, *group, column])) > width:
+            yield name_columns + group
             group = []
         group.append(column)
-    yield labels + group
+    yield name_columns + group
 
 
-def _table(sheet: Sheet, columns: list[int]) -> Table:
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
+def _table(table: TextTable, columns: list[int], gap: int) -> Table:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, gap - 1, 0, 0))
     for column in columns:
-        heading = Text(printable(sheet.headings[column]).replace(" ", "\n", 1))
-        if sheet.holds_words(column):
+        heading = Text(printable(table.headings[column]).replace(" ", "\n", 1))
+        if table.is_text_column(column):
             table.add_column(heading, overflow="fold")
         else:
             table.add_column(heading, justify="right", no_wrap=True)
-    for row in sheet.rows:
+    for row in table.rows:
         table.add_row(*(_text(row[column]) for column in columns))
     return table
 

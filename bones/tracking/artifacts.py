@@ -14,7 +14,7 @@ import pandas as pd
 from mlflow import MlflowClient
 from mlflow.exceptions import MlflowException
 
-from bones.report.standing import Arrays, ReadArrays
+from bones.report.comparable import Arrays, ReadArrays
 from bones.tracking.location import ARTIFACT_FOLDER, sqlite_path
 
 ARRAYS = "attributions.npz"
@@ -36,6 +36,7 @@ def artifact_path(client: MlflowClient, run_id: str, uri: str, name: str, downlo
 
 @contextmanager
 def array_reader(client: MlflowClient, runs: pd.DataFrame) -> Iterator[ReadArrays]:
+    """Yields a function that reads these runs' arrays. Downloads last as long as the block."""
     uris = dict(zip(runs["run_id"], runs["artifact_uri"], strict=True))
 
     def read(run_id: str, prefixes: tuple[str, ...]) -> Arrays:

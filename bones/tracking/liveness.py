@@ -8,11 +8,11 @@ from pathlib import Path
 
 from mlflow import MlflowClient
 
-from bones.files import if_free, locked
+from bones.files import locked, try_lock
 
 
 @contextmanager
-def alive(folder: Path) -> Iterator[dict[str, str]]:
+def liveness_lock(folder: Path) -> Iterator[dict[str, str]]:
     """Yields the tags that lead to the lock."""
     token = secrets.token_hex(8)
     with locked(folder / token):
@@ -27,7 +27,7 @@ def close_dead_runs(client: MlflowClient, experiment_id: str, folder: Path) -> N
         token, run_id = run.data.tags.get("process", ""), run.info.run_id
         if not token.isalnum() or not (folder / f"{token}.lock").exists():
             continue
-        with if_free(folder / token) as is_free:
+        with try_lock(folder / token) as is_free:
             if is_free and client.get_run(run_id).info.status == "RUNNING":
                 client.set_tag(run_id, "error", "Its process died, or lost the store.")
                 client.set_terminated(run_id, "KILLED")

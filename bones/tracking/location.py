@@ -1,5 +1,6 @@
 """Where the runs are stored, and how to link to them. Light to import."""
 
+import argparse
 import os
 from pathlib import Path
 from urllib.parse import quote, unquote, urlsplit, urlunsplit
@@ -13,8 +14,12 @@ def tracking_uri() -> str:
     return os.environ.get("MLFLOW_TRACKING_URI") or sqlite_uri(Path.cwd() / "mlflow.db")
 
 
-def default_experiment() -> str:
-    return os.environ.get("MLFLOW_EXPERIMENT_NAME") or "bones"
+def command_parser(command: str, description: str) -> argparse.ArgumentParser:
+    """The parser of a command that works on one experiment's stored runs."""
+    parser = argparse.ArgumentParser(f"bones {command}", description=description)
+    usual = os.environ.get("MLFLOW_EXPERIMENT_NAME") or "bones"
+    parser.add_argument("--experiment", default=usual, metavar="NAME", help="default: %(default)s")
+    return parser
 
 
 def sqlite_uri(path: Path) -> str:
@@ -23,11 +28,9 @@ def sqlite_uri(path: Path) -> str:
 
 
 def sqlite_path(uri: str) -> Path | None:
-    return (
-        Path(unquote(uri.removeprefix(_SQLITE).partition("?")[0])).resolve()
-        if uri.startswith(_SQLITE)
-        else None
-    )
+    """The database's file, if the store is SQLite."""
+    path = unquote(uri.removeprefix(_SQLITE).partition("?")[0])
+    return Path(path).resolve() if uri.startswith(_SQLITE) else None
 
 
 def is_server(uri: str) -> bool:

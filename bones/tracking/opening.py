@@ -8,14 +8,15 @@ from mlflow import MlflowClient
 from mlflow.exceptions import MlflowException
 from sqlalchemy.exc import SQLAlchemyError
 
-from bones.cache import cache_folder, digest
+from bones.cache import cache_folder
 from bones.errors import BonesError, describe
-from bones.files import atomically, locked
+from bones.files import atomic_write, locked
+from bones.tensor_files import digest
 from bones.tracking.location import ARTIFACT_FOLDER, is_server, sqlite_path, sqlite_uri, without_password
 
 
 class StoreError(BonesError):
-    pass
+    """The MLflow store could not be opened, read or written."""
 
 
 @contextmanager
@@ -27,24 +28,24 @@ def store_errors(uri: str, doing: str) -> Iterator[None]:
         cause: BaseException = error
         while deeper := cause.__cause__ or cause.__context__:
             cause = deeper
-        raise StoreError(
-            f"Cannot {doing} the MLflow store {without_password(uri)}: {describe(cause)[:400]}"
-        ) from error
+        store = without_password(uri)
+        raise StoreError(f"Cannot {doing} the MLflow store {store}: {describe(cause)[:400]}") from error
 
 
-def guarded_path(uri: str) -> Path:
+def lock_path(uri: str) -> Path:
     """What the store's lock is named after."""
     return sqlite_path(uri) or cache_folder() / "stores" / digest(uri)
 
 
 def find_experiment(uri: str, name: str) -> str | None:
+    """The experiment's id, if it exists. A missing database is not created."""
     database = sqlite_path(uri)
     if database and not database.exists():
         return None
     # Merely opening a database that has no tables creates them.
     is_ready = is_server(uri) or (database and database.stat().st_size > 0)
     with (
-        nullcontext() if is_ready else locked(guarded_path(uri).with_suffix(".tables")),
+        nullcontext() if is_ready else locked(lock_path(uri).with_suffix(".tables")),
         store_errors(uri, "open"),
     ):
         experiment = MlflowClient(uri).get_experiment_by_name(name)
@@ -60,10 +61,10 @@ def create_experiment(uri: str, name: str) -> str:
     """MLflow creates its tables and experiments without a lock, and a race can leave them broken."""
     database = sqlite_path(uri)
     artifacts = (database.parent / ARTIFACT_FOLDER).as_uri() if database else None
-    with locked(guarded_path(uri)), store_errors(uri, "create"):
+    with locked(lock_path(uri)), store_errors(uri, "create"):
         if database and not database.exists():
             # Built aside and renamed, because an interrupted migration leaves a database that never opens.
-            with atomically(database) as scratch:
+            with atomic_write(database) as scratch:
                 MlflowClient(sqlite_uri(scratch)).search_experiments()
         try:
             kind = {"mlflow.experimentKind": "custom_model_development"}

@@ -5,14 +5,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from zipfile import BadZipFile, ZipFile
 
-from bones.files import atomically
+from bones.files import atomic_write
 
 FORMAT_VERSION = "1"
 _FIELDS = "record.json"
 
 
 @dataclass
-class Record:
+class RunRecord:
     """`dataset` is a name, a digest and a source. `curves` holds metrics by training step."""
 
     name: str
@@ -25,15 +25,15 @@ class Record:
 
     def save(self, path: Path) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with atomically(path) as scratch, ZipFile(scratch, "w") as archive:
-            archive.writestr(
-                _FIELDS, json.dumps(vars(self) | {"files": list(self.files), "format": FORMAT_VERSION})
-            )
+        with atomic_write(path) as scratch, ZipFile(scratch, "w") as archive:
+            fields = vars(self) | {"files": list(self.files), "format": FORMAT_VERSION}
+            archive.writestr(_FIELDS, json.dumps(fields))
             for name, content in self.files.items():
                 archive.writestr(name, content)
 
     @classmethod
-    def load(cls, path: Path) -> "Record | None":
+    def load(cls, path: Path) -> "RunRecord | None":
+        """None if the file is missing, damaged or in another format."""
         try:
             with ZipFile(path) as archive:
                 fields = json.loads(archive.read(_FIELDS))

@@ -12,12 +12,14 @@ from mlflow.exceptions import MlflowException
 
 from bones.console import warn
 from bones.errors import describe
-from bones.tracking.record import Record
+from bones.tracking.record import RunRecord
 
 Points = Sequence[tuple[int, Mapping[str, float]]]
 
 
 class Run:
+    """An open run. It remembers what it has sent, so that nothing is logged twice."""
+
     def __init__(self, client: MlflowClient, run_id: str) -> None:
         self.client = client
         self.id = run_id
@@ -25,9 +27,9 @@ class Run:
         self._points_sent = 0
         self._reachable = True
 
-    def log_setup(self, record: Record) -> None:
+    def log_setup(self, record: RunRecord) -> None:
         """What is known before the work starts."""
-        self.log_params(record.params)
+        self.client.log_batch(self.id, params=[Param(*pair) for pair in record.params.items()])
         name, digest, source = record.dataset
         kind, key = ("local", "uri") if source.startswith("file:") else ("http", "url")
         dataset = Dataset(name, digest, source_type=kind, source=json.dumps({key: source}))
@@ -38,7 +40,7 @@ class Run:
             self.client.log_inputs(self.id, inputs)
         self._log_files(record.files)
 
-    def log_progress(self, record: Record) -> None:
+    def log_progress(self, record: RunRecord) -> None:
         """The curves so far. If the store does not answer, the work goes on and they wait for its end."""
         try:
             if self._reachable:
@@ -48,27 +50,20 @@ class Run:
             self._reachable = False
             warn(f"MLflow does not answer ({describe(error)[:120]}). The job goes on.")
 
-    def log_results(self, record: Record) -> None:
+    def log_results(self, record: RunRecord) -> None:
+        """Whatever the record has gained since `log_setup`."""
         self._log_files(record.files)
         self._log_points([*record.curves[self._points_sent :], (0, record.metrics)])
         if "skipped" in record.tags:
-            self.set_tag("skipped", record.tags["skipped"])
-
-    def log_params(self, params: Mapping[str, object]) -> None:
-        self.client.log_batch(self.id, params=[Param(key, str(value)) for key, value in params.items()])
+            self.client.set_tag(self.id, "skipped", record.tags["skipped"])
 
     def log_metrics(self, metrics: Mapping[str, float]) -> None:
         """Always at step 0: MLflow shows the newest value of the highest step, and charts it as a bar."""
         self._log_points([(0, metrics)])
 
-    def set_tag(self, key: str, value: str) -> None:
-        self.client.set_tag(self.id, key, value)
-
     def _log_points(self, points: Points) -> None:
         now = time.time_ns() // 1_000_000
-        metrics = [
-            Metric(key, float(value), now, step) for step, each in points for key, value in each.items()
-        ]
+        metrics = [Metric(key, float(each[key]), now, step) for step, each in points for key in each]
         self.client.log_batch(self.id, metrics=metrics)
 
     def _log_files(self, files: Mapping[str, bytes]) -> None:

@@ -11,13 +11,14 @@ from mlflow.entities import Run as StoredRun
 
 from bones.errors import describe
 from bones.files import locked
-from bones.report.scores import stale_scores
-from bones.tracking.liveness import alive, close_dead_runs
+from bones.report.comparable import ComparableRuns
+from bones.tracking.artifacts import array_reader
+from bones.tracking.liveness import close_dead_runs, liveness_lock
 from bones.tracking.location import tracking_uri
-from bones.tracking.opening import create_experiment, find_experiment, guarded_path, store_errors
+from bones.tracking.opening import create_experiment, find_experiment, lock_path, store_errors
 from bones.tracking.record import FORMAT_VERSION
 from bones.tracking.run import Run
-from bones.tracking.table import table_of
+from bones.tracking.table import runs_table
 
 _QUICK_REFRESH_SECONDS = 0.25
 _WORK_PER_REFRESH = 20
@@ -34,8 +35,8 @@ class Store:
         self.uri = tracking_uri()
         self.experiment_id = find_experiment(self.uri, experiment) or create_experiment(self.uri, experiment)
         self.client = MlflowClient(self.uri)
-        self._guarded = guarded_path(self.uri)
-        self.folder = self._guarded.with_name(f"{self._guarded.name}.jobs")
+        self._lock_path = lock_path(self.uri)
+        self.folder = self._lock_path.with_name(f"{self._lock_path.name}.jobs")
 
     @classmethod
     def existing(cls, experiment: str) -> Self | None:
@@ -43,29 +44,29 @@ class Store:
         return cls(experiment) if find_experiment(tracking_uri(), experiment) else None
 
     def writing(self) -> AbstractContextManager[None]:
+        """Inside, a failure of the store is raised as a `StoreError` that names it."""
         return store_errors(self.uri, "write to")
 
     @contextmanager
     def start_run(self, name: str, tags: Mapping[str, str], start_time: int | None = None) -> Iterator[Run]:
         """A run that ends FINISHED only if the block does."""
-        with alive(self.folder) as whereabouts:
+        with liveness_lock(self.folder) as liveness_tags:
             with self.writing():
-                tags = {**tags, **whereabouts, "format_version": FORMAT_VERSION}
-                run = Run(
-                    self.client,
-                    self.client.create_run(self.experiment_id, start_time, tags, name).info.run_id,
-                )
+                tags = {**tags, **liveness_tags, "format_version": FORMAT_VERSION}
+                created = self.client.create_run(self.experiment_id, start_time, tags, name)
+                run = Run(self.client, created.info.run_id)
             try:
                 yield run
             except BaseException as error:
                 with suppress(Exception):  # If the store is what failed, the first error says so.
                     self.client.set_terminated(run.id, "FAILED" if isinstance(error, Exception) else "KILLED")
-                    run.set_tag("error", describe(error))
+                    self.client.set_tag(run.id, "error", describe(error))
                 raise
             with self.writing():
                 self.client.set_terminated(run.id, "FINISHED")
 
     def close_dead_runs(self) -> None:
+        """Marks as KILLED the running runs whose process is gone."""
         with self.writing():
             close_dead_runs(self.client, self.experiment_id, self.folder)
 
@@ -79,16 +80,16 @@ class Store:
             while True:
                 found += (page := self.client.search_runs([self.experiment_id], chosen, page_token=token))
                 if not (token := page.token):
-                    return table_of(found)
+                    return runs_table(found)
 
     def refresh_scores(self, problem_id: str) -> pd.DataFrame:
         """Rewrites P wherever the problem's runs have moved it, and returns them."""
-        with locked(self._guarded), self.writing():
-            for run_id, scores in stale_scores(runs := self.runs(problem_id)).items():
+        with locked(self._lock_path), self.writing():
+            for run_id, scores in self._outdated_p_scores(runs := self.runs(problem_id)).items():
                 Run(self.client, run_id).log_metrics(scores)
         return runs
 
-    def refresh_scores_in_passing(self, problem_id: str) -> None:
+    def refresh_scores_if_due(self, problem_id: str) -> None:
         """The same after a job. With many runs it is slow, and then takes its turn only now and again."""
         if (started := time.monotonic()) >= _refresh_again_at.get((self.uri, problem_id), 0):
             self.refresh_scores(problem_id)
@@ -98,5 +99,9 @@ class Store:
     def repair_scores(self, runs: pd.DataFrame) -> None:
         """The same for every problem among `runs` whose P is outdated, as it is once a run is deleted."""
         for problem_id, own in runs.groupby("problem_id"):
-            if stale_scores(own):
+            if self._outdated_p_scores(own):
                 self.refresh_scores(str(problem_id))
+
+    def _outdated_p_scores(self, runs: pd.DataFrame) -> dict[str, dict[str, float]]:
+        with array_reader(self.client, runs) as read:
+            return ComparableRuns(runs, read).outdated_p_scores()

@@ -21,14 +21,13 @@ def log_summary(store: Store, sweep: str, started: int, runs: pd.DataFrame) -> N
     It is dated from when the sweep `started`, in milliseconds, so the newest run is always a job's.
     """
     with array_reader(store.client, runs) as read, TemporaryDirectory() as folder:
-        sections, description = (
-            sections_of(runs, read),
-            "The tables and plots are in Artifacts, as index.html.\n",
-        )
+        sections = sections_of(runs, read)
+        description = "The tables and plots are in Artifacts, as index.html.\n"
         for section in sections:
-            table = markdown(section.sheets[0]) if section.sheets else ""
-            part = f"\n## {markdown_text(section.title)}\n\n{table}"
-            description += part * bool(table and len(description + part) < _LONGEST_DESCRIPTION)
+            text = markdown(section.tables[0]) if section.tables else ""
+            part = f"\n## {markdown_text(section.title)}\n\n{text}"
+            if text and len(description + part) < _LONGEST_DESCRIPTION:
+                description += part
         with progress("Summary") as update:
             write_report(sections, Path(folder), pdf=False, update=update)
         (Path(folder) / MANIFEST).unlink()

@@ -1,6 +1,9 @@
 """Stored runs as the table that `bones.report` reads."""
 
+import json
+import re
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import pandas as pd
 from mlflow.entities import Run
@@ -9,36 +12,56 @@ from bones.errors import BonesError
 from bones.tracking.record import FORMAT_VERSION
 
 _TAGS = (
-    *("problem_id", "problem", "dataset", "blackbox", "modality"),
-    *("explainer", "method", "family", "estimand", "sweep", "skipped", "error"),
+    *("problem_id", "problem", "dataset", "blackbox", "explainer", "method", "method_version"),
+    *("family", "estimand", "sweep", "skipped", "error"),
 )
-_PARAMS = ("seed", "instances", "players", "game.removal", "game.background", "precision")
-_COLUMNS = (*_TAGS, *_PARAMS, "data", "run_id", "status", "start_time", "artifact_uri", "timed_on")
+_PARAMS = ("seed", "instances", "players", "precision")
+_DERIVED = ("data", "modality", "series", "removal", "components", "measures", "timed_on")
 
 
-def table_of(runs: Sequence[Run]) -> pd.DataFrame:
-    return pd.DataFrame([_row(run) for run in runs]) if runs else pd.DataFrame(columns=_COLUMNS)
+def runs_table(runs: Sequence[Run]) -> pd.DataFrame:
+    """A row for each run, whichever release stored it."""
+    columns = (*_TAGS, *_PARAMS, *_DERIVED, "run_id", "status", "start_time", "artifact_uri")
+    return pd.DataFrame([_row(run) for run in runs]) if runs else pd.DataFrame(columns=columns)
 
 
 def timed_on(params: Mapping[str, str]) -> str:
     """Times compare only where this is equal. The oldest runs do not name their processor."""
     device, threads = params.get("device"), params.get("threads")
     device = params.get("processor", device) if device == "cpu" else device
-    return f"{device} ({threads} thread{'s' * (threads != '1')}, {params.get('launcher')} launcher)"
+    unit = "thread" if threads == "1" else "threads"
+    return f"{device} ({threads} {unit}, {params.get('launcher')} launcher)"
+
+
+def series_of(method: str) -> str:
+    """A method's label less its budget."""
+    return re.sub(r" budget=\d+$", "", method)
+
+
+def stored_measures(tags: Mapping[str, str], params: Mapping[str, str]) -> dict[str, dict[str, Any]]:
+    """By metric, the fields of its `Measure`. There are none in a run from before those were stored."""
+    chosen = (re.fullmatch(r"metric\.([^.]+)\._target_", key) for key in params)
+    keys = (key for key in tags if key.startswith("metric."))
+    described = {key.removeprefix("metric."): json.loads(tags[key]) for key in keys}
+    return {match[1]: {} for match in chosen if match} | described
 
 
 def _row(run: Run) -> dict[str, object]:
     tags, params = run.data.tags, run.data.params
     if int(tags.get("format_version", FORMAT_VERSION)) > int(FORMAT_VERSION):
         raise BonesError(f"The run {run.info.run_id} is in a later format than this BONES reads. Upgrade it.")
+    # Older runs lack the tags `data` and `modality`, and the param `components`.
+    components = params.get("game.background") if params.get("game.removal") == "marginal" else "1"
     return {
         **run.data.metrics,
         **{name: tags.get(name) for name in _TAGS},
         **{name: params.get(name) for name in _PARAMS},
+        **{name: getattr(run.info, name) for name in ("run_id", "status", "start_time", "artifact_uri")},
         "data": tags.get("data") or tags.get("dataset"),
-        "run_id": run.info.run_id,
-        "status": run.info.status,
-        "start_time": run.info.start_time,
-        "artifact_uri": run.info.artifact_uri,
+        "modality": tags.get("modality", "table"),
+        "series": series_of(tags.get("method", "")),
+        "removal": params.get("game.removal"),
+        "components": params.get("components", components),
+        "measures": stored_measures(tags, params),
         "timed_on": timed_on(params),
     }

@@ -30,24 +30,10 @@ def serve(experiment: str, port: int) -> None:
     if not store.client.search_runs([store.experiment_id], max_results=1):
         say(f"{without_password(store.uri)} has no runs in {experiment!r} yet. Try: bones +experiment=quick")
     say("Starting MLflow's UI")
-    command = [
-        sys.executable,
-        "-m",
-        "mlflow",
-        "server",
-        "--host",
-        _HOST,
-        "--port",
-        str(port),
-        "--workers",
-        "1",
-    ]
+    command = [sys.executable, "-m", "mlflow", "server", f"--host={_HOST}", f"--port={port}", "--workers=1"]
     # MLflow's defaults start 16 processes, most of them to run jobs that a benchmark has no use for.
-    environment = {
-        "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
-        **os.environ,
-        "MLFLOW_BACKEND_STORE_URI": store.uri,
-    }
+    environment = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false", **os.environ}
+    environment["MLFLOW_BACKEND_STORE_URI"] = store.uri
     with TemporaryFile("w+") as log:
         server = subprocess.Popen(command, env=environment, stdout=log, stderr=log)
         try:

@@ -1,4 +1,4 @@
-_target_: bones.blackboxes.own.images.TimmModel
+_target_: bones.modalities.image.blackboxes.own.TimmModel
 architecture: ???
 path: ???
 options: null

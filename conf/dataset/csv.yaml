@@ -1,6 +1,6 @@
 # @package _global_
 dataset:
-  _target_: bones.data.own.table.OwnTable
+  _target_: bones.modalities.table.reader.table.OwnTable
   path: ???
   target: ???
   task: auto

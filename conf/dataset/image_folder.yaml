@@ -3,7 +3,7 @@ defaults:
   - override /modality@_global_: image
 
 dataset:
-  _target_: bones.data.image_folder.ImageFolder
+  _target_: bones.modalities.image.folder.ImageFolder
   path: ???
   train_limit: null
 

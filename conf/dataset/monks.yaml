@@ -1,1 +1,1 @@
-_target_: bones.data.monks.Monks
+_target_: bones.modalities.table.monks.Monks

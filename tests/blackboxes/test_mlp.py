@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from bones.blackboxes.mlp import MLP
+from bones.modalities.table.blackboxes.mlp import MLP
 from bones.runtime import CPU, threads
 from tests.support import configured_plan
 

@@ -12,11 +12,10 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from torch import nn
 from torch.testing import assert_close
 
-from bones.data.columns import restored_frame
 from bones.errors import BonesError
 from bones.games.game import of_class
-from bones.games.model import Model
 from bones.games.perceptron import PerceptronGame
+from bones.modalities.table.columns import decoded_frame
 from bones.runtime import seeded_torch, stream
 from tests.loans import loans
 from tests.pictures import TINY_VIT
@@ -49,12 +48,12 @@ def pipeline():
 
 
 def probabilities(problem):
-    return Model(problem.blackbox.network)(problem.x).numpy()
+    return problem.blackbox.model("probability")(problem.x).numpy()
 
 
 def explained_rows(problem):
     """Found in the file by a column without repeats, not decoded by BONES."""
-    rates = problem.x[:, problem.plan.players.index("rate %")].tolist()
+    rates = problem.x[:, problem.players.names.index("rate %")].tolist()
     return FEATURES.set_index("rate %", drop=False).loc[rates].reset_index(drop=True)
 
 
@@ -74,7 +73,7 @@ def test_categories_arrive_as_the_model_learnt_to_spell_them(problem_of, fitted_
     train = problem.plan.dataset.train.x
     expected = model.predict_proba(rows.iloc[stream(0, "split").permutation(120)[24:]])
     assert train[:, 3].isnan().any()
-    assert Model(problem.blackbox.network)(train).numpy() == pytest.approx(expected)
+    assert problem.blackbox.model("probability")(train).numpy() == pytest.approx(expected)
 
 
 @pytest.mark.parametrize("library", ["lightgbm", "xgboost"])
@@ -223,11 +222,9 @@ def test_built_in_models_learn_any_kind_of_target_and_play_the_plain_game(tmp_pa
     x[0, [0, 2]] = torch.nan if target != "city" else 1
     keep = torch.from_numpy(rng().random((3, 9, 5)) < 0.5)
     rows = torch.where(keep[:, :, None], x[:, None, None], problem.plan.background).flatten(0, 2)
-    expected = (
-        Model(problem.blackbox.network, problem.plan.game.output)(rows).double().view(3, 9, 30, -1).mean(2)
-    )
+    expected = problem.blackbox.model(problem.plan.output)(rows).double().view(3, 9, 30, -1).mean(2)
     assert_close(problem.game(x, keep), expected, atol=1e-6, rtol=1e-6)
-    assert list(restored_frame(problem.plan.dataset.codebook, problem.x.numpy())) == [
+    assert list(decoded_frame(problem.plan.dataset.codebook, problem.x.numpy())) == [
         name for name in table if name != target
     ]
 
@@ -246,7 +243,7 @@ def test_a_timm_model_keeps_its_own_weights_and_head(squares, tmp_path):
     own += ("blackbox.size=24", "blackbox.resize=24", "blackbox.precision=fp32", "instances=6")
     assert configured_problem(*squares, *own).blackbox.accuracy == pytest.approx(1 / 3)
     problem = configured_problem(*squares, *own, "blackbox.classes=[red,green,blue]")
-    assert problem.blackbox.accuracy == 1 and problem.plan.game.removal == "drop"
+    assert problem.blackbox.accuracy == 1 and problem.plan.removal.name == "drop"
     assert_close(problem.reference, trained.reference, atol=1e-5, rtol=0)
     torch.save(
         network.backbone.state_dict() | {name: each[:2] for name, each in head.items()}, tmp_path / "mine.pth"

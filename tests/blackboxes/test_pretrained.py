@@ -5,10 +5,10 @@ from torch import nn
 from torch.testing import assert_close
 
 from bones.blackboxes.weights import hub_file
-from bones.data.images import Images, read_image
 from bones.errors import BonesError
 from bones.job.components import build
-from bones.networks.image_classifier import ImageClassifier
+from bones.modalities.image.files import ImageFiles, read_image
+from bones.modalities.image.networks.image_classifier import ImageClassifier
 from bones.runtime import CPU
 from tests.pictures import TINY_VIT
 from tests.support import configured_plan, configured_problem, settings
@@ -34,7 +34,7 @@ def test_converted_weights_and_preprocessing_equal_the_publishers(option, real_d
 
     ours, paths = recipe(f"blackbox={option}"), photographs(real_data)
     network = ImageClassifier(ours._loaded_backbone(), nn.Identity(), ours.mean, ours.std, False).eval()
-    pixels = Images(paths, ours.sight.framing)[:]
+    pixels = ImageFiles(paths, ours.input_spec.preprocessing)[:]
     processor = AutoImageProcessor.from_pretrained(ours.repository, backend="pil")
     theirs = processor([read_image(path) for path in paths], return_tensors="pt").pixel_values
     assert_close(network.normalised(pixels), theirs, atol=1e-5, rtol=0)
@@ -52,7 +52,7 @@ def test_resnet_equals_timms_own(real_data):
     theirs = timm.create_model("resnet18.a1_in1k", pretrained=True, num_classes=0).eval()
     config = timm.data.resolve_model_data_config(theirs)
     assert (ours.resize, list(ours.mean)) == (int(224 / config["crop_pct"]), list(config["mean"]))
-    pixels = Images(paths, ours.sight.framing)[:]
+    pixels = ImageFiles(paths, ours.input_spec.preprocessing)[:]
     assert_close(network(pixels), theirs(network.normalised(pixels)))
 
 
@@ -66,7 +66,7 @@ def test_vit_tiny_is_framed_as_timm_says_and_has_the_papers_players():
         config.mean,
         config.std,
     )
-    assert (ours.sight.framing.size // ours.sight.patch) ** 2 == 196
+    assert (ours.input_spec.preprocessing.size // ours.input_spec.patch) ** 2 == 196
 
 
 def test_the_head_learns_and_a_cache_hit_equals_a_miss(squares, empty_cache, capsys):
@@ -105,11 +105,11 @@ def test_weights_out_of_reach_are_an_error(monkeypatch):
 
 def test_bf16_needs_the_hardware_and_makes_another_problem(squares, monkeypatch):
     chosen = (*squares, *TINY_VIT, "reference.mode=none")
-    monkeypatch.setattr("bones.blackboxes.timm_models.has_bf16", lambda device: False)
+    monkeypatch.setattr("bones.modalities.image.blackboxes.timm_models.has_bf16", lambda device: False)
     with pytest.raises(BonesError, match="needs hardware"):
         configured_problem(*chosen, "blackbox.precision=bf16")
     plain = configured_problem(*chosen, "blackbox.precision=auto")
-    monkeypatch.setattr("bones.blackboxes.timm_models.has_bf16", lambda device: True)
+    monkeypatch.setattr("bones.modalities.image.blackboxes.timm_models.has_bf16", lambda device: True)
     mixed = configured_problem(*chosen, "blackbox.precision=auto")
     assert plain.id == configured_problem(*chosen).id != mixed.id
     assert 0 < (plain.full - mixed.full).abs().max() < 0.05

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from bones.job.launchers import share_of_threads, worker_count, worker_slot
-from bones.runtime import Hardware
+from bones.runtime import choose_device
 from tests.processes import started
 from tests.support import COMMAND, ROOT, stored_arrays, stored_runs
 
@@ -94,5 +94,5 @@ def test_each_running_job_has_a_gpu_of_its_own(tmp_path, monkeypatch):
         with worker_slot(tmp_path, 3) as second:
             pass
         with worker_slot(tmp_path, 3) as third, worker_slot(tmp_path, 3) as fourth:
-            devices = [Hardware().torch_device(slot).index for slot in (first, second, third, fourth)]
+            devices = [choose_device("auto", slot).index for slot in (first, second, third, fourth)]
     assert devices == [0, 1, 1, 2]

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 from mlflow.entities import Metric, Param
 
-from tests.support import ROOT, client_of, stored_runs
+from tests.support import ROOT, client_of, stored_runs, tied_kendall
 
 
 @pytest.fixture
@@ -73,10 +73,9 @@ def test_a_store_of_an_earlier_release_is_reported_whole(bones, workdir, archive
     status, out, err = bones("report")
     assert status == 0 and "Warning" not in err and "lack of stored arrays" not in out
     table = leaderboards(workdir / "report").reset_index().set_index(["problem_id", "method"]).sort_index()
-    finished = [run.data for run in runs if "l1" in run.data.metrics]
-    stored = pd.DataFrame([{**each.tags, **each.metrics} for each in finished]).groupby(
-        ["problem_id", "method"]
-    )
+    finished = [run for run in runs if "l1" in run.data.metrics]
+    rows = [{**run.data.tags, **run.data.metrics, "kendall": tied_kendall(workdir, run)} for run in finished]
+    stored = pd.DataFrame(rows).groupby(["problem_id", "method"])
     measures = ["l1", "l2", "kendall", "p_l1", "train_seconds", "inference_seconds", "inference_model_rows"]
     pd.testing.assert_frame_equal(table[measures], stored[measures].mean(), check_dtype=False)
     assert table["l1_low"].notna().all() and len(list(workdir.glob("report/*/quadrant.pdf"))) == len(

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import yaml
 
-from tests.support import COMMAND, client_of, stored_arrays, stored_runs
+from tests.support import COMMAND, client_of, stored_arrays, stored_runs, tied_kendall
 
 pytestmark = pytest.mark.xdist_group("one sweep for all")
 
@@ -60,8 +60,6 @@ def test_a_run_records_its_configuration_and_dataset(sweep):
 
 
 def test_the_metrics_follow_from_the_artifact(sweep):
-    from scipy.stats import kendalltau
-
     for run in sweep.runs:
         arrays = stored_arrays(sweep.folder, run)
         values, reference = arrays["values"], arrays["reference"]
@@ -71,7 +69,7 @@ def test_the_metrics_follow_from_the_artifact(sweep):
         expected = {
             "l1": np.abs(values - reference).sum(1).mean(),
             "l2": np.square(values - reference).sum(1).mean(),
-            "kendall": np.mean([kendalltau(*pair).statistic for pair in zip(values, reference, strict=True)]),
+            "kendall": tied_kendall(sweep.folder, run),
             "efficiency_gap": np.abs(values.sum(1) - arrays["full"] + arrays["empty"]).mean(),
             "reference_l1": 0,
         }

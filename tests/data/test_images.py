@@ -7,10 +7,10 @@ from PIL import Image
 from torch.testing import assert_close
 from torchvision import transforms
 
-from bones.data.image_folder import ImageFolder
-from bones.data.images import Framing, Images
-from bones.data.photographs import Imagenette, Pet
 from bones.errors import BonesError
+from bones.modalities.image.files import ImageFiles, ImagePreprocessing
+from bones.modalities.image.folder import ImageFolder
+from bones.modalities.image.photographs import Imagenette, Pet
 from tests.pictures import draw_squares
 from tests.support import rng
 
@@ -18,7 +18,7 @@ NOWHERE = "http://127.0.0.1:9/never"
 
 
 def read(path, size=8):
-    return (255 * Images([path], Framing(size, interpolation="nearest"))[0]).round()
+    return (255 * ImageFiles([path], ImagePreprocessing(size, interpolation="nearest"))[0]).round()
 
 
 def flat(colour):
@@ -30,7 +30,9 @@ def test_framing_equals_torchvisions(tmp_path, width, height):
     image = Image.fromarray(rng().integers(256, size=(height, width, 3), dtype=np.uint8))
     image.save(tmp_path / "a.png")
     steps = [transforms.Resize(32, Image.BICUBIC), transforms.CenterCrop(28), transforms.ToTensor()]
-    assert_close(Images([tmp_path / "a.png"], Framing(28, 32))[0], transforms.Compose(steps)(image))
+    assert_close(
+        ImageFiles([tmp_path / "a.png"], ImagePreprocessing(28, 32))[0], transforms.Compose(steps)(image)
+    )
 
 
 @pytest.mark.parametrize(
@@ -63,7 +65,7 @@ def test_a_photograph_is_turned_upright(tmp_path):
 def test_files_are_read_only_when_indexed_and_a_cut_one_is_named(tmp_path):
     Image.fromarray(rng().integers(256, size=(64, 64, 3), dtype=np.uint8)).save(tmp_path / "whole.jpg")
     (tmp_path / "cut.jpg").write_bytes((tmp_path / "whole.jpg").read_bytes()[:900])
-    images = Images([tmp_path / "whole.jpg", tmp_path / "cut.jpg"], Framing(8))
+    images = ImageFiles([tmp_path / "whole.jpg", tmp_path / "cut.jpg"], ImagePreprocessing(8))
     assert images[:1].shape == (1, 3, 8, 8)
     with pytest.raises(BonesError, match=r"cut\.jpg.*truncated"):
         images[:]
@@ -132,7 +134,7 @@ def test_pet_has_the_papers_sizes_when_whole_and_its_real_ones_when_not(
     partial = Pet(NOWHERE, "", NOWHERE, "").load(rng())
     assert (len(partial.train), len(partial.validation), len(partial.classes)) == (1213, 152, 37)
     assert "1,517 of the 7,349" in capsys.readouterr().err
-    assert Images([real_data / f"pet/images/Abyssinian_{n}.jpg" for n in (5, 34)])[:].shape == (
+    assert ImageFiles([real_data / f"pet/images/Abyssinian_{n}.jpg" for n in (5, 34)])[:].shape == (
         2,
         3,
         224,

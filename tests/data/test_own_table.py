@@ -3,10 +3,10 @@ import pandas as pd
 import pytest
 import torch
 
-from bones.data.columns import restored_frame
-from bones.data.own.limits import LIMITS
-from bones.data.own.table import OwnTable
 from bones.errors import BonesError
+from bones.modalities.table.columns import decoded_frame
+from bones.modalities.table.reader.limits import LIMITS
+from bones.modalities.table.reader.table import OwnTable
 from tests.loans import loans
 from tests.support import rng
 
@@ -88,9 +88,7 @@ def test_the_clean_file_comes_back_as_pandas_reads_it(load, tmp_path):
         torch.cat([getattr(dataset.validation, part), getattr(dataset.train, part)])
         for part in ("x", "labels")
     )
-    restored = restored_frame(dataset.codebook, rows.numpy()).assign(
-        default=np.array(dataset.classes)[labels]
-    )
+    restored = decoded_frame(dataset.codebook, rows.numpy()).assign(default=np.array(dataset.classes)[labels])
     expected = pd.read_csv(tmp_path / "table.csv").iloc[rng().permutation(120)].reset_index(drop=True)
     pd.testing.assert_frame_equal(restored.astype({"city": "str", "opened": "str"}), expected)
 
@@ -118,7 +116,7 @@ def test_any_edit_changes_the_digest(load):
 
 def test_a_doubtful_word_reaches_the_users_model_as_it_was_written(load):
     dataset = load(TABLE.to_csv(index=False, na_rep="?"))
-    assert restored_frame(dataset.codebook, np.array([[1, 1, 1, np.nan, 1]]))["city"][0] == "?"
+    assert decoded_frame(dataset.codebook, np.array([[1, 1, 1, np.nan, 1]]))["city"][0] == "?"
     both = load(with_column("city", TABLE["city"].replace("Köln", "none")))
     assert both.codebook[3].levels == ["St. Gallen, SG", "Zürich", "none"]
 

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 import torch
 
-from bones.data.dataset import shuffled_batches
-from bones.data.monks import Monks, monks_table
+from bones.data.batches import shuffled_batches
 from bones.job.components import build
+from bones.modalities.table.monks import Monks, monks_table
 from tests.support import rng, settings
 
 

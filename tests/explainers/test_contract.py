@@ -9,7 +9,7 @@ from torch.testing import assert_close
 
 from bones.explainers.batches import explain_in_batches
 from bones.games.game import of_class
-from bones.job.components import method_name
+from bones.job.components import build_method
 from tests.support import (
     TABLE_ESTIMATORS,
     configured_explainer,
@@ -46,7 +46,7 @@ def usual_task(**options):
 def test_the_file_lists_the_constructors_defaults(option):
     section, explainer = settings(f"explainer={option}")["explainer"], configured_explainer(option)
     assert set(section) - {"_target_"} == set(inspect.signature(type(explainer)).parameters)
-    assert method_name(option, section, explainer, 7) in (option, f"{option} budget=7")
+    assert build_method(option, section, 7).label in (option, f"{option} budget=7")
 
 
 def test_shape_and_repeatability(option):

@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from bones.data.dataset import hold_out
+from bones.data.batches import hold_out
 from bones.experiment import run_experiment
 from bones.explainers.neural.amortized import Amortized
 from bones.explainers.neural.fastshap import FastSHAP, FastSHAPModule, PairBatch
@@ -51,7 +51,7 @@ def test_amortized_meets_its_targets_by_default(dataset, limit):
 
 def test_amortizations_labels_are_unbiased_even_with_fewer_walks_than_background_rows():
     game, x = make_task(perceptron(4, 8, 3), normal(7, 4)).game, normal(1, 4, seed=1)
-    labels = Amortized(walks=3).precise_batch(game, x.repeat(5000, 1), rng()).labels
+    labels = Amortized(walks=3).reusable_batch(game, x.repeat(5000, 1), rng()).labels
     assert ((labels.mean(0) - game.shapley_values(x)[0]).abs() < 4 * labels.std(0) / 5000**0.5).all()
 
 

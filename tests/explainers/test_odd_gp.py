@@ -6,7 +6,7 @@ from bones.explainers.traditional.leverage_shap import LeverageSHAP
 from bones.explainers.traditional.odd_gp import OddGP
 from bones.explainers.traditional.odd_gp.design import extend_design
 from bones.explainers.traditional.odd_gp.fitting import _misfit_gradient
-from bones.explainers.traditional.odd_gp.kernel import Kernel
+from bones.explainers.traditional.odd_gp.process import GaussianProcess
 from tests.support import TableGame, configured_problem, explain, normal, table_shapley
 
 
@@ -15,28 +15,28 @@ def all_signs(players):
 
 
 def some_kernel(players, bend=1.0):
-    return Kernel(normal(1, players).abs() / 2, bend * normal(1, players, seed=1))
+    return GaussianProcess(normal(1, players).abs() / 2, bend * normal(1, players, seed=1))
 
 
 def test_the_covariances_are_the_stated_kernels_parts():
-    kernel, signs = some_kernel(4, bend=0.3), all_signs(4)
+    process, signs = some_kernel(4, bend=0.3), all_signs(4)
 
     def stated(first, second):
-        differing = ((first[:, None] != second) * kernel.rates).sum(2)
-        return (-differing - ((first[:, None] - second) @ kernel.direction[0]).square() / 2).exp()
+        differing = ((first[:, None] != second) * process.rates).sum(2)
+        return (-differing - ((first[:, None] - second) @ process.direction[0]).square() / 2).exp()
 
-    odd, even = kernel.parts(signs[None], signs[None])
+    odd, even = process.parts(signs[None], signs[None])
     assert_close(odd[0], stated(signs, signs) - stated(signs, -signs))
     assert_close(even[0], stated(signs, signs) + stated(signs, -signs))
-    assert_close(kernel.odd_variance(signs[None])[0], odd[0].diagonal())
+    assert_close(process.odd_variance(signs[None])[0], odd[0].diagonal())
 
 
 @pytest.mark.parametrize("bend", [0, 0.3, 3])
 @pytest.mark.parametrize("players", [2, 5, 8])
 def test_the_closed_form_matches_the_definition(players, bend):
-    kernel, signs = some_kernel(players, bend), all_signs(players)[None]
-    table = kernel.parts(signs, signs)[0][0]
-    assert_close(kernel.shapley_sections(signs)[0], table_shapley(table).T, atol=1e-11, rtol=0)
+    process, signs = some_kernel(players, bend), all_signs(players)[None]
+    table = process.parts(signs, signs)[0][0]
+    assert_close(process.shapley_sections(signs)[0], table_shapley(table).T, atol=1e-11, rtol=0)
 
 
 def test_the_likelihoods_gradient_matches_autograd():
@@ -47,8 +47,11 @@ def test_the_likelihoods_gradient_matches_autograd():
 
 
 def test_each_pick_lowers_the_variance_most():
-    kernel, candidates = some_kernel(6, bend=0.2), all_signs(6)[None, 32:]
-    covariance, sections = kernel.parts(candidates, candidates)[0][0], kernel.shapley_sections(candidates)[0]
+    process, candidates = some_kernel(6, bend=0.2), all_signs(6)[None, 32:]
+    covariance, sections = (
+        process.parts(candidates, candidates)[0][0],
+        process.shapley_sections(candidates)[0],
+    )
 
     def explained(picks):
         return (sections[picks] * torch.linalg.solve(covariance[picks][:, picks], sections[picks])).sum()
@@ -56,7 +59,7 @@ def test_each_pick_lowers_the_variance_most():
     expected = [31, 4]
     while len(expected) < 10:
         expected.append(max(set(range(32)) - set(expected), key=lambda pick: explained([*expected, pick])))
-    assert extend_design(kernel, candidates, torch.ones(1, 32), torch.tensor([[31, 4]]), 10).tolist() == [
+    assert extend_design(process, candidates, torch.ones(1, 32), torch.tensor([[31, 4]]), 10).tolist() == [
         expected
     ]
 

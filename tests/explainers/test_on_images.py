@@ -9,11 +9,11 @@ from bones.experiment import Skipped, run_experiment
 from bones.explainers.base import Estimate
 from bones.explainers.control import Random
 from bones.explainers.neural.fastshap import FastSHAPModule, PairBatch
-from bones.explainers.neural.image_base import SizeTrend
 from bones.games.coalitions import odd_part, with_complements
-from bones.games.strata import draw_pairs, kernel_share
-from bones.job.components import build, method_name
+from bones.games.strata import draw_pairs, shapley_kernel_share
+from bones.job.components import build, build_method
 from bones.metrics.distances import L1
+from bones.modalities.image.explainers.base import SizeTrend
 from bones.training import Schedule
 from tests.pictures import SMALL_RESNET, TINY_VIT, cell_of_square
 from tests.support import EXPLAINERS, TableGame, configured_problem, normal, rng, settings, table_shapley
@@ -31,7 +31,7 @@ def problem(squares):
 
 def run(option, problem, budget=256, **changes):
     section = settings("dataset=pet", f"explainer={option}")["explainer"]
-    assert method_name(option, section, build("explainer", section), 7) in (option, f"{option} budget=7")
+    assert build_method(option, section, 7).label in (option, f"{option} budget=7")
     brief = {key: value for key, value in BRIEF.items() if key in section}
     return run_experiment(problem, build("explainer", section | brief | changes), {"l1": L1()}, budget, 0)
 
@@ -98,7 +98,10 @@ def test_pixels_must_add_up_to_the_values(problem):
 def test_the_loss_is_least_at_the_shapley_values_with_the_size_trend_taken_off(players):
     sizes = torch.tensor([bin(coalition).count("1") for coalition in range(2**players)])
     tables = normal(1, 2**players, 1) + 10 * sizes.sqrt()[:, None]
-    game, pairs = TableGame(tables), draw_pairs([rng()], players, 128, kernel_share, torch.device("cpu"))
+    game, pairs = (
+        TableGame(tables),
+        draw_pairs([rng()], players, 128, shapley_kernel_share, torch.device("cpu")),
+    )
     odd = odd_part(game(game.instances, with_complements(pairs.keep)))
     batch = PairBatch(game.instances, tables[:, -1] - tables[:, 0], pairs.keep, odd, pairs.weight.float())
     truth = table_shapley(tables[0])[None].float().requires_grad_()

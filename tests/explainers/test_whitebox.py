@@ -9,6 +9,7 @@ from torch.testing import assert_close
 from bones.explainers.whitebox import dasp
 from bones.explainers.whitebox.gradient_shap import GradientSHAP
 from bones.games.game import of_class
+from bones.games.players import numbered_players
 from bones.networks.mlp import affine_layers
 from tests.support import Function, configured_explainer, explain, make_task, normal, perceptron
 
@@ -64,11 +65,11 @@ def test_gradient_shaps_intervals_cover_its_own_limit():
 def test_dasps_first_moments_are_those_of_every_coalition(players):
     network, x, baseline = perceptron(players, 5), X[:1, :players], BACKGROUND[:1, :players]
     mean, variance = dasp.first_layer_moments(
-        affine_layers(network)[0], x, baseline, torch.arange(players).float()
+        affine_layers(network)[0], x, baseline, torch.arange(players).float(), numbered_players(x.shape[-1])
     )
     for player, size, joined in itertools.product(range(players), range(players), (0, 1)):
-        fellows = [j for j in range(players) if j != player]
-        coalitions = [{*each, *[player] * joined} for each in itertools.combinations(fellows, size)]
+        others = [j for j in range(players) if j != player]
+        coalitions = [{*each, *[player] * joined} for each in itertools.combinations(others, size)]
         keep = torch.tensor([[j in each for j in range(players)] for each in coalitions])
         sums = network(torch.where(keep, x, baseline)).float()
         assert_close(

@@ -4,18 +4,18 @@ import numpy as np
 import pytest
 import torch
 
-from bones.games.coalitions import kernel_coalitions, with_complements
-from bones.games.strata import draw_pairs, kernel_share
+from bones.games.coalitions import shapley_kernel_coalitions, with_complements
+from bones.games.strata import draw_pairs, shapley_kernel_share
 from bones.runtime import CPU
 from tests.support import rng
 
 
 def draw(instances, players, pairs):
-    return draw_pairs(rng().spawn(instances), players, pairs, kernel_share, CPU)
+    return draw_pairs(rng().spawn(instances), players, pairs, shapley_kernel_share, CPU)
 
 
 def test_independent_coalitions_follow_the_kernel():
-    keep = kernel_coalitions(rng().random((200_000, 6)))
+    keep = shapley_kernel_coalitions(rng().random((200_000, 6)))
     frequencies = (keep * 2 ** torch.arange(5)).sum(1).bincount(minlength=32) / len(keep)
     sizes = [number.bit_count() for number in range(32)]
     kernel = np.array([1 / (math.comb(5, s) * s * (5 - s)) if 0 < s < 5 else 0 for s in sizes])

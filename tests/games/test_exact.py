@@ -5,7 +5,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from bones.games.marginal import MarginalGame, exact_rows
+from bones.games.marginal import MarginalGame
 from bones.games.model import Model
 from bones.games.perceptron import PerceptronGame, marginal_game
 from tests.support import (
@@ -91,7 +91,7 @@ def test_both_evaluators_match_the_definition_when_columns_coincide(widths, outp
     assert isinstance(fast, PerceptronGame)
     for game in (fast, marginal_game(model, background, chunk_rows=3), MarginalGame(model, background, 7)):
         assert_close(game.shapley_values(x), expected, atol=1e-6, rtol=0)
-        assert game.meter.rows == exact_rows(x, background) < 4 * 12 * 2**6 / 2
+        assert game.meter.rows == game.exact_rows(x) < 4 * 12 * 2**6 / 2
 
 
 @pytest.mark.parametrize(

@@ -6,10 +6,10 @@ from torch.testing import assert_close
 
 from bones.errors import BonesError
 from bones.games.game import of_class
-from bones.games.regions import Regions
-from bones.networks.dropped_tokens import DroppedTokens, droppable_patch
-from bones.networks.image_classifier import ImageClassifier
-from bones.problem.fidelity import masked_divergence
+from bones.modalities.image.networks.dropped_tokens import DroppedTokens, droppable_patch
+from bones.modalities.image.networks.image_classifier import ImageClassifier
+from bones.modalities.image.players import Regions
+from bones.problem.surrogate import masked_divergence
 from bones.runtime import seeded_torch
 from tests.pictures import SMALL_RESNET, TINY_VIT
 from tests.support import configured_plan, configured_problem, normal, rng, shapley_by_definition
@@ -31,7 +31,7 @@ def vit(**options):
     [{}, {"init_values": 0.5, "reg_tokens": 2, "no_embed_class": True, "qk_norm": True, "pre_norm": True}],
 )
 def test_dropping_tokens_equals_masking_attention(options, monkeypatch):
-    monkeypatch.setattr("bones.networks.dropped_tokens._CPU_TOKENS_PER_THREAD", 100)
+    monkeypatch.setattr("bones.modalities.image.networks.dropped_tokens._CPU_TOKENS_PER_THREAD", 100)
     network, keep = vit(**options), KEEP.clone()
     keep[0, 0], keep[0, 1] = False, True
     visible = torch.cat([keep.new_ones(3, 20, network.backbone.num_prefix_tokens), keep], dim=2)
@@ -74,12 +74,12 @@ def test_the_reference_is_the_definition_on_painted_images(squares):
             painted[area] = problem.x[area]
         return of_class(problem.blackbox.network(painted).softmax(1), problem.target).double()
 
-    assert problem.plan.game.removal == "baseline"
+    assert problem.plan.removal.name == "baseline"
     assert_close(problem.reference, shapley_by_definition(value, 4).T, atol=1e-6, rtol=0)
 
 
 def test_the_surrogate_copes_with_masks_better_and_leaves_the_black_box_alone(squares, monkeypatch):
-    monkeypatch.setattr("bones.games.surrogate_training._IMAGE_LEARNING_RATE", 0.001)
+    monkeypatch.setattr("bones.games.surrogate_training._TUNING_LEARNING_RATE", 0.001)
     chosen = (*squares, *TINY_VIT, "instances=24", "reference.mode=none", "blackbox.head_steps=600")
     dropped = configured_problem(*chosen)
     tuned = configured_problem(*chosen, "game.removal=surrogate", "game.surrogate_steps=60")

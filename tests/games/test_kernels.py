@@ -9,7 +9,7 @@ from torch.testing import assert_close
 
 from bones.games.kernels.blocks import TorchBlocks
 from bones.games.kernels.choice import kernel_for
-from bones.games.kernels.compiled import CompiledTiles, compiled
+from bones.games.kernels.compiled import CompiledTiles, compile_library
 from bones.games.marginal import MarginalGame
 from bones.games.model import Model
 from bones.games.perceptron import marginal_game
@@ -96,7 +96,7 @@ def test_skipping_idle_units_changes_nothing_at_any_vector_width(lanes):
     narrower = source.replace("defined(__AVX512F__)", "0").replace(f"defined(__{lanes}__)", "0")
     layers = later_layers(perceptron(3, 70, 130, 40, 3))
     fast, narrow = CompiledTiles(layers), CompiledTiles(layers)
-    narrow.library = compiled(narrower)
+    narrow.library = compile_library(narrower)
     for shifts in (1, 5):
         given = normal(2, 4, 150).float(), 0.05 * normal(6, 4, 70).float(), normal(6, shifts, 70).float()
         given[1][:, 2] = 0
@@ -115,7 +115,7 @@ def test_without_a_compiler_or_with_a_faulty_one_torch_does_the_work(monkeypatch
     monkeypatch.setattr(CompiledTiles, "__call__", lambda *_: 0)
     assert isinstance(kernel_for(layers, 64), TorchBlocks) and "disagrees" in capsys.readouterr().err
     monkeypatch.setenv("CC", "no-such-compiler")
-    monkeypatch.setattr("bones.games.kernels.compiled.compiled", compiled.__wrapped__)
+    monkeypatch.setattr("bones.games.kernels.compiled.compile_library", compile_library.__wrapped__)
     assert isinstance(kernel_for(layers, 64), TorchBlocks) and not capsys.readouterr().err
 
 

@@ -3,8 +3,9 @@ import torch
 from torch.testing import assert_close
 
 from bones.explainers.neural.fastshap_surrogate import SurrogateFastSHAP
+from bones.games.masked import MaskedGame
 from bones.games.model import Model
-from bones.games.surrogate import SurrogateGame
+from bones.games.players import numbered_players
 from bones.games.surrogate_training import train_surrogate
 from tests.support import Function, explain, make_task, rng
 
@@ -17,7 +18,10 @@ X = torch.tensor([[1.0, 1.0, -1.0]]).double()
 @pytest.mark.parametrize("output", ["probability", "logit"])
 def test_a_surrogate_learns_conditional_removal(output):
     model = Model(NETWORK, output)
-    game = SurrogateGame(model, train_surrogate(model, ROWS, 800, rng(), lambda *_: None), 3, 2)
+    players = numbered_players(3)
+    game = MaskedGame(
+        Model(train_surrogate(model, ROWS, players, 800, rng(), lambda *_: None), output), players, 2
+    )
     keep = torch.tensor([[[0, 0, 0], [0, 0, 1], [0, 1, 0], [1, 1, 1]]]).bool()
     mean, own = model(ROWS).mean(0), model(X)[0]
     assert_close(game(X, keep)[0], torch.stack([mean, mean, own, own]), atol=0.05, rtol=0)

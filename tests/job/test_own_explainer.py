@@ -1,7 +1,6 @@
 """A user's folder with one Python file and one YAML file."""
 
 import shutil
-import sys
 
 import pytest
 
@@ -9,12 +8,7 @@ from tests.support import ROOT, stored_runs
 
 EXAMPLE = ROOT / "docs/example"
 
-
-@pytest.fixture(autouse=True)
-def forget_the_users_modules(monkeypatch):
-    monkeypatch.setattr(sys, "path", list(sys.path))
-    yield
-    sys.modules.pop("mine", None)
+pytestmark = pytest.mark.usefixtures("forget_modules")
 
 
 def write_explainer(folder, body):
@@ -34,7 +28,7 @@ def test_the_example_competes_in_a_sweep(bones, workdir):
 def test_the_example_passes_the_check_from_inside_its_folder(bones, workdir):
     shutil.copytree(EXAMPLE, workdir, dirs_exist_ok=True)
     status, out, _ = bones("check", "explainer=mine")
-    assert (status, out.count(" pass ")) == (0, 11), out
+    assert (status, out.count(" pass ")) == (0, 12), out
 
 
 def test_the_docs_show_the_example_as_it_is():

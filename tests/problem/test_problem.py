@@ -1,13 +1,18 @@
+from dataclasses import replace
+
 import pytest
 import torch
 from torch.testing import assert_close
 
-from bones.data.dataset import Dataset, Split
+from bones.blackboxes.base import BlackBox
+from bones.data.dataset import Split
 from bones.errors import BonesError
 from bones.explainers.traditional.exact import Exact
 from bones.games.game import of_class
-from bones.problem.plan import draw_plan
-from bones.problem.settings import GameSettings, ReferenceSettings
+from bones.modalities.table.dataset import TableDataset
+from bones.problem.problem import build_problem
+from bones.problem.settings import ReferenceSettings
+from bones.problem.spec import ProblemSpec
 from tests.support import configured_plan, configured_problem, normal
 
 BRIEF = ("blackbox.steps=30", "instances=40", "game.surrogate_steps=30")
@@ -91,13 +96,20 @@ def test_past_the_cost_limit_the_reference_is_sampled_and_knows_its_error():
 
 def test_a_wide_table_is_refused_exact_values_with_the_cost():
     split = Split(normal(200, 60), torch.zeros(200))
-    dataset = Dataset(split, Split(split.x + 1, split.labels), ("c",) * 60, (False,) * 60, ("a", "b"), "")
-    plan = draw_plan(dataset, 10, GameSettings(), ReferenceSettings(), 0)
+    dataset = TableDataset(
+        train=split,
+        validation=Split(split.x + 1, split.labels),
+        columns=tuple(map(str, range(60))),
+        categorical=(False,) * 60,
+        classes=("a", "b"),
+    )
+    spec = ProblemSpec(dataset, BlackBox(torch.nn.Identity()), 10)
+    plan = spec.plan
     assert (plan.reference_mode, plan.exact_rows) == ("sampled", 10 * 100 * 2.0**60)
     with pytest.raises(BonesError, match=r"1.2e\+21 model rows.*years.*explainer=kernelshap"):
         Exact().validate(plan.workload(128))
     with pytest.raises(BonesError, match=r"1.2e\+21 model rows.*reference.mode=sampled"):
-        draw_plan(dataset, 10, GameSettings(), ReferenceSettings("exact"), 0)
+        build_problem(replace(spec, reference=ReferenceSettings("exact")))
 
 
 @pytest.mark.real_data

@@ -3,7 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from bones.report.standing import standing_of
+from bones.report.results import problem_results
+from bones.tracking.table import series_of
 
 
 class Runs:
@@ -24,7 +25,9 @@ class Runs:
             "players": np.array(columns.pop("names", ["first", "second"])),
         }
         usual = {
-            **dict.fromkeys(("skipped", "error", "modality", "precision")),
+            **dict.fromkeys(("skipped", "error", "precision", "method_version")),
+            **{"modality": "table", "explainer": method.split()[0], "series": series_of(method)},
+            "measures": {"l1": {}},
             **dict.fromkeys(("problem_id", "problem", "data", "dataset"), problem),
             **dict.fromkeys(("train_seconds", "train_model_rows", "reference_l1", "efficiency_gap"), 0.0),
             **{
@@ -52,5 +55,5 @@ class Runs:
     def read(self, run_id, prefixes):
         return {name: each for name, each in self.arrays.get(run_id, {}).items() if name.startswith(prefixes)}
 
-    def standing(self, problem="p"):
-        return standing_of(self.table().query("problem_id == @problem"), self.read)
+    def results(self, problem="p"):
+        return problem_results(self.table().query("problem_id == @problem"), self.read)

@@ -8,9 +8,9 @@ import pytest
 from rich.console import Console
 
 from bones.report.contents import sections_of
-from bones.report.decision import Need
+from bones.report.decision import DeploymentLimits
 from bones.report.files import write_report
-from bones.report.plots.canvas import drawing
+from bones.report.plots.canvas import plot_style
 from bones.report.terminal import terminal
 from tests.report.made_up import Runs
 from tests.support import rng
@@ -27,7 +27,7 @@ def sections():
         runs.add(name, noise * number, problem="../<i>$", names=NAMES[2:6:3], inference_seconds=number / 100)
     runs.add(f"{NAMES[0]} budget=8", noise * 9, problem="../<i>$")
     runs.add("=cmd()", noise, problem="../<i>$", skipped="<script>\x1b[2J")
-    return sections_of(runs.table(), runs.read, need=Need(5, 10))
+    return sections_of(runs.table(), runs.read, limits=DeploymentLimits(5, 10))
 
 
 @pytest.fixture(scope="module")
@@ -66,16 +66,16 @@ def test_markdown_renders_names_as_text(out):
 
 def test_the_terminal_shows_names_and_every_digit_at_any_width(sections):
     with (console := Console(width=60)).capture() as capture:
-        console.print(*(terminal(sheet, 60) for sheet in sections[0].sheets))
+        console.print(*(terminal(table, 60) for table in sections[0].tables))
     text = capture.get()
     assert all(name in text for name in NAMES) and "\x1b[2J" not in text and "…" not in text
-    assert all(cell.interval in text for row in sections[0].sheets[0].rows for cell in row)
+    assert all(cell.interval in text for row in sections[0].tables[0].rows for cell in row)
 
 
 def test_plots_are_vectors_with_one_style_per_method_and_plain_labels(sections, out):
     assert all(b"/Subtype /Image" not in path.read_bytes() for path in out.rglob("*.pdf"))
     styles = set()
-    with drawing():
+    with plot_style():
         for plot in sections[0].plots():
             if legend := plot.figure.axes[0].get_legend():
                 entries = zip(legend.texts, legend.legend_handles, strict=True)

@@ -1,9 +1,15 @@
+import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from rich.console import Console
 
+from bones.report.comparable import ComparableRuns
 from bones.report.leaderboard import leaderboard
-from bones.report.scores import method_table, stale_scores
+from bones.report.scores import method_table
+from bones.report.terminal import terminal
+from bones.tracking.table import series_of
 
 USUAL = {
     "status": "FINISHED",
@@ -14,22 +20,37 @@ USUAL = {
     "problem": "toy",
     "problem_id": "abc",
     "timed_on": "cpu",
+    "method_version": None,
     "inference_seconds": 0.001,
 }
 
 
 def runs(*rows):
-    return pd.DataFrame([USUAL | {"run_id": f"run{n}", "start_time": n} | row for n, row in enumerate(rows)])
+    def complete(number, row):
+        measures = {name: {} for name in ("l1", "l2", "kendall") if name in row}
+        names = {"series": series_of(row["method"]), "explainer": row["method"].split()[0]}
+        return USUAL | {"run_id": f"run{number}", "start_time": number, "measures": measures} | names | row
+
+    return pd.DataFrame([complete(number, row) for number, row in enumerate(rows)])
+
+
+def no_arrays(run_id, prefixes):
+    return {}
+
+
+def methods(*rows, read=no_arrays):
+    comparable = ComparableRuns(runs(*rows), read)
+    return method_table(comparable.rescore(comparable.measures), comparable.measures)
 
 
 def p_l1(*rows):
-    return method_table(runs(*rows))["p_l1"].dropna().to_dict()
+    return methods(*rows)["p_l1"].dropna().to_dict()
 
 
 def printed(table, width=160):
     console = Console(width=width)
     with console.capture() as capture:
-        console.print(leaderboard(table))
+        console.print(terminal(leaderboard(table, no_arrays), width, compact=True))
     return capture.get()
 
 
@@ -71,11 +92,14 @@ def test_a_newer_run_without_a_metric_does_not_erase_it():
 
 def test_only_outdated_scores_are_rewritten():
     table = runs(A | {"p_l1": 1.0}, B | {"p_l1": 0.0}, C, A | {"status": "FAILED"})
-    assert stale_scores(table) == {"run1": {"p_l1": 0.75}, "run2": {"p_l1": 0.0}}
+    assert ComparableRuns(table, no_arrays).outdated_p_scores() == {
+        "run1": {"p_l1": 0.75},
+        "run2": {"p_l1": 0.0},
+    }
 
 
 def test_the_leaderboard_ranks_and_shows_names_as_they_are():
-    lines = printed(runs(C, A | {"method": "[red]a"}, B)).splitlines()
+    lines = printed(runs(C, A | {"method": "[red]a"}, B)).strip().splitlines()
     assert [line.split()[:3] for line in lines[-3:]] == [
         ["[red]a", "1.00", "1.00"],
         ["b", "2.00", "0.75"],
@@ -106,6 +130,7 @@ def test_no_digit_is_cut_in_a_narrow_terminal():
         "l1": 1.2e-8,
         "l2": 3.4e-17,
         "kendall": -0.567,
+        "measures": {"l1": {}, "l2": {}, "kendall": {"heading": "kendall", "decimals": 3, "version": "2"}},
         "train_seconds": 123.4,
         "inference_model_rows": 1.59e8,
     }
@@ -115,3 +140,55 @@ def test_no_digit_is_cut_in_a_narrow_terminal():
     assert all(
         cell in text for cell in ("unbiased_kernelshap", "1.2e-08", "3.4e-17", "-0.567", " 123 ", "159M")
     )
+
+
+@given(st.integers(-12, 12))
+def test_rounding_is_a_tie_for_p_in_any_units(exponent):
+    unit = 10.0**exponent
+
+    def p(*errors):
+        rows = [
+            {"method": f"m{n}", "l1": each * unit, "l2": (each * unit) ** 2} for n, each in enumerate(errors)
+        ]
+        table = methods(*rows, read=lambda *_: {"reference": unit * np.array([[1.0, 0]])})
+        return table["p_l1"].tolist(), table["p_l2"].tolist()
+
+    assert p(0, 1e-9) == ([1, 1], [1, 1])
+    assert p(0, 0.9e-6, 1.1e-6) == ([1, 1, 1], [1, 1, 1])
+    assert p(0, 1e-5) == ([1, 0], [1, 0])
+    assert p(0.5 + 1e-8, 0, 1, 0.5) == (
+        pytest.approx([0.5, 1, 0, 0.5], abs=1e-12),
+        pytest.approx([0.75, 1, 0, 0.75], abs=1e-12),
+    )
+
+
+def version(tag, seed, l1, method="a"):
+    return {"method": method, "method_version": tag, "seed": str(seed), "l1": l1}
+
+
+@pytest.mark.parametrize(
+    ("rows", "mean", "note"),
+    [
+        ([version("source-x", 0, 1.0), version("source-y", 1, 3.0)], 3, "a: 1 run(s) of an older version"),
+        ([version("source-x", 0, 1.0), version("source-y", 1, 9.0), version("source-x", 2, 3.0)], 2, "older"),
+        ([version(None, 0, 1.0), version("1", 1, 3.0)], 2, None),
+        ([version(None, 0, 1.0), version("2", 1, 3.0)], 3, "older version"),
+        ([version(None, 0, 1.0), version("source-x", 1, 3.0)], 2, "record no version"),
+        ([version(None, 0, 1.0), version("source-x", 1, 3.0), version("source-y", 2, 5.0)], 5, "2 run(s)"),
+        ([version("1", 0, 1.0), version("2", 1, 3.0) | {"status": "FAILED"}], 1, None),
+        ([version("1", 0, 1.0, "a budget=8"), version("2", 0, 3.0, "a budget=16")], 3, "a budget=8: 1 run"),
+    ],
+)
+def test_only_the_newest_version_of_a_method_is_averaged(rows, mean, note):
+    assert methods(*rows)["l1"].tolist() == [mean]
+    assert note in printed(runs(*rows)) if note else "version" not in printed(runs(*rows))
+
+
+def test_rows_of_one_explainer_in_two_versions_are_pointed_out():
+    assert "different versions" in printed(runs(version("1", 0, 1.0, "a depth=2"), version("2", 0, 3.0)))
+
+
+def test_an_older_kendall_without_its_arrays_is_not_averaged_with_a_newer_one():
+    newer = {"measures": {"kendall": {"heading": "kendall", "version": "2"}}, "seed": "1", "kendall": 1.0}
+    rows = [{"method": "a", "kendall": 0.5}, {"method": "a"} | newer]
+    assert methods(*rows)["kendall"].tolist() == [1] and "kendall: scores by an older" in printed(runs(*rows))

@@ -8,12 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bones.data.dataset import shuffled_batches
-from bones.errors import require_whole
+from bones.data.batches import shuffled_batches
 from bones.explainers.averages import block_sizes
-from bones.explainers.neural.base import NeuralExplainer, component_empties, normalised
+from bones.explainers.neural.base import NeuralExplainer, component_empties, efficient_values
 from bones.games.coalitions import inner_prefixes
 from bones.games.game import Game
+from bones.schema import Count
 from bones.training import Learner
 
 
@@ -26,8 +26,10 @@ class LabelledBatch(NamedTuple):
 
 
 class AmortizedModule(Learner[LabelledBatch]):
+    """The squared distance from the noisy labels."""
+
     def loss(self, batch: LabelledBatch) -> Tensor:
-        values = normalised(self.network(batch.x, batch.totals), batch.totals.float())
+        values = efficient_values(self.network(batch.x, batch.totals), batch.totals.float())
         return (values - batch.labels).square().sum(1).mean(1)
 
 
@@ -39,28 +41,23 @@ class Amortized(NeuralExplainer):
     rows in turn.
     """
 
-    steps: int = 5000
-    batch_size: int = 256
-    labelled_rows: int = 40000
-    walks: int = 100
+    steps: Count = 5000
+    batch_size: Count = 256
+    labelled_rows: Count = 40000
+    walks: Count = 100
 
     learner = AmortizedModule
     check_settings: ClassVar[Mapping[str, Any]] = {"steps": 150, "labelled_rows": 2048, "walks": 32}
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        require_whole("explainer.labelled_rows", self.labelled_rows)
-        require_whole("explainer.walks", self.walks)
 
     def batches(
         self, game: Game, rows: Iterator[Tensor], rng: np.random.Generator
     ) -> Iterator[LabelledBatch]:
         wanted = min(self.steps, math.ceil(self.labelled_rows / self.batch_size))
-        pool = self.precise_batch(game, torch.cat(list(islice(rows, wanted))), rng)
+        pool = self.reusable_batch(game, torch.cat(list(islice(rows, wanted))), rng)
         chosen = shuffled_batches(len(pool.x), self.batch_size, rng)
         return (LabelledBatch(pool.x[each], pool.totals[each], pool.labels[each]) for each in chosen)
 
-    def precise_batch(self, game: Game, x: Tensor, rng: np.random.Generator) -> LabelledBatch:
+    def reusable_batch(self, game: Game, x: Tensor, rng: np.random.Generator) -> LabelledBatch:
         empties, (empty, full) = component_empties(game, x), game.ends(x)
         sizes = list(block_sizes(len(x), self.walks * game.players**2))
         blocks = zip(x.split(sizes), full.split(sizes), strict=True)
@@ -76,9 +73,8 @@ def _walk(
     positions = torch.from_numpy(rng.random((len(x), walks, players)).argsort()).to(x.device)
     first = rng.integers(game.components, size=(len(x), 1))
     index = torch.from_numpy((first + np.arange(walks)) % game.components).to(x.device)
-    inner = game.component(
-        x, inner_prefixes(positions).flatten(1, 2), index.repeat_interleave(players - 1, 1)
-    )
+    prefixes = inner_prefixes(positions).flatten(1, 2)
+    inner = game.component(x, prefixes, index.repeat_interleave(players - 1, 1))
     ends = full[:, None, None].expand(-1, walks, 1, -1)
     gains = inner.unflatten(1, (walks, -1)).diff(dim=2, prepend=empties[index][:, :, None], append=ends)
     return gains.gather(2, positions[..., None].expand_as(gains)).mean(1).float()

@@ -9,24 +9,19 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bones.data.dataset import hold_out, shuffled_batches
-from bones.errors import require_fraction, require_positive, require_whole
+from bones.data.batches import hold_out, shuffled_batches
 from bones.explainers.base import Estimate, Explainer, Task
 from bones.games.game import Game, of_class
+from bones.games.players import Players
 from bones.networks.table_explainer import TableExplainer
 from bones.runtime import seeded_torch
+from bones.schema import Count, Fraction, Positive, Settings
 from bones.training import Learner, Schedule
 
 
-def normalised(values: Tensor, totals: Tensor) -> Tensor:
+def efficient_values(values: Tensor, totals: Tensor) -> Tensor:
     """Shifts attributions [B, d, C] evenly so that they add up to `totals` [B, C]."""
     return values + (totals[:, None] - values.sum(1, keepdim=True)) / values.shape[1]
-
-
-def totals_of(game: Game, x: Tensor) -> Tensor:
-    """[B, C]"""
-    empty, full = game.ends(x)
-    return full - empty
 
 
 def component_empties(game: Game, x: Tensor) -> Tensor:
@@ -37,63 +32,58 @@ def component_empties(game: Game, x: Tensor) -> Tensor:
 
 
 @dataclass
-class NeuralExplainer(Explainer):
+class NeuralExplainer(Explainer, Settings, section="explainer"):
     """Subclasses say how a batch is made from rows, and which learner holds its loss.
 
-    `mix` is the share of training rows that take some of their columns from another row. The game labels
+    `mix` is the share of training rows that take some of their players from another row. The game labels
     any row, so this stretches a small table at no cost in truth.
     """
 
-    steps: int = 4000
-    batch_size: int = 128
-    learning_rate: float = 0.005
-    width: int = 128
-    depth: int = 3
-    mix: float = 0.9
+    steps: Count = 4000
+    batch_size: Count = 128
+    learning_rate: Positive = 0.005
+    width: Count = 128
+    depth: Count = 3
+    mix: Fraction = 0.9
 
     family = "neural"
     uses_budget = False
     learner: ClassVar[type[Learner[Any]]]
 
-    def __post_init__(self) -> None:
-        for name in ("steps", "batch_size", "width", "depth"):
-            require_whole(f"explainer.{name}", getattr(self, name))
-        require_positive("explainer.learning_rate", self.learning_rate)
-        require_fraction("explainer.mix", self.mix)
-
     @abstractmethod
     def batches(self, game: Game, rows: Iterator[Tensor], rng: np.random.Generator) -> Iterator[Any]:
-        """The learner's batches, from a stream of rows [batch_size, d]."""
+        """The learner's batches, from a stream of rows [batch_size, columns]."""
 
     @abstractmethod
-    def precise_batch(self, game: Game, x: Tensor, rng: np.random.Generator) -> Any:
+    def reusable_batch(self, game: Game, x: Tensor, rng: np.random.Generator) -> Any:
         """A batch of the rows `x` that is made once and used many times."""
 
     def unsupported(self, task: Task) -> str | None:
-        return "its network reads tables; on images use fastshap or vit_shapley" if task.regions else None
+        if not isinstance(task.train, Tensor):
+            return "its network reads tables; on images use fastshap or vit_shapley"
+        return None if len(task.train) else "it trains on rows, and this problem has none"
 
     def fit(self, task: Task, rng: np.random.Generator) -> None:
         game = task.game
         train, held_out = hold_out(task.train[:], rng)
         with seeded_torch(rng):
-            self.network = TableExplainer(train, totals_of(game, train), self.width, self.depth).to(
-                task.device
-            )
+            self.network = TableExplainer(train, game.totals(train), game.players, self.width, self.depth)
+        self.network.to(task.device)
         if game.players == 1:  # Normalisation alone gives the answer.
             return
-        checks = [self.precise_batch(game, held_out, rng)] if len(held_out) else []
-        batches = self.batches(game, self._rows(train, rng), rng)
+        checks = [self.reusable_batch(game, held_out, rng)] if len(held_out) else []
+        batches = self.batches(game, self._rows(train, task.players, rng), rng)
         schedule = Schedule(self.steps, self.learning_rate)
         self.learner(self.network, schedule, task.report).learn(batches, task.device, checks)
 
     @torch.no_grad()
     def explain(self, task: Task, x: Tensor, target: Tensor, rng: np.random.Generator) -> Estimate:
-        totals = totals_of(task.game, x)
-        return Estimate(of_class(normalised(self.network(x, totals).double(), totals), target))
+        totals = task.game.totals(x)
+        return Estimate(of_class(efficient_values(self.network(x, totals).double(), totals), target))
 
-    def _rows(self, train: Tensor, rng: np.random.Generator) -> Iterator[Tensor]:
+    def _rows(self, train: Tensor, players: Players, rng: np.random.Generator) -> Iterator[Tensor]:
         for chosen in shuffled_batches(len(train), self.batch_size, rng):
             donors = train[torch.from_numpy(rng.integers(len(train), size=len(chosen)))]
             rates = rng.uniform(0, 0.5, (len(chosen), 1)) * (rng.random((len(chosen), 1)) < self.mix)
-            swapped = torch.from_numpy(rng.random(tuple(donors.shape)) < rates).to(train.device)
-            yield torch.where(swapped, donors, train[chosen])
+            swapped = torch.from_numpy(rng.random((len(chosen), len(players))) < rates).to(train.device)
+            yield torch.where(players.kept_inputs(swapped), donors, train[chosen])

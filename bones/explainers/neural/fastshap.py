@@ -1,15 +1,16 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from bones.errors import require_whole
-from bones.explainers.neural.base import NeuralExplainer, component_empties, normalised, totals_of
-from bones.games.coalitions import kernel_coalitions, odd_part, with_complements
+from bones.explainers.neural.base import NeuralExplainer, component_empties, efficient_values
+from bones.games.coalitions import odd_part, shapley_kernel_coalitions, with_complements
 from bones.games.game import Game
+from bones.schema import Count
 from bones.training import Learner
 
 _HELD_OUT_PAIRS = 256
@@ -35,7 +36,7 @@ class FastSHAPModule(Learner[PairBatch]):
     """
 
     def loss(self, batch: PairBatch) -> Tensor:
-        values = normalised(self.network(batch.x, batch.totals), batch.totals.float())
+        values = efficient_values(self.network(batch.x, batch.totals), batch.totals.float())
         fitted = (batch.keep.float() - 0.5) @ values
         squares = (batch.odd.float() - fitted).square() * batch.weight.to(fitted.device)[..., None]
         return batch.keep.shape[2] * squares.mean((1, 2))
@@ -45,23 +46,17 @@ class FastSHAPModule(Learner[PairBatch]):
 class FastSHAP(NeuralExplainer):
     """Jethani et al. (2022), trained on the problem's own game with `pairs` coalition pairs per row."""
 
-    pairs: int = 64
+    pairs: Count = 64
 
     learner = FastSHAPModule
     check_settings: ClassVar[Mapping[str, Any]] = {"steps": 250, "pairs": 16}
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        require_whole("explainer.pairs", self.pairs)
-
     def batches(self, game: Game, rows: Iterator[Tensor], rng: np.random.Generator) -> Iterator[PairBatch]:
-        first = next(rows)
-        empties = component_empties(game, first)
-        yield _pair_batch(game, first, self.pairs, empties, rng)
-        for x in rows:
+        empties = component_empties(game, first := next(rows))
+        for x in chain([first], rows):
             yield _pair_batch(game, x, self.pairs, empties, rng)
 
-    def precise_batch(self, game: Game, x: Tensor, rng: np.random.Generator) -> PairBatch:
+    def reusable_batch(self, game: Game, x: Tensor, rng: np.random.Generator) -> PairBatch:
         return _pair_batch(game, x, _HELD_OUT_PAIRS, component_empties(game, x), rng)
 
 
@@ -71,8 +66,8 @@ def _pair_batch(game: Game, x: Tensor, pairs: int, empties: Tensor, rng: np.rand
     Taking (1 - s / d) of the gap between the component's empty value and the game's off each value
     removes noise and leaves the mean alone.
     """
-    keep = kernel_coalitions(rng.random((len(x), pairs, game.players + 1))).to(x.device)
+    keep = shapley_kernel_coalitions(rng.random((len(x), pairs, game.players + 1))).to(x.device)
     index = torch.from_numpy(rng.integers(game.components, size=(len(x), pairs))).to(x.device)
     odd = odd_part(game.component(x, with_complements(keep), index.repeat(1, 2)))
     share = keep.sum(2, keepdim=True) / game.players
-    return PairBatch(x, totals_of(game, x), keep, odd + (share - 0.5) * (empties - empties.mean(0))[index])
+    return PairBatch(x, game.totals(x), keep, odd + (share - 0.5) * (empties - empties.mean(0))[index])

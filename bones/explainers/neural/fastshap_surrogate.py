@@ -5,11 +5,12 @@ from typing import Any, ClassVar
 import numpy as np
 from torch import Tensor
 
-from bones.errors import require_whole
 from bones.explainers.base import Estimate, Task
 from bones.explainers.neural.fastshap import FastSHAP
-from bones.games.surrogate import SurrogateGame
+from bones.games.masked import MaskedGame
+from bones.games.model import Model
 from bones.games.surrogate_training import train_surrogate
+from bones.schema import Count
 
 
 @dataclass
@@ -20,15 +21,11 @@ class SurrogateFastSHAP(FastSHAP):
     no training removes.
     """
 
-    pairs: int = 16
-    surrogate_steps: int = 3000
+    pairs: Count = 16
+    surrogate_steps: Count = 3000
 
     estimand = "proxy"
     check_settings: ClassVar[Mapping[str, Any]] = {"steps": 120, "surrogate_steps": 120}
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        require_whole("explainer.surrogate_steps", self.surrogate_steps)
 
     def fit(self, task: Task, rng: np.random.Generator) -> None:
         steps = self.surrogate_steps + self.steps
@@ -39,8 +36,9 @@ class SurrogateFastSHAP(FastSHAP):
         def report_explainer(step: int, _: int, curves: dict[str, float]) -> None:
             task.report(self.surrogate_steps + step, steps, curves)
 
-        surrogate = train_surrogate(task.blackbox, task.train[:], self.surrogate_steps, rng, report_surrogate)
-        self.game = SurrogateGame(task.blackbox, surrogate, task.game.players, task.game.classes)
+        model, rows = task.blackbox, task.train[:]
+        surrogate = train_surrogate(model, rows, task.players, self.surrogate_steps, rng, report_surrogate)
+        self.game = MaskedGame(Model(surrogate, task.blackbox.output), task.players, task.game.classes)
         super().fit(replace(task, game=self.game, report=report_explainer), rng)
 
     def explain(self, task: Task, x: Tensor, target: Tensor, rng: np.random.Generator) -> Estimate:

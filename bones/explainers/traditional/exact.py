@@ -4,29 +4,28 @@ import numpy as np
 from torch import Tensor
 
 from bones.console import duration
-from bones.errors import BonesError, require_positive
+from bones.errors import BonesError
 from bones.explainers.base import Estimate, Explainer, Task, Workload
 from bones.games.game import of_class
+from bones.schema import Positive, Settings
 
 MOST_EXACT_ROWS = 3e10
 _TYPICAL_ROWS_PER_SECOND = 5e7
 
 
 def describe_cost(rows: float) -> str:
+    """A number of model rows in words, with about how long the default MLP takes for them."""
     time = duration(rows / _TYPICAL_ROWS_PER_SECOND)
     return f"{rows:.2g} model rows (for the default MLP, {time} on two cores)"
 
 
 @dataclass
-class Exact(Explainer):
+class Exact(Explainer, Settings, section="explainer"):
     """The defining sum over all coalitions (Shapley, 1953), refused past `max_rows` model rows in all."""
 
-    max_rows: float = MOST_EXACT_ROWS
+    max_rows: Positive = MOST_EXACT_ROWS
 
     uses_budget = False
-
-    def __post_init__(self) -> None:
-        require_positive("explainer.max_rows", self.max_rows)
 
     def validate(self, workload: Workload) -> None:
         if workload.exact_rows > workload.most_exact_rows:

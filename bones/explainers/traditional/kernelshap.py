@@ -2,11 +2,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bones.explainers.traditional.regression import PairedRegression
-from bones.games.strata import kernel_share
+from bones.games.strata import shapley_kernel_share
 
 
 class KernelSHAP(PairedRegression):
     """Lundberg and Lee (2017), with sizes in proportion to 1 / (s (d - s)) and no feature selection."""
 
     def share(self, sizes: NDArray[np.int64], players: int) -> NDArray[np.float64]:
-        return kernel_share(sizes, players)
+        return shapley_kernel_share(sizes, players)

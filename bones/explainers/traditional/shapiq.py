@@ -34,6 +34,7 @@ class Shapiq(Explainer):
 
     def __post_init__(self) -> None:
         self._class = _find(str(self.approximator))
+        self.method_version = version("shapiq")
         parameters = inspect.signature(self._class).parameters
         if not isinstance(self.options or {}, Mapping):
             raise BonesError("explainer.options takes keys, as in +explainer.options.max_order=3.")
@@ -41,12 +42,10 @@ class Shapiq(Explainer):
         for key in set(self.options or {}) - allowed:
             raise BonesError(f"{self.approximator} has no option {key}. {suggest(key, allowed)}")
         # Where there is no index to choose, max_order is the degree of a fit and keeps its default.
-        defaults = {"pairing_trick": True, "show_progress": False} | (
-            {"index": "SV", "max_order": 1} if "index" in parameters else {}
-        )
-        self._arguments = {key: value for key, value in defaults.items() if key in parameters} | dict(
-            self.options or {}
-        )
+        defaults: dict[str, Any] = {"pairing_trick": True, "show_progress": False}
+        defaults |= {"index": "SV", "max_order": 1} if "index" in parameters else {}
+        self._arguments = {key: value for key, value in defaults.items() if key in parameters}
+        self._arguments |= self.options or {}
 
     def minimum_budget(self, players: int, components: int) -> int:
         return 2 * players
@@ -62,9 +61,8 @@ class Shapiq(Explainer):
         values = []
         for instance, its_class, stream in zip(x.split(1), target.split(1), rng.spawn(len(x)), strict=True):
             approximator = self._create(game.players, seed=int(stream.integers(2**31)))
-            found = approximator.approximate(
-                budget=task.budget, game=partial(_play, game, instance, its_class)
-            )
+            play = partial(_play, game, instance, its_class)
+            found = approximator.approximate(budget=task.budget, game=play)
             values.append([float(found[(player,)]) for player in range(game.players)])
         return Estimate(torch.tensor(values, dtype=torch.float64))
 
@@ -75,9 +73,8 @@ class Shapiq(Explainer):
             try:
                 return self._class(n=players, random_state=seed, **self._arguments)
             except (ImportError, UserWarning) as error:
-                raise BonesError(
-                    f"shapiq's {self.approximator} lacks a library. {_INSTALL}. shapiq says: {error}"
-                ) from error
+                message = f"shapiq's {self.approximator} lacks a library. {_INSTALL}. shapiq says: {error}"
+                raise BonesError(message) from error
             except (TypeError, ValueError) as error:
                 raise BonesError(f"shapiq's {self.approximator} refuses its options: {error}") from error
 
@@ -101,9 +98,7 @@ def _find(name: str) -> Any:
         return known[name]
     if name in _NEWER_THAN_1_4:
         python = " That needs Python 3.12 or 3.13." if sys.version_info < (3, 12) else ""
-        raise BonesError(
-            f'shapiq {version("shapiq")} is too old for {name}. Run: pip install "shapiq>=1.8".{python}'
-        )
-    raise BonesError(
-        f"explainer.approximator={name} is not a Shapley approximator of shapiq. {suggest(name, known)}"
-    )
+        upgrade = f'Run: pip install "shapiq>=1.8".{python}'
+        raise BonesError(f"shapiq {version('shapiq')} is too old for {name}. {upgrade}")
+    choices = suggest(name, known)
+    raise BonesError(f"explainer.approximator={name} is not a Shapley approximator of shapiq. {choices}")

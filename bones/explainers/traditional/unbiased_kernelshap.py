@@ -3,7 +3,7 @@ from torch import Tensor
 
 from bones.explainers.averages import average, block_sizes
 from bones.explainers.base import Estimate, Explainer, Task
-from bones.games.coalitions import kernel_coalitions, odd_part, uniforms, with_complements
+from bones.games.coalitions import odd_part, shapley_kernel_coalitions, uniforms, with_complements
 
 
 class UnbiasedKernelSHAP(Explainer):
@@ -24,7 +24,7 @@ class UnbiasedKernelSHAP(Explainer):
         harmonic = sum(1 / size for size in range(1, players))
 
         def terms(pairs: int) -> Tensor:
-            keep = kernel_coalitions(uniforms(streams, pairs, players + 1)).to(x.device)
+            keep = shapley_kernel_coalitions(uniforms(streams, pairs, players + 1)).to(x.device)
             odd = odd_part(game.worth(x, with_complements(keep), target))
             centred = keep.double() - keep.double().mean(2, keepdim=True)
             return total[:, None, None] / players + 2 * harmonic * odd[..., None] * centred

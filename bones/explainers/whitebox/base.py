@@ -1,10 +1,9 @@
-from dataclasses import replace
+"""What the explainers that look inside the network share."""
 
 from torch import Tensor
 
 from bones.explainers.base import Explainer, Task
-from bones.networks.encode import split_encoder
-from bones.networks.scores import Foreign
+from bones.networks.numpy_module import NumpyModule
 
 
 class WhiteBoxExplainer(Explainer):
@@ -14,32 +13,23 @@ class WhiteBoxExplainer(Explainer):
     estimand = "proxy"
 
 
-class Inputs:
-    """What the differentiable part of the black box takes, and how that adds up into players.
+class DifferentiablePart:
+    """The `model` that follows the black box's encoding of columns, or all of it if it encodes nothing.
 
-    Nothing lies between two category codes, or between a number and a missing cell. So where the network
-    starts by encoding its columns, `task` is about the rest of it.
+    Nothing lies between two category codes, or between a number and a missing cell, so paths and gradients
+    run through the encoded inputs. `players` own those inputs, and `background` is encoded too.
     """
 
     def __init__(self, task: Task) -> None:
-        self._encode, rest = split_encoder(task.blackbox.network)
-        self.task = replace(
-            task, blackbox=replace(task.blackbox, network=rest), background=self.of(task.background)
-        )
+        self._task = task
+        self.encode, self.model, self.players = task.blackbox.split_encoder(task.players)
+        self.background = self.encode(task.background)
 
-    def of(self, rows: Tensor) -> Tensor:
-        return rows if self._encode is None else self._encode(rows)
-
-    def by_player(self, parts: Tensor) -> Tensor:
-        """[..., inputs] -> [..., d]"""
-        if self._encode is None:
-            return parts
-        sums = parts.new_zeros(*parts.shape[:-1], self.task.game.players)
-        return sums.index_add_(-1, self._encode.owners, parts)
-
-    def obstacle(self, name: str) -> str | None:
-        if any(isinstance(module, Foreign) for module in self.task.blackbox.network.modules()):
+    def unsupported(self, name: str) -> str | None:
+        """Why no such path exists, if that is so, for the method of that `name`."""
+        if any(isinstance(module, NumpyModule) for module in self.model.network.modules()):
             return f"{name} looks inside a torch model, and this black box is not one"
-        if isinstance(self.task.train, Tensor) and self._encode is None and self.task.train.isnan().any():
+        train, is_encoded = self._task.train, self.model is not self._task.blackbox
+        if isinstance(train, Tensor) and not is_encoded and train.isnan().any():
             return f"{name} needs the difference between two cells, and some are missing"
         return None

@@ -7,36 +7,32 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bones.errors import require_whole
 from bones.explainers.base import Estimate, Task
 from bones.explainers.whitebox.base import WhiteBoxExplainer
 from bones.games.chunks import tiles
-from bones.networks.mlp import affine_layers
-
-Layers = list[tuple[Tensor, Tensor]]
+from bones.games.players import Players
+from bones.networks.mlp import Layers
+from bones.schema import Count, Settings
 
 
 @dataclass
-class DASP(WhiteBoxExplainer):
+class DASP(WhiteBoxExplainer, Settings, section="explainer"):
     """Replaces the coalitions of each size by a Gaussian, and pushes that through the network.
 
     It uses every size up to `sizes` players, and past that `sizes` of them, evenly spread.
     """
 
-    sizes: int = 32
+    sizes: Count = 32
 
     uses_budget = False
 
-    def __post_init__(self) -> None:
-        require_whole("explainer.sizes", self.sizes)
-
     def unsupported(self, task: Task) -> str | None:
-        if affine_layers(task.blackbox.network) is None:
+        if task.blackbox.affine_layers() is None:
             return "dasp needs a Sequential of Linear and ReLU layers, and this black box is not one"
         return None
 
     def explain(self, task: Task, x: Tensor, target: Tensor, rng: np.random.Generator) -> Estimate:
-        layers, players = affine_layers(task.blackbox.network), task.game.players
+        layers, players = task.blackbox.affine_layers(), task.game.players
         assert layers is not None
         count = min(players, self.sizes)
         sizes = ((torch.arange(count, device=x.device) + 0.5) * players / count).floor()
@@ -48,36 +44,32 @@ class DASP(WhiteBoxExplainer):
             len(x), len(task.background), min(len(task.background), task.game.chunk_rows // 2 // passes)
         ):
             head = _for_class(layers, int(target[instance]), task.blackbox.output)
-            mean, variance = propagate(
-                head[1:], *first_layer_moments(head[0], x[instance], task.background[rows], sizes)
-            )
-            output = (
-                _expected_probability(mean, variance)
-                if task.blackbox.output == "probability"
-                else mean[..., 0]
-            )
+            first = first_layer_moments(head[0], x[instance], task.background[rows], sizes, task.players)
+            mean, variance = propagate(head[1:], *first)
+            is_probability = task.blackbox.output == "probability"
+            output = _expected_probability(mean, variance) if is_probability else mean[..., 0]
             values[instance] += (output[1] - output[0]).double().mean(2).sum(0)
         return Estimate(values / len(task.background))
 
 
 def first_layer_moments(
-    layer: tuple[Tensor, Tensor], x: Tensor, baselines: Tensor, sizes: Tensor
+    layer: tuple[Tensor, Tensor], x: Tensor, baselines: Tensor, sizes: Tensor, players: Players
 ) -> tuple[Tensor, Tensor]:
-    """The first layer's sums over random coalitions of each of K `sizes` among a player's fellows.
+    """The first layer's sums over random coalitions of each of K `sizes` among the other players.
 
-    x [1, d], baselines [P, d] -> the mean [2, P, d, K, H], without the player and with it, and the
-    variance [P, d, K, H] that they share.
+    x [1, columns], baselines [P, columns] -> the mean [2, P, d, K, H], without the player and with it, and
+    the variance [P, d, K, H] that they share.
     """
     weight, bias = layer
-    effects = (x - baselines)[..., None] * weight.T
-    fellows = effects.shape[1] - 1
-    mean = (effects.sum(1, keepdim=True) - effects) / max(fellows, 1)
-    squares = (effects.square().sum(1, keepdim=True) - effects.square()) / max(fellows, 1)
+    effects = players.sums((x - baselines)[:, None] * weight).mT
+    others = effects.shape[1] - 1
+    mean = (effects.sum(1, keepdim=True) - effects) / max(others, 1)
+    squares = (effects.square().sum(1, keepdim=True) - effects.square()) / max(others, 1)
     spread = (squares - mean.square()).clamp(min=0).float()
     start = (baselines.double() @ weight.T + bias).float()
     without = start[:, None, None] + sizes[:, None] * mean.float()[:, :, None]
     # Drawing without replacement: the variance vanishes for the empty and the complete coalition.
-    variance = (sizes * (fellows - sizes) / max(fellows - 1, 1))[:, None] * spread[:, :, None]
+    variance = (sizes * (others - sizes) / max(others - 1, 1))[:, None] * spread[:, :, None]
     return torch.stack([without, without + effects.float()[:, :, None]]), variance
 
 
@@ -90,6 +82,7 @@ def propagate(layers: Layers, mean: Tensor, variance: Tensor) -> tuple[Tensor, T
 
 
 def relu_moments(mean: Tensor, variance: Tensor) -> tuple[Tensor, Tensor]:
+    """The mean and variance of a ReLU's output, for Gaussian inputs."""
     deviation = variance.sqrt()
     # Past 8 deviations the tails are below float32's precision, and underflow would slow the processor.
     t = (mean / deviation.clamp(min=1e-20)).clamp(-8, 8)
@@ -103,12 +96,9 @@ def relu_moments(mean: Tensor, variance: Tensor) -> tuple[Tensor, Tensor]:
 def _for_class(layers: Layers, target: int, output: str) -> Layers:
     """Ends in the target's logit, or in every logit's lead over it, whose variance is what matters."""
     weight, bias = layers[-1]
-    last = (
-        (weight - weight[target], bias - bias[target])
-        if output == "probability"
-        else (weight[[target]], bias[[target]])
-    )
-    return [*layers[:-1], last]
+    if output == "probability":
+        return [*layers[:-1], (weight - weight[target], bias - bias[target])]
+    return [*layers[:-1], (weight[[target]], bias[[target]])]
 
 
 def _expected_probability(lead: Tensor, variance: Tensor) -> Tensor:

@@ -7,11 +7,11 @@ from torch import Tensor
 from bones.errors import describe
 from bones.explainers.averages import average, block_sizes
 from bones.explainers.base import Estimate, Task
-from bones.explainers.whitebox.base import Inputs, WhiteBoxExplainer
+from bones.explainers.whitebox.base import DifferentiablePart, WhiteBoxExplainer
 from bones.games.chunks import tiles
 from bones.games.coalitions import uniforms
 from bones.games.game import of_class
-from bones.runtime import images_at_once
+from bones.games.model import Model
 
 
 class GradientSHAP(WhiteBoxExplainer):
@@ -21,50 +21,44 @@ class GradientSHAP(WhiteBoxExplainer):
     """
 
     def unsupported(self, task: Task) -> str | None:
-        inputs = Inputs(task)
-        if reason := inputs.obstacle("gradient_shap"):
+        part = DifferentiablePart(task)
+        if reason := part.unsupported("gradient_shap"):
             return reason
-        task = inputs.task
         try:
-            _gradients(task, task.background[None, :1], torch.zeros(1, dtype=torch.long, device=task.device))
+            _gradients(part.model, part.background[None, :1], torch.zeros(1).long().to(task.device), 1)
         except Exception as error:
             return f"gradient_shap needs a black box that torch can differentiate ({describe(error)})"
         return None
 
     def explain(self, task: Task, x: Tensor, target: Tensor, rng: np.random.Generator) -> Estimate:
-        inputs = Inputs(task)
-        task, x = inputs.task, inputs.of(x)
-        streams, rows = rng.spawn(len(x)), len(task.background)
+        part = DifferentiablePart(task)
+        x, streams, rows = part.encode(x), rng.spawn(len(x)), len(part.background)
         # A game may cost fewer rows per coalition than there are background rows; each then draws its own.
         per_round = min(rows, task.game.components)
-
-        pixels = x.new_zeros(x[:, 0].shape, dtype=torch.float64)
+        per_input = torch.zeros_like(part.players.per_input(x), dtype=torch.float64)
 
         def rounds(count: int) -> Tensor:
             noise = torch.from_numpy(uniforms(streams, count, per_round, 2)).to(x.device)
             chosen = (noise[..., :1, 0] * rows).long() + torch.arange(per_round, device=x.device)
-            baselines = task.background[chosen.flatten(1) % rows]
+            baselines = part.background[chosen.flatten(1) % rows]
             steps = x[:, None] - baselines
             along = noise[..., 1].reshape(len(x), -1, *[1] * (x.ndim - 1)).to(x.dtype)
-            products = steps * _gradients(task, baselines + along * steps, target)
-            samples = products.unflatten(1, (count, per_round)).mean(2)
-            if task.regions is None:
-                return inputs.by_player(samples)
-            maps = samples.double().sum(2)
-            pixels.add_(maps.sum(1) / task.budget)
-            return task.regions.sums(maps)
+            points = baselines + along * steps
+            products = steps * _gradients(part.model, points, target, task.game.gradient_rows)
+            samples = part.players.per_input(products.unflatten(1, (count, per_round)).mean(2))
+            per_input.add_(samples.sum(1) / task.budget)
+            return part.players.sums(samples)
 
         estimate = average(map(rounds, block_sizes(task.budget, per_round * x.numel())))
-        return replace(estimate, pixels=pixels) if task.regions else estimate
+        return replace(estimate, pixels=per_input)
 
 
-def _gradients(task: Task, points: Tensor, target: Tensor) -> Tensor:
-    """Of each instance's target output, at its points [B, n, d]."""
+def _gradients(model: Model, points: Tensor, target: Tensor, rows_at_once: int) -> Tensor:
+    """Of each instance's target output, at its points [B, n, ...]."""
     gradients = torch.empty_like(points)
-    together = images_at_once(task.device) // 2 if task.regions else task.game.chunk_rows
-    for tile in tiles(points.shape[0], points.shape[1], together):
+    for tile in tiles(points.shape[0], points.shape[1], rows_at_once):
         with torch.enable_grad():
             inputs = points[tile].clone().requires_grad_()
-            outputs = task.blackbox(inputs.flatten(0, 1).clone()).unflatten(0, inputs.shape[:2])
+            outputs = model(inputs.flatten(0, 1).clone()).unflatten(0, inputs.shape[:2])
             (gradients[tile],) = torch.autograd.grad(of_class(outputs, target[tile[0]]).sum(), inputs)
     return gradients

@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -10,7 +11,7 @@ from torch import Tensor
 from torch.fx import Node
 from torch.fx.node import map_arg
 
-from bones.explainers.whitebox.rules import Change, Rule, pick, rule_for
+from bones.explainers.whitebox.rules import Activations, Rule, rule_for, select_field
 from bones.explainers.whitebox.tracing import trace
 
 aten = torch.ops.aten
@@ -40,9 +41,8 @@ class Multipliers:
                 self._rules[node] = None
             elif node.op == "call_function" and self._depends_on_input(node):
                 self._rules[node] = self._rule(node)
-        missing = {
-            str(node.target) for node, rule in self._rules.items() if not rule and node.op != "placeholder"
-        }
+        lacking = (node for node, rule in self._rules.items() if not rule and node.op != "placeholder")
+        missing = {str(node.target) for node in lacking}
         if missing:
             raise NoRuleError(", ".join(sorted(missing)))
 
@@ -51,7 +51,7 @@ class Multipliers:
 
         def of_pair(instance: Tensor, weight: Tensor, baseline: Tensor) -> Tensor:
             def stand_in(carrier: Tensor) -> Tensor:
-                return (self._walk(Change(instance[None], baseline[None], carrier[None])) * weight).sum()
+                return (self._walk(Activations(instance[None], baseline[None], carrier[None])) * weight).sum()
 
             return torch.func.grad(stand_in)(instance)
 
@@ -65,11 +65,11 @@ class Multipliers:
         if any(isinstance(each, Node) and each in self._rules for each in node.kwargs.values()):
             return None
         if node.target is operator.getitem:
-            return lambda operation, arguments, output: operation(*pick(arguments, "carrier"))
+            return lambda operation, arguments, output: operation(*select_field(arguments, "carrier"))
         varying = [isinstance(each, Node) and each in self._rules for each in node.args]
         return rule_for(node.target, varying, dict(node.kwargs))
 
-    def _walk(self, row: Change) -> Tensor:
+    def _walk(self, row: Activations) -> Tensor:
         values: dict[Node, Any] = {}
         for node in self.module.graph.nodes:
             arguments: Any = map_arg(node.args, values.__getitem__)
@@ -78,13 +78,10 @@ class Multipliers:
             elif node.op == "get_attr":
                 values[node] = operator.attrgetter(node.target)(self.module)
             elif node.op == "call_function":
-                operation = partial(
-                    _STAND_INS.get(node.target, node.target), **map_arg(node.kwargs, values.__getitem__)
-                )
-                values[node] = operation(*pick(arguments, "instance"))
+                keywords: Any = map_arg(node.kwargs, values.__getitem__)
+                operation = partial(_STAND_INS.get(node.target, node.target), **keywords)
+                values[node] = operation(*select_field(arguments, "instance"))
                 if rule := self._rules.get(node):
-                    output = Change(values[node], operation(*pick(arguments, "baseline")), None)
-                    values[node] = Change(
-                        output.instance, output.baseline, rule(operation, arguments, output)
-                    )
-        return pick(arguments, "carrier")[0]
+                    output = Activations(values[node], operation(*select_field(arguments, "baseline")), None)
+                    values[node] = replace(output, carrier=rule(operation, arguments, output))
+        return select_field(arguments, "carrier")[0]

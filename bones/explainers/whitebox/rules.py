@@ -1,6 +1,6 @@
 """DeepLIFT's rules: for each operation, a linear map that takes its inputs' changes to its output's.
 
-A rule sees the operation's arguments, with a `Change` in place of each that depends on the model's
+A rule sees the operation's arguments, with a `Activations` in place of each that depends on the model's
 input. It returns the operation's linear stand-in, applied to the changes' carriers.
 """
 
@@ -16,7 +16,7 @@ aten = torch.ops.aten
 
 
 @dataclass(frozen=True)
-class Change:
+class Activations:
     """A tensor at the `instance` and at the `baseline`. Only the gradient of `carrier` has a meaning."""
 
     instance: Any
@@ -25,41 +25,40 @@ class Change:
 
 
 Operation = Callable[..., Any]
-Rule = Callable[[Operation, tuple[Any, ...], Change], Any]
+Rule = Callable[[Operation, tuple[Any, ...], Activations], Any]
 """(the operation, its arguments, its output without a carrier) -> the output's carrier"""
 
 
-def pick(arguments: Any, side: str) -> Any:
-    """Nested arguments with every `Change` replaced by one of its fields."""
-    return map_aggregate(arguments, lambda each: getattr(each, side) if isinstance(each, Change) else each)
+def select_field(arguments: Any, side: str) -> Any:
+    """Nested arguments with every `Activations` replaced by one of its fields."""
+    return map_aggregate(arguments, lambda one: getattr(one, side) if isinstance(one, Activations) else one)
 
 
-def _linear(operation: Operation, arguments: tuple[Any, ...], output: Change) -> Any:
-    return operation(*pick(arguments, "carrier"))
+def _linear(operation: Operation, arguments: tuple[Any, ...], output: Activations) -> Any:
+    return operation(*select_field(arguments, "carrier"))
 
 
-def _product(operation: Operation, arguments: tuple[Any, ...], output: Change) -> Any:
+def _product(operation: Operation, arguments: tuple[Any, ...], output: Activations) -> Any:
     """Each factor gets the other's midpoint, which is the Shapley value of the two."""
     first, second, *rest = arguments
-    if not (isinstance(first, Change) and isinstance(second, Change)):
+    if not (isinstance(first, Activations) and isinstance(second, Activations)):
         return _linear(operation, arguments, output)
-    rest = pick(rest, "instance")
-    return operation(first.carrier, _midpoint(second), *rest) + operation(
-        _midpoint(first), second.carrier, *rest
-    )
+    rest = select_field(rest, "instance")
+    through_first = operation(first.carrier, _midpoint(second), *rest)
+    return through_first + operation(_midpoint(first), second.carrier, *rest)
 
 
-def _quotient(operation: Operation, arguments: tuple[Any, ...], output: Change) -> Any:
+def _quotient(operation: Operation, arguments: tuple[Any, ...], output: Activations) -> Any:
     """A product with the divisor's reciprocal."""
     dividend, divisor = arguments
-    if not isinstance(divisor, Change):
+    if not isinstance(divisor, Activations):
         return _linear(operation, arguments, output)
     slope = -1 / (divisor.instance * divisor.baseline)
-    reciprocal = Change(1 / divisor.instance, 1 / divisor.baseline, slope * divisor.carrier)
+    reciprocal = Activations(1 / divisor.instance, 1 / divisor.baseline, slope * divisor.carrier)
     return _product(torch.mul, (dividend, reciprocal), output)
 
 
-def _rescale(operation: Operation, arguments: tuple[Any, ...], output: Change) -> Any:
+def _rescale(operation: Operation, arguments: tuple[Any, ...], output: Activations) -> Any:
     """The output's change over the input's, or the gradient where the input hardly changes."""
     given, *settings = arguments
     step = given.instance - given.baseline
@@ -71,16 +70,16 @@ def _rescale(operation: Operation, arguments: tuple[Any, ...], output: Change) -
     return torch.where(tiny, gradient.nan_to_num(0, 0, 0), ratio) * given.carrier
 
 
-def _log_softmax(operation: Operation, arguments: tuple[Any, ...], output: Change) -> Any:
+def _log_softmax(operation: Operation, arguments: tuple[Any, ...], output: Activations) -> Any:
     return _through_softmax(*arguments[:2])[0]
 
 
-def _softmax(operation: Operation, arguments: tuple[Any, ...], output: Change) -> Any:
+def _softmax(operation: Operation, arguments: tuple[Any, ...], output: Activations) -> Any:
     logarithms, slopes = _through_softmax(*arguments[:2])
     return slopes * logarithms
 
 
-def _through_softmax(logits: Change, dim: int) -> tuple[Tensor, Tensor]:
+def _through_softmax(logits: Activations, dim: int) -> tuple[Tensor, Tensor]:
     """The carrier of log p, and the rescale rule's slopes from log p to p.
 
     The changes of p add up to zero, so the normaliser changes by the mean of the logits' changes under
@@ -94,7 +93,7 @@ def _through_softmax(logits: Change, dim: int) -> tuple[Tensor, Tensor]:
     return logits.carrier - normaliser, slopes
 
 
-def _midpoint(change: Change) -> Tensor:
+def _midpoint(change: Activations) -> Tensor:
     return (change.instance + change.baseline) / 2
 
 

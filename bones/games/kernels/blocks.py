@@ -6,14 +6,16 @@ import torch
 from torch import Tensor
 
 from bones.games.chunks import tiles
+from bones.networks.mlp import Layers
 
-Layers = list[tuple[Tensor, Tensor]]
 Kernel = Callable[[Tensor, Tensor, Tensor], Tensor]
 
 _HAS_FUSED_LAYER = torch.backends.mkldnn.is_available() and hasattr(torch.ops.mkldnn, "_linear_pointwise")
 
 
 class TorchBlocks:
+    """The kernel in plain torch, on about `rows` model rows at a time."""
+
     def __init__(self, layers: Layers, rows: int) -> None:
         self.layers, self.rows = layers, rows
 

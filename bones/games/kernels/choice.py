@@ -6,8 +6,9 @@ import torch
 
 from bones.console import warn
 from bones.errors import describe
-from bones.games.kernels.blocks import Kernel, Layers, TorchBlocks
+from bones.games.kernels.blocks import Kernel, TorchBlocks
 from bones.games.kernels.compiled import CompiledTiles, perceptron_library
+from bones.networks.mlp import Layers
 from bones.runtime import stream
 
 # Past these, a tile outgrows the fast memory, and the libraries' matrix products are as quick.

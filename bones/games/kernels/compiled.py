@@ -1,5 +1,6 @@
 """In C, compiled for this processor once per process. That takes a fraction of a second."""
 
+import copy
 import ctypes
 import math
 import os
@@ -13,14 +14,14 @@ from tempfile import TemporaryDirectory
 import torch
 from torch import Tensor
 
-from bones.games.kernels.blocks import Layers
+from bones.networks.mlp import Layers
 
 _TILE = 64
 _FLAGS = ("-O3", "-march=native", "-ffp-contract=fast", "-shared", "-fPIC", "-x", "c", "-")
 
 
 @cache
-def compiled(source: str) -> ctypes.CDLL | None:
+def compile_library(source: str) -> ctypes.CDLL | None:
     """None without a compiler that takes it. Nothing is kept, so no code is ever loaded from a cache."""
     compiler = shlex.split(os.environ.get("CC") or "cc")
     for threading in (["-fopenmp"], []):
@@ -36,10 +37,13 @@ def compiled(source: str) -> ctypes.CDLL | None:
 
 
 def perceptron_library() -> ctypes.CDLL | None:
-    return compiled((files("bones.games.kernels") / "perceptron.c").read_text(encoding="utf-8"))
+    """The compiled `perceptron.c`, or None without a compiler."""
+    return compile_library((files("bones.games.kernels") / "perceptron.c").read_text(encoding="utf-8"))
 
 
 class CompiledTiles:
+    """The kernel in C, on tiles of 64 model rows."""
+
     def __init__(self, layers: Layers) -> None:
         parts = [part.flatten() for weight, bias in layers for part in (weight.T, bias)]
         self.later = torch.cat([*parts, torch.zeros(_TILE)]).float()
@@ -60,5 +64,8 @@ class CompiledTiles:
             raise MemoryError
         return logits
 
-    def __deepcopy__(self, memo: object) -> "CompiledTiles":
-        return self
+    def __deepcopy__(self, memo: dict[int, object]) -> "CompiledTiles":
+        """A loaded library cannot be copied, so the twin shares it."""
+        twin = copy.copy(self)
+        twin.later = copy.deepcopy(self.later, memo)
+        return twin

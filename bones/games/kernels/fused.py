@@ -5,7 +5,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from bones.games.kernels.blocks import Layers
+from bones.networks.mlp import Layers
 
 _ROWS, _SHIFTS, _SIDE = 64, 16, 16
 
@@ -58,6 +58,8 @@ def fused_layers(  # type: ignore[no-untyped-def]
 
 
 class FusedTiles:
+    """The kernel in Triton, for a GPU."""
+
     def __init__(self, layers: Layers) -> None:
         *hidden, (last, self.last_bias) = layers
         width = max(_SIDE, triton.next_power_of_2(max(weight.shape[1] for weight, _ in layers)))

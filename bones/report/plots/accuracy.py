@@ -6,34 +6,28 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from bones.report.bootstrap import Floats
-from bones.report.numbers import measure
+from bones.report.measures import Measure
 from bones.report.plots.canvas import (
     Plot,
     Styles,
     add_legend,
-    chart,
     error_axis,
     error_floor,
-    logarithmic,
-    wrapped,
+    new_chart,
+    use_log_scale,
+    wrap_text,
 )
-from bones.report.scores import DISTANCES
 
 
-def quadrant(methods: pd.DataFrame, score: str, styles: Styles, title: str, setup: str) -> Plot:
+def quadrant(
+    methods: pd.DataFrame, score: str, measure: Measure, styles: Styles, title: str, setup: str
+) -> Plot:
+    """The `score` that ranks the methods, against their inference time on one set-up."""
     methods = methods.dropna(subset=score)
-    caption = (
-        f"Accuracy against inference time on {setup}. Dashed lines are the medians; bars are 95% intervals."
-    )
-    entries = methods["series"].nunique()
-    figure, axes = chart(
-        title,
-        "milliseconds per instance",
-        f"{score.upper()} error" if score in DISTANCES else measure(score).heading,
-        entries,
-        caption,
-    )
-    floor = error_floor(methods[score]) if score in DISTANCES else None
+    caption = f"Accuracy against inference time on {setup}. Dashed lines are medians; bars are 95% intervals."
+    quantity = f"{score.upper()} error" if measure.power else measure.heading
+    figure, axes = new_chart(title, "milliseconds per instance", quantity, methods, caption)
+    floor = error_floor(methods[score]) if measure.power else None
     ends = methods[[score, f"{score}_low", f"{score}_high"]].clip(lower=floor)
     milliseconds = 1000 * methods["inference_seconds"]
     for series, points in methods.sort_values("budget").groupby("series"):
@@ -43,18 +37,19 @@ def quadrant(methods: pd.DataFrame, score: str, styles: Styles, title: str, setu
     axes.axvline(milliseconds.median(), color="#999999", linestyle="--", linewidth=0.8)
     axes.axhline(ends[score].median(), color="#999999", linestyle="--", linewidth=0.8)
     axes.margins(0.1)
-    logarithmic(axes, "x")
+    use_log_scale(axes, "x")
     if floor:
         error_axis(axes, methods[score], ends)
-    axes.set_title(f"better: left and {'up' if measure(score).higher_is_better else 'down'}", loc="left")
+    axes.set_title(f"better: left and {measure.direction}", loc="left")
     add_legend(axes, methods, styles)
     return Plot("quadrant", caption, figure)
 
 
 def error_against_rows(methods: pd.DataFrame, styles: Styles, title: str) -> Plot:
+    """L1 against model rows: a line for each sampler, and a level for each method without a budget."""
     methods = methods.dropna(subset="l1")
     caption = "Error against the model's work. Bands are 95% intervals. Dashed levels take no budget."
-    figure, axes = chart(title, "model rows per instance", "L1 error", methods["series"].nunique(), caption)
+    figure, axes = new_chart(title, "model rows per instance", "L1 error", methods, caption)
     ends = methods[["l1", "l1_low", "l1_high"]].clip(lower=error_floor(methods["l1"]))
     levels = methods["budget"].isna() & (methods["family"] != "traditional")
     for series, points in methods[~levels].sort_values("budget").groupby("series"):
@@ -64,7 +59,7 @@ def error_against_rows(methods: pd.DataFrame, styles: Styles, title: str) -> Plo
             axes.fill_between(x, low, high, color=styles[series]["color"], alpha=0.13, linewidth=0)
         else:
             axes.vlines(x, low, high, color=styles[series]["color"], linewidth=1)
-    logarithmic(axes, "x")
+    use_log_scale(axes, "x")
     across = axes.get_yaxis_transform()
     for place, (method, row) in enumerate(methods[levels].iterrows()):
         (y, low, high), style = ends.loc[method], styles[row["series"]]
@@ -78,28 +73,23 @@ def error_against_rows(methods: pd.DataFrame, styles: Styles, title: str) -> Plo
 
 
 def curves(
-    means: Mapping[str, Mapping[str, Floats]],
+    means: Mapping[Measure, Mapping[str, Floats]],
     fractions: Floats,
     methods: pd.DataFrame,
     styles: Styles,
     title: str,
 ) -> Plot:
-    """`means` holds, by the name of an area and then by method, the mean curve at the `fractions`."""
+    """`means` holds, by area and then by method, the mean curve at the `fractions`."""
     figure = Figure((3 + 3.4 * len(means), max(3.8, 1.2 + 0.2 * len(methods))), layout="constrained")
     panels = figure.subplots(1, len(means), sharey=True, squeeze=False)[0]
-    for axes, (name, by_method) in zip(panels, means.items(), strict=True):
+    for axes, (measure, by_method) in zip(panels, means.items(), strict=True):
         for place, (method, curve) in enumerate(by_method.items()):
             marks = 1 if len(fractions) <= 13 else (place % 4, 4)
-            axes.plot(
-                fractions, curve, markersize=4, markevery=marks, **styles[methods.loc[method, "series"]]
-            )
-        better = "higher" if measure(name).higher_is_better else "lower"
-        moved = "put in" if name.startswith("inclusion") else "taken out"
-        axes.set(
-            title=f"{name.removesuffix('_auc')} ({better} is better)", xlabel=f"fraction of players {moved}"
-        )
+            style = styles[methods.loc[method, "series"]]
+            axes.plot(fractions, curve, markersize=4, markevery=marks, **style)
+        axes.set(title=f"{measure.heading} ({measure.direction} is better)", xlabel="share of players moved")
         axes.grid()
     panels[0].set_ylabel("mean output for the target")
-    figure.suptitle(wrapped(title, 45 + 30 * len(means)))
+    figure.suptitle(wrap_text(title, 45 + 30 * len(means)))
     add_legend(panels[-1], methods, styles, by_series=False)
     return Plot("curves", "The mean curves behind the areas, for each method's first seed.", figure)

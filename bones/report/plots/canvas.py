@@ -14,17 +14,17 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
+from matplotlib.ticker import LogLocator, NullFormatter
 
 from bones.report.formats import printable
-from bones.report.numbers import ROUNDING, count
-from bones.report.sheets import label
+from bones.report.numbers import ROUNDING, abbreviated
+from bones.report.text_tables import marked_name
 
 # Okabe and Ito's colours, less the yellow. Seven colours and sixteen markers give 112 distinct pairs.
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 _MARKERS = ("o", "s", "^", "D", "v", "P", "X", "*", "<", ">", "p", "h", "d", "1", "+", "x")
 REFERENCE_COLOUR = "#BBBBBB"
-_WILD = 100
+_OUTLIER_FACTOR = 100
 _SETTINGS: dict[Any, Any] = {
     "text.parse_math": False,
     "text.usetex": False,
@@ -47,22 +47,23 @@ Styles = Mapping[str, Mapping[str, Any]]
 
 @dataclass(frozen=True)
 class Plot:
+    """A figure, the stem of its files' names, and its caption."""
+
     name: str
     caption: str
     figure: Figure
 
-    def encoded(self, kind: str, dpi: int = 150) -> bytes:
+    def to_bytes(self, kind: str, dpi: int = 150) -> bytes:
         """As `png` or `pdf`."""
         buffer = io.BytesIO()
-        self.figure.savefig(
-            buffer, format=kind, dpi=dpi, metadata={"CreationDate": None} if kind == "pdf" else None
-        )
+        metadata = {"CreationDate": None} if kind == "pdf" else None
+        self.figure.savefig(buffer, format=kind, dpi=dpi, metadata=metadata)
         self.figure.set_layout_engine("none")  # Laying out is most of the work, and once is enough.
         return buffer.getvalue()
 
 
 @contextmanager
-def drawing() -> Iterator[None]:
+def plot_style() -> Iterator[None]:
     """Figures must be built and encoded inside this, where a dollar sign is just a dollar sign."""
     with mpl.rc_context(_SETTINGS), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
@@ -70,39 +71,40 @@ def drawing() -> Iterator[None]:
 
 
 def styles_for(series: Iterable[str]) -> Styles:
+    """A colour and a marker for each series, which is a method at all of its budgets."""
     return {
         name: {"color": _COLOURS[place % len(_COLOURS)], "marker": _MARKERS[place % len(_MARKERS)]}
         for place, name in enumerate(sorted(set(series)))
     }
 
 
-def wrapped(text: object, width: int, lines: int = 3) -> str:
+def wrap_text(text: object, width: int, lines: int = 3) -> str:
+    """Text on at most that many `lines`, cut short with an ellipsis."""
     return textwrap.fill(printable(str(text)), width, max_lines=lines, placeholder="…")
 
 
-def chart(title: str, x: str, y: str, entries: int, footnote: str = "") -> tuple[Figure, Axes]:
-    """One pair of axes, tall enough for a legend of that many `entries` at its side."""
-    figure = Figure((8, max(4, 1.2 + 0.2 * entries)), layout="constrained")
+def new_chart(title: str, x: str, y: str, methods: pd.DataFrame, footnote: str) -> tuple[Figure, Axes]:
+    """One pair of axes, tall enough for a legend of the `methods` at its side."""
+    figure = Figure((8, max(4, 1.2 + 0.2 * methods["series"].nunique())), layout="constrained")
     axes = figure.subplots()
     axes.set(xlabel=x, ylabel=y)
     axes.grid()
-    figure.suptitle(wrapped(title, 100))
-    if footnote:
-        figure.supxlabel(wrapped(footnote, 130), color="#555555")
+    figure.suptitle(wrap_text(title, 100))
+    figure.supxlabel(wrap_text(footnote, 130), color="#555555")
     return figure, axes
 
 
 def add_legend(axes: Axes, methods: pd.DataFrame, styles: Styles, by_series: bool = True) -> None:
+    """One entry for each series, or else for each method."""
     shown = methods.drop_duplicates("series") if by_series else methods
     handles = [Line2D([], [], **styles[series]) for series in shown["series"]]
     alone = ~methods["series"].duplicated(keep=False)
-    names = [
-        label(name if alone[name] or not by_series else row["series"], row) for name, row in shown.iterrows()
-    ]
-    axes.legend(handles, [wrapped(name, 36, 2) for name in names], loc="upper left", bbox_to_anchor=(1.07, 1))
+    names = shown["series"].mask(alone[shown.index] | (not by_series), shown.index.to_series())
+    texts = [wrap_text(marked_name(names[method], row), 36, 2) for method, row in shown.iterrows()]
+    axes.legend(handles, texts, loc="upper left", bbox_to_anchor=(1.07, 1))
 
 
-def logarithmic(axes: Axes, which: str) -> None:
+def use_log_scale(axes: Axes, which: str) -> None:
     """Call it once the data are drawn: a short range gets ticks between the powers of ten."""
     axis: Axis = getattr(axes, f"{which}axis")
     least, most = axis.get_data_interval()
@@ -112,9 +114,7 @@ def logarithmic(axes: Axes, which: str) -> None:
     low, high = sorted(axis.get_view_interval())
     steps = (1,) if high > 300 * low else (1, 2, 5) if high > 5 * low else (1, 1.5, 2, 3, 4, 5, 6, 8)
     axis.set_major_locator(LogLocator(subs=steps, numticks=12))
-    axis.set_major_formatter(
-        FuncFormatter(lambda value, _: count(value) if value >= 1000 else f"{value:.3g}")
-    )
+    axis.set_major_formatter(lambda value, _: abbreviated(value) if value >= 1000 else f"{value:.3g}")
     axis.set_minor_formatter(NullFormatter())
 
 
@@ -130,14 +130,13 @@ def error_axis(axes: Axes, errors: pd.Series, ends: pd.DataFrame) -> None:
     Exact results lie in a grey strip, where the axis does not apply.
     """
     usual = errors.quantile(0.9, interpolation="lower" if len(errors) > 9 else "higher")
-    wild = errors > max(_WILD * usual, ROUNDING)
+    outliers = errors > max(_OUTLIER_FACTOR * usual, ROUNDING)
     floor, has_exact = error_floor(errors), (errors <= ROUNDING).any()
-    axes.set_ylim(
-        floor / 1.5 if has_exact else ends[~wild].min(axis=None) / 1.3, ends[~wild].max(axis=None) * 1.5
-    )
-    logarithmic(axes, "y")
-    if wild.any():
-        axes.set_title(wrapped(f"off the top: {', '.join(errors.index[wild])}", 40, 1), loc="right")
+    lowest, highest = ends[~outliers].min(axis=None), ends[~outliers].max(axis=None)
+    axes.set_ylim(floor / 1.5 if has_exact else lowest / 1.3, highest * 1.5)
+    use_log_scale(axes, "y")
+    if outliers.any():
+        axes.set_title(wrap_text(f"off the top: {', '.join(errors.index[outliers])}", 40, 1), loc="right")
     if has_exact:
         axes.axhspan(floor / 1.5, floor * 1.5, color="#F0F0F0", zorder=0)
         ticks = [tick for tick in axes.get_yticks() if 1.5 * floor < tick <= axes.get_ylim()[1]]

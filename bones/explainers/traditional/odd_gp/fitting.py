@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from bones.explainers.traditional.odd_gp.kernel import Kernel, cholesky
+from bones.explainers.traditional.odd_gp.process import GaussianProcess, cholesky
 
 _STEPS = 12
 _LEARNING_RATE = 0.4
@@ -13,7 +13,7 @@ _OVERALL, _OWN_RATE, _OWN_DIRECTION = 1.5, 0.7, 0.7
 _TINY = 1e-30
 
 
-def fit_kernel(signs: Tensor, odd: Tensor, even: Tensor, rough: Tensor) -> Kernel:
+def fit_process(signs: Tensor, odd: Tensor, even: Tensor, rough: Tensor) -> GaussianProcess:
     """From the game's odd and even parts [B, n] at `signs` [B, n, d], and `rough` Shapley values [B, d].
 
     The prior expects players with large values to interact most, and the game to bend along the values.
@@ -24,12 +24,13 @@ def fit_kernel(signs: Tensor, odd: Tensor, even: Tensor, rough: Tensor) -> Kerne
     players = signs.shape[2]
     relative = rough / (rough.abs().mean(1, keepdim=True) + _TINY)
 
-    def kernel_at(point: Tensor) -> Kernel:
+    def process_at(point: Tensor) -> GaussianProcess:
         overall, own_rate, own_direction = point.split([3, players, players], dim=1)
         contrast, roughness, bend = overall.split(1, dim=1)
         shares = ((relative.abs() + 0.1).log() * (1 + contrast / 2)).softmax(1)
         direction = relative + own_direction * (relative.abs() + 0.3) / 4
-        return Kernel(shares * (roughness + own_rate).exp(), 1.5 * (bend / 2).exp() * direction / players)
+        rates = shares * (roughness + own_rate).exp()
+        return GaussianProcess(rates, 1.5 * (bend / 2).exp() * direction / players)
 
     deviations = signs.new_tensor([_OVERALL] * 3 + [_OWN_RATE] * players + [_OWN_DIRECTION] * players)
     point = signs.new_zeros(len(signs), len(deviations), requires_grad=True)
@@ -38,11 +39,11 @@ def fit_kernel(signs: Tensor, odd: Tensor, even: Tensor, rough: Tensor) -> Kerne
         for step in range(_STEPS):
             optimizer.param_groups[0]["lr"] = _LEARNING_RATE * min(1, 2 * (1 - step / _STEPS))
             point.grad = point.detach() / deviations.square()
-            covariances = kernel_at(point).parts(signs, signs)
+            covariances = process_at(point).parts(signs, signs)
             slopes = [_misfit_gradient(*pair) for pair in zip(covariances, (odd, even), strict=True)]
             torch.autograd.backward(covariances, slopes)
             optimizer.step()
-    return kernel_at(point.detach())
+    return process_at(point.detach())
 
 
 @torch.no_grad()

@@ -1,0 +1,38 @@
+"""A user's model as a torch module of our own."""
+
+import copy
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import nn
+
+from bones.networks.mlp import Cast
+
+
+@dataclass(frozen=True)
+class Predictor:
+    """`module` maps instances [N, ...] to whatever the model gives. The rest is what it says of itself."""
+
+    module: nn.Module
+    returns: str | None = None
+    classes: Sequence[Any] | None = None
+
+
+class TensorFunction(nn.Module):
+    """A function of tensors, as a module. Copies of the module call the same function."""
+
+    def __init__(self, function: Callable[[torch.Tensor], torch.Tensor]) -> None:
+        super().__init__()
+        self.function = lambda rows: function(rows)
+
+    def forward(self, rows: torch.Tensor) -> torch.Tensor:
+        return self.function(rows)
+
+
+def frozen_copy(module: nn.Module) -> nn.Module:
+    """A copy in evaluation mode, so that the user's own keeps its mode and its running statistics."""
+    twin = copy.deepcopy(module).cpu().eval().requires_grad_(False)
+    floats = (tensor.dtype for tensor in twin.state_dict().values() if tensor.is_floating_point())
+    return nn.Sequential(Cast(getattr(twin, "input_dtype", None) or next(floats, torch.float32)), twin)

@@ -1,0 +1,100 @@
+"""Tries a model on the data, to learn what it returns and to refuse it if that does not fit."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import torch
+from torch import Tensor, nn
+
+from bones.blackboxes.own.modules import Predictor
+from bones.blackboxes.own.perceptrons import as_perceptron
+from bones.data.dataset import cell_text
+from bones.errors import BonesError, as_list, first_few, reworded
+from bones.networks.link import Link
+
+Returns = Literal["auto", "probabilities", "logits", "values"]
+Takes = Literal["auto", "frame", "array", "tensor"]
+
+
+@dataclass(frozen=True)
+class ModelProbe:
+    """The model's `outputs` [n, K] on some rows, and what they are taken for."""
+
+    predictor: Predictor
+    outputs: Tensor
+    returns: Any
+
+    @property
+    def classes(self) -> int:
+        """How many outputs a game has: one probability or logit stands for two classes."""
+        width = self.outputs.shape[1]
+        return width if self.returns == "values" else max(2, width)
+
+    def link(self, order: list[int] | None = None) -> Link:
+        """`order` lists the model's column for each of the data's classes."""
+        single = self.returns != "values" and self.outputs.shape[1] == 1
+        return Link(self.returns, single, tuple(order) if order and order != sorted(order) else None)
+
+
+@torch.no_grad()
+def probe_model(predictor: Predictor, rows: Tensor, returns: str, regression: bool | None) -> ModelProbe:
+    """`regression` is None where only the model can tell. One number per row is then a plain value."""
+    outputs = _outputs(predictor.module, rows)
+    _require_finite(outputs, rows)
+    again = _outputs(predictor.module, rows[: max(1, len(rows) // 2)])
+    if (again - outputs[: len(again)]).abs().max() > 1e-3 * (1e-3 + outputs.abs().max()):
+        raise BonesError(
+            "The model's output for a row changes from call to call, or with the other rows in the call, so "
+            "it defines no game. If it wraps a torch module, put that in evaluation mode."
+        )
+    single = outputs.shape[1] == 1
+    within = bool(outputs.min() >= -1e-6 and outputs.max() <= 1 + 1e-6)
+    like_probabilities = within and (single or bool((outputs.sum(1) - 1).abs().max() < 1e-3))
+    if returns == "auto":
+        is_value = single if regression is None else regression
+        as_classifier = "probabilities" if like_probabilities else "logits"
+        returns = predictor.returns or ("values" if is_value else as_classifier)
+    if returns == "probabilities" and not like_probabilities:
+        raise BonesError("The model's outputs are not probabilities from 0 to 1 that add up to 1.")
+    simplest = as_perceptron(predictor.module, rows, outputs)
+    return ModelProbe(replace(predictor, module=simplest), outputs, returns)
+
+
+def _outputs(module: nn.Module, rows: Tensor) -> Tensor:
+    with reworded(f"The model does not take the data, of shape {list(rows.shape)}"):
+        outputs = module(rows.clone())
+    if not isinstance(outputs, Tensor) or outputs.ndim not in (1, 2) or len(outputs) != len(rows):
+        is_tensor = isinstance(outputs, Tensor)
+        found = f"shape {list(outputs.shape)}" if is_tensor else f"a {type(outputs).__name__}"
+        raise BonesError(f"For {len(rows)} rows the model returned {found}, not [rows] or [rows, classes].")
+    return outputs.reshape(len(rows), -1).double()
+
+
+def _require_finite(outputs: Tensor, rows: Tensor) -> None:
+    bad = ~outputs.isfinite().all(1)
+    if bad.any():
+        cause = " All of those have missing cells." if rows[bad].flatten(1).isnan().any(1).all() else ""
+        raise BonesError(f"The model returned NaN or infinity for {bad.sum()} of {len(rows)} rows.{cause}")
+
+
+def class_order(probe: ModelProbe, data: Sequence[str], named: Sequence[Any] | None) -> list[int] | None:
+    """The model's column for each of the `data`'s classes. `named` are the user's names for its columns."""
+    own = probe.predictor.classes if named is None else as_list(named)
+    theirs = f" ({', '.join(map(cell_text, own))})" if own is not None else ""
+    ours = first_few(data, 50)
+    difference = f"The model has {probe.classes} classes{theirs}, and the data {len(data)} ({ours})."
+    if probe.classes != len(data) or (own is not None and len(own) != len(data)):
+        raise BonesError(difference)
+    if own is None:
+        return None
+    for key in (str, _canonical_class):
+        known, wanted = [key(cell_text(each)) for each in own], list(map(key, data))
+        if sorted(known) == sorted(wanted) and len(set(known)) == len(known):
+            return [known.index(name) for name in wanted]
+    advice = "If they are the same, give the data's names in the model's order as blackbox.classes."
+    raise BonesError(f"{difference} {advice}")
+
+
+def _canonical_class(name: str) -> str:
+    return {"false": "0", "true": "1"}.get(name.strip().casefold(), name.strip().casefold())

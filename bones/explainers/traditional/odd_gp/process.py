@@ -1,0 +1,85 @@
+"""A Gaussian process over coalitions, whose Shapley values have a closed form.
+
+Coalitions are signs u in {-1, 1}^d. Two of them correlate by
+
+    k(u, u') = exp(-(sum of the rates of the players on which they differ) - (w.u - w.u')^2 / 2).
+
+The first term allows any interaction. The second favours games that bend along one direction w, as a
+classifier's probability does along its logit.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+JITTER = 1e-8
+_GAUSSIAN_REACH = 8  # In deviations: exp(-32) is below what the jitter lets a solve amplify.
+
+
+@dataclass(frozen=True)
+class GaussianProcess:
+    """One kernel per instance: `rates` and `direction` are [B, d]."""
+
+    rates: Tensor
+    direction: Tensor
+
+    def parts(self, first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
+        """Signs [B, n, d] and [B, m, d] -> the covariances [B, n, m] of a game's odd and even parts."""
+        along_first, along_second = (signs @ self.direction[..., None] for signs in (first, second))
+        agreement = (first * self.rates[:, None] / 2) @ second.mT + along_first * along_second.mT
+        offset = (self.rates.sum(1)[:, None, None] + along_first.square() + along_second.square().mT) / 2
+        same, opposite = (agreement - offset).exp(), (-agreement - offset).exp()
+        return same - opposite, same + opposite
+
+    def odd_variance(self, signs: Tensor) -> Tensor:
+        """The diagonal of the odd covariance: [B, n]."""
+        along = (signs @ self.direction[..., None])[..., 0]
+        return -torch.expm1(-self.rates.sum(1, keepdim=True) - 2 * along.square())
+
+    def shapley_sections(self, signs: Tensor) -> Tensor:
+        """[B, n, d]: the Shapley values of the game u -> odd covariance of u with each of `signs`.
+
+        As a Fourier integral, the Gaussian factor makes k a mixture of product games, in which player j
+        contributes P_j if present and Q_j if absent. Such a game gives player i (P_i - Q_i) times the
+        integral over t in [0, 1] of the others' product of t P_j + (1 - t) Q_j, which Gauss-Legendre
+        quadrature gets exactly.
+        """
+        frequencies, masses = self._spectrum()
+        nodes, weights = np.polynomial.legendre.leggauss(signs.shape[2] // 2 + 1)
+        t, weight = signs.new_tensor((nodes + 1) / 2), signs.new_tensor(weights / 2)
+        phase = torch.exp(1j * self.direction[:, :, None, None] * frequencies[:, None])  # [B, d, F, 1]
+        decay = (-self.rates).exp()[:, :, None, None]
+        # The first d rows serve players who are in the section's coalition, the last d those who are not.
+        present = torch.cat([phase, decay * phase], dim=1)
+        absent = torch.cat([decay * phase.conj(), phase.conj()], dim=1)
+        factors = t * present + (1 - t) * absent  # [B, 2 d, F, T]
+        sides = torch.cat([signs > 0, signs < 0], dim=2).to(factors.dtype)
+
+        products = (sides @ factors.log().flatten(2)).exp().unflatten(2, factors.shape[2:])
+        shift = masses * torch.exp(-1j * (signs @ self.direction[..., None]) * frequencies)
+        integrands = (products * shift[..., None] * weight).flatten(2)
+        values = (sides * (integrands @ ((present - absent) / factors).flatten(2).mT)).real
+        # Doubled, since the game u -> -k(-u, .) has the same Shapley values as u -> k(u, .).
+        return 2 * values.unflatten(2, (2, -1)).sum(2)
+
+    def _spectrum(self) -> tuple[Tensor, Tensor]:
+        """The trapezoid rule for exp(-x^2 / 2) as a sum of cosines, for every x that w.u - w.u' can be."""
+        step = 2 * math.pi / (2 * self.direction.abs().sum(1).max().item() + _GAUSSIAN_REACH)
+        frequencies = torch.arange(0, _GAUSSIAN_REACH, step, dtype=self.rates.dtype, device=self.rates.device)
+        density = torch.exp(-frequencies.square() / 2) / math.sqrt(2 * math.pi)
+        return frequencies, step * density * (1 + (frequencies > 0))
+
+
+def cholesky(covariance: Tensor) -> Tensor:
+    """The factors of covariances [B, n, n], with a jitter that keeps them positive definite."""
+    jitter = JITTER * covariance.diagonal(dim1=1, dim2=2).mean(1, keepdim=True)
+    return torch.linalg.cholesky(covariance + torch.diag_embed(jitter.expand(-1, covariance.shape[1])))
+
+
+def posterior_shapley(process: GaussianProcess, signs: Tensor, odd: Tensor) -> Tensor:
+    """The Shapley values [B, d] of the posterior mean, given the odd part [B, n] at `signs` [B, n, d]."""
+    coefficients = torch.cholesky_solve(odd[..., None], cholesky(process.parts(signs, signs)[0]))
+    return (coefficients * process.shapley_sections(signs)).sum(1)

@@ -1,0 +1,1 @@
+"""Images: the players are rectangular regions."""

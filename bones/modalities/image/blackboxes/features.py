@@ -1,0 +1,42 @@
+"""A backbone's outputs on a whole split, which take minutes on a CPU."""
+
+from dataclasses import asdict
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from bones.cache import cached
+from bones.checkpoints import checkpoints
+from bones.console import progress, say
+from bones.modalities.image.dataset import ImageDataset
+from bones.modalities.image.files import ImageFiles
+from bones.modalities.image.networks.image_classifier import ImageClassifier
+from bones.runtime import images_at_once
+
+
+def cached_features(network: ImageClassifier, identity: str, images: ImageFiles, split: str) -> Tensor:
+    """What the head reads [n, F], for a backbone that `identity` names. `split` is for the status line."""
+
+    @torch.no_grad()
+    def piece(rows: Tensor) -> dict[str, Tensor]:
+        return {"features": network.features(images[rows]).cpu()}
+
+    def build() -> dict[str, Tensor]:
+        say(f"  Passing {len(images):,} {split} images through the black box")
+        batches, done = torch.arange(len(images)).split(images_at_once(images.device)), []
+        with progress("Features") as update:
+            for each in checkpoints().pieces("features", (partial(piece, rows) for rows in batches)):
+                done.append(each["features"])
+                update(len(done) / len(batches))
+        return {"features": torch.cat(done)}
+
+    return cached("features", [identity, images.digest, asdict(images.preprocessing)], build)["features"]
+
+
+def validation_accuracy(network: ImageClassifier, identity: str, dataset: ImageDataset) -> float:
+    """From the cached features, on the network's device."""
+    device = network.mean.device
+    features = cached_features(network, identity, dataset.validation.x.to(device), "validation")
+    predicted = network.head(features.to(device)).argmax(1).cpu()
+    return (predicted == dataset.validation.labels).double().mean().item()

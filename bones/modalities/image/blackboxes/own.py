@@ -1,0 +1,122 @@
+"""The user's own image classifier: a timm architecture with their weights, or any torch module."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from bones.blackboxes.base import BlackBox
+from bones.blackboxes.own.modules import Predictor, TensorFunction, frozen_copy
+from bones.blackboxes.own.probe import class_order, probe_model
+from bones.blackboxes.own.recipes import OwnModel
+from bones.blackboxes.weights import load_weights, local_file, read_weights
+from bones.console import say
+from bones.errors import BonesError
+from bones.modalities.image.blackboxes.features import validation_accuracy
+from bones.modalities.image.blackboxes.input_spec import ImageInputSpec
+from bones.modalities.image.blackboxes.timm_models import create_model, precision_key, use_bf16
+from bones.modalities.image.dataset import ImageDataset
+from bones.modalities.image.files import ImagePreprocessing
+from bones.modalities.image.networks.dropped_tokens import droppable_patch
+from bones.modalities.image.networks.image_classifier import ImageClassifier
+from bones.schema import check_keys
+from bones.tensor_files import digest
+
+_VERSION = 1
+
+
+@dataclass(frozen=True)
+class TimmModel:
+    """Preprocessing that is None is what timm records for the `architecture`."""
+
+    modality = "image"
+
+    architecture: str
+    path: str
+    options: Mapping[str, Any] | None = None
+    precision: str = "auto"
+    classes: Sequence[Any] | None = None
+    size: int | None = None
+    resize: int | None = None
+    interpolation: Any = None
+    mean: Sequence[float] | None = None
+    std: Sequence[float] | None = None
+
+    @cached_property
+    def input_spec(self) -> ImageInputSpec:
+        with torch.device("meta"):
+            usual = create_model(self.architecture, self.size, 0, self.options).pretrained_cfg
+            size = self.size or usual["input_size"][-1]
+            patch = droppable_patch(create_model(self.architecture, size, 0, self.options))
+        resize = None if usual.get("crop_mode") == "squash" else int(size / min(1, usual["crop_pct"]))
+        interpolation = self.interpolation or usual["interpolation"]
+        preprocessing = ImagePreprocessing(size, self.resize or resize, interpolation)
+        return ImageInputSpec(preprocessing, self.mean or usual["mean"], self.std or usual["std"], patch)
+
+    def build(self, dataset: ImageDataset, seed: int, device: torch.device) -> BlackBox:
+        file, size = local_file(self.path), self.input_spec.preprocessing.size
+        weights = read_weights(file)
+        with torch.device("meta"):
+            heads = create_model(self.architecture, size, 0, self.options).pretrained_cfg["classifier"]
+        head = weights.get(f"{heads if isinstance(heads, str) else heads[0]}.weight", dataset.classes)
+        backbone = create_model(self.architecture, size, len(head), self.options)
+        load_weights(backbone, weights, file, without_head=False)
+        bf16 = use_bf16(self.precision, device)
+        form = [self.architecture, self.options, backbone.state_dict(), precision_key(bf16, device)]
+        return _black_box(backbone, lambda _: form, self.input_spec, self.classes, bf16, dataset, device)
+
+
+@dataclass(frozen=True)
+class OwnImageModel:
+    """The model takes normalised tensors [N, 3, size, size], and returns one logit per class."""
+
+    own: OwnModel
+
+    @cached_property
+    def input_spec(self) -> ImageInputSpec:
+        if not isinstance(self.own.images, Mapping) or not {"size", "mean", "std"} <= set(self.own.images):
+            raise BonesError(
+                "On images, say what the model expects, as in "
+                "'++blackbox.images={size:224,resize:256,mean:[0.5,0.5,0.5],std:[0.5,0.5,0.5]}'."
+            )
+        check_keys("blackbox.images.", self.own.images, _input_spec)
+        return _input_spec(**self.own.images)
+
+    def build(self, dataset: ImageDataset, seed: int, device: torch.device) -> BlackBox:
+        own, model = self.own, self.own.loaded()
+        backbone = frozen_copy(model if isinstance(model, nn.Module) else TensorFunction(model))
+        return _black_box(backbone, own.identity, self.input_spec, own.classes, False, dataset, device)
+
+
+def _input_spec(
+    size: Any, mean: Any, std: Any, resize: Any = None, interpolation: Any = "bicubic"
+) -> ImageInputSpec:
+    return ImageInputSpec(ImagePreprocessing(size, resize, interpolation), mean, std, None)
+
+
+def _black_box(
+    backbone: nn.Module,
+    identity: Callable[[Tensor], object],
+    input_spec: ImageInputSpec,
+    classes: Sequence[Any] | None,
+    bf16: bool,
+    dataset: ImageDataset,
+    device: torch.device,
+) -> BlackBox:
+    network = ImageClassifier(backbone, nn.Identity(), input_spec.mean, input_spec.std, bf16)
+    network.eval().requires_grad_(False)
+    predictor = Predictor(network.in_full_precision())
+    probe = probe_model(predictor, dataset.validation.x[:2], "auto", regression=False)
+    if probe.returns != "logits" or probe.outputs.shape[1] == 1:
+        raise BonesError("An image model must return one logit per class, with no softmax or sigmoid.")
+    order = class_order(probe, dataset.classes, classes)
+    own = digest([_VERSION, identity(probe.outputs), input_spec.mean, input_spec.std])
+    if order is not None:
+        network.head = nn.Linear(len(order), len(order), bias=False).requires_grad_(False)
+        network.head.weight.copy_(torch.eye(len(order))[order])
+    accuracy = validation_accuracy(network.to(device), own, dataset)
+    say(f"  The model's validation accuracy is {accuracy:.3f}")
+    return BlackBox(network, digest([own, order]), accuracy, {"precision": "bf16" if bf16 else "fp32"})

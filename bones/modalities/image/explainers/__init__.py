@@ -1,0 +1,1 @@
+"""The neural explainers whose networks read images."""

@@ -1,0 +1,107 @@
+"""Image files that are read only when they are asked for."""
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from PIL import Image, ImageOps
+from torch import Tensor
+
+from bones.errors import BonesError, describe
+from bones.files import file_checksum
+from bones.runtime import CPU
+from bones.schema import Count, Settings, check_value, whole_number
+from bones.tensor_files import digest
+
+
+@dataclass(frozen=True)
+class ImagePreprocessing(Settings, section="blackbox"):
+    """The shorter side is scaled to `resize` and the central `size` square cut out. None squashes instead."""
+
+    size: Count = 224
+    resize: int | None = None
+    interpolation: Literal["bicubic", "bilinear", "nearest"] = "bicubic"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_value("blackbox.resize", self.resize, whole_number(self.size) | None)
+
+    def apply(self, image: Image.Image) -> Image.Image:
+        method = Image.Resampling[self.interpolation.upper()]
+        if self.resize is None:
+            return image.resize((self.size, self.size), method)
+        width, height = (side * self.resize // min(image.size) for side in image.size)
+        left, top = (width - self.size) // 2, (height - self.size) // 2
+        return image.resize((width, height), method).crop((left, top, left + self.size, top + self.size))
+
+
+@dataclass(frozen=True)
+class ImageFiles:
+    """Stands in for a tensor [n, 3, size, size] of RGB values from 0 to 1: indexing it reads the files."""
+
+    paths: Sequence[Path]
+    preprocessing: ImagePreprocessing = ImagePreprocessing()
+    device: torch.device = CPU
+
+    def __len__(self) -> int:
+        return len(self.paths)
+
+    def __getitem__(self, index: int | slice | Tensor) -> Tensor:
+        if isinstance(index, int):
+            return self[torch.tensor([index])][0]
+        with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+            arrays = list(pool.map(self._read, self.subset(index).paths))
+        pixels = torch.from_numpy(np.stack(arrays)).to(self.device)
+        return pixels.permute(0, 3, 1, 2).contiguous() / 255
+
+    def subset(self, index: slice | Tensor) -> "ImageFiles":
+        """Some of the files, still unread."""
+        paths = self.paths[index] if isinstance(index, slice) else [self.paths[i] for i in index.tolist()]
+        return replace(self, paths=paths)
+
+    def to(self, device: torch.device, *, copy: bool = False) -> "ImageFiles":
+        """The same files, to be read onto that device. There is nothing to copy."""
+        return replace(self, device=device)
+
+    @cached_property
+    def digest(self) -> str:
+        """Of the files' contents, wherever they lie."""
+        return digest([_checksum(path) for path in self.paths])
+
+    def _read(self, path: Path) -> NDArray[np.uint8]:
+        return np.asarray(self.preprocessing.apply(read_image(path)))
+
+
+def read_image(path: Path) -> Image.Image:
+    """In RGB as a viewer shows it: upright, and white where it is transparent. Names do not matter."""
+    try:
+        with Image.open(path) as stored:
+            image = ImageOps.exif_transpose(stored)
+            if image.mode.startswith("I"):  # Pillow would clip 16-bit grey at 255.
+                image = Image.fromarray((np.asarray(image) / 257).round().clip(0, 255).astype(np.uint8))
+            if image.has_transparency_data:
+                white = Image.new("RGBA", image.size, "white")
+                image = Image.alpha_composite(white, image.convert("RGBA"))
+            return image.convert("RGB")
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+        reason = "it is in no known format" if isinstance(error, Image.UnidentifiedImageError) else None
+        raise BonesError(f"Cannot read the image {path}: {reason or describe(error)}.") from error
+
+
+def _checksum(path: Path) -> str:
+    try:
+        status = path.stat()
+        return _checksum_of_version(path, status.st_size, status.st_ctime_ns)
+    except OSError as error:
+        raise BonesError(f"Cannot read the image {path}: {error.strerror}.") from error
+
+
+@lru_cache(maxsize=2**17)
+def _checksum_of_version(path: Path, size: int, changed: int) -> str:
+    return file_checksum(path)[:16]

@@ -1,0 +1,92 @@
+"""The user's own images, one folder per class."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from bones.console import say
+from bones.errors import BonesError
+from bones.modalities.image.dataset import ImageDataset, LabelledFiles, image_dataset, shuffled
+from bones.modalities.image.files import read_image
+
+_SUFFIXES = ".jpg .jpeg .jfif .png .gif .bmp .tif .tiff .webp .avif .heic .ppm .pgm .jp2"
+_FORMATS = ("JPEG", "PNG", "GIF", "BMP", "TIFF", "WEBP")
+_VALIDATION_NAMES = ("val", "valid", "validation", "test")
+_VALIDATION_SHARE = 0.2
+
+
+@dataclass(frozen=True)
+class ImageFolder:
+    """Classes are numbered in the order of their names, as torchvision and timm number them."""
+
+    path: str
+    train_limit: int | None = None
+
+    def load(self, rng: np.random.Generator) -> ImageDataset:
+        root = Path(str(self.path)).expanduser()
+        if not root.is_dir():
+            raise BonesError(f"dataset.path={self.path} is not a folder.")
+        parts = {folder.name.lower(): folder for folder in _subfolders(root)}
+        training = parts.get("train", root)
+        classes = [folder.name for folder in _subfolders(training)]
+        if len(classes) < 2:
+            raise BonesError(f"{training} needs one folder of images per class, and at least two classes.")
+        train = shuffled(_files(training, classes, complete=True), rng)
+        held = next((parts[name] for name in _VALIDATION_NAMES if name in parts), None)
+        if training != root and held:
+            validation = shuffled(_files(held, classes, complete=False), rng)
+        else:
+            train, validation = _split_each_class(train, len(classes))
+        if not validation:
+            raise BonesError(f"{held or root} has too few images to leave any for validation.")
+        return image_dataset(train, validation, self.train_limit, classes, root.resolve().as_uri())
+
+
+def _subfolders(folder: Path) -> list[Path]:
+    return sorted((each for each in folder.iterdir() if each.is_dir() and not _is_hidden(each.name)), key=str)
+
+
+def _is_hidden(name: str) -> bool:
+    return name.startswith(".") or name in ("__MACOSX", "Thumbs.db", "desktop.ini")
+
+
+def _files(root: Path, classes: list[str], complete: bool) -> LabelledFiles:
+    files: list[tuple[Path, int]] = []
+    strays = [path for path in root.iterdir() if path.is_file() and not _is_hidden(path.name)]
+    for folder in _subfolders(root):
+        if folder.name not in classes:
+            raise BonesError(f"{folder} is a class that the training images lack.")
+        before = len(files)
+        for path in sorted(folder.rglob("*"), key=str):
+            if path.is_dir() or any(map(_is_hidden, path.relative_to(folder).parts)):
+                continue
+            if _is_image(path):
+                files.append((path, classes.index(folder.name)))
+            else:
+                strays.append(path)
+        if complete and len(files) == before:
+            raise BonesError(f"{folder} holds no images. Every folder there is taken for a class.")
+    if strays:
+        say(f"  Leaving out {len(strays)} file(s) that are not a class's images, such as {strays[0]}")
+    return files
+
+
+def _is_image(path: Path) -> bool:
+    """A file that is named like an image must be one."""
+    try:
+        with Image.open(path, formats=_FORMATS):
+            return True
+    except (OSError, ValueError, Image.DecompressionBombError):
+        return path.suffix.lower() in _SUFFIXES.split() and bool(read_image(path))
+
+
+def _split_each_class(files: LabelledFiles, classes: int) -> tuple[LabelledFiles, LabelledFiles]:
+    labels = np.array([label for _, label in files])
+    held: set[int] = set()
+    for label in range(classes):
+        places = np.flatnonzero(labels == label)
+        held.update(places[: min(math.ceil(_VALIDATION_SHARE * len(places)), len(places) - 1)])
+    return [file for at, file in enumerate(files) if at not in held], [files[at] for at in sorted(held)]

@@ -1,0 +1,31 @@
+"""The game on an image, however its regions are removed."""
+
+import torch
+from torch import Tensor
+
+from bones.games.masked import MaskedGame
+from bones.games.model import Model
+from bones.games.players import Players
+from bones.runtime import images_at_once
+
+_CPU_ROWS, _GPU_ROWS = 128, 4096
+
+
+class ImageGame(MaskedGame):
+    """With nothing kept the network sees nothing of an image, so `blank` gives the empty coalition."""
+
+    def __init__(self, model: Model, players: Players, classes: int, blank: Tensor) -> None:
+        super().__init__(model, players, classes)
+        self.chunk_rows = self.checkpoint_rows = _GPU_ROWS if blank.is_cuda else _CPU_ROWS
+        self.largest_batch = images_at_once(blank.device)
+        self.gradient_rows = self.largest_batch // 2
+        self._empty = self(blank, torch.zeros(1, 1, self.players, dtype=torch.bool, device=blank.device))[0]
+        self.meter.restart()
+
+    def ends(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """One model row per instance."""
+        everyone = torch.ones(len(x), 1, self.players, dtype=torch.bool, device=x.device)
+        return self._empty.repeat(len(x), 1), self(x, everyone)[:, 0]
+
+    def batch_size(self, rows_per_instance: float) -> int:
+        return max(1, min(self.largest_batch, int(self.chunk_rows / max(1, rows_per_instance))))

@@ -1,0 +1,90 @@
+"""ViT-Shapley's network. P is the number of patches, W a token's width and F the number of cues."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from bones.modalities.image.networks.image_classifier import ImageClassifier
+from bones.modalities.image.networks.region_maps import region_sums, zero_initialised
+from bones.networks.mlp import dense_layers
+
+# Where each kind of cue starts out, beside attention's 1. A token's hundreds of numbers would overfit a small
+# sample long before the few that mean the same in every class were learnt.
+_EVIDENCE_WEIGHT, _TOKEN_WEIGHT, _PER_CLASS_WEIGHT = 4, 0.15, 0.3
+_EVIDENCE_FEATURES = 4
+
+
+def region_features(classifier: ImageClassifier, pixels: Tensor, bands: Tensor) -> Tensor:
+    """What one pass through the ViT knows about each region: [B, d, F].
+
+    That is the class token's attention in every layer and head, the evidence for the predicted class that
+    the head finds in a patch, a patch's likeness to the class token, and its last token.
+    """
+    vit, attention = classifier.backbone, []
+    with classifier.precision():
+        tokens = vit.norm_pre(vit._pos_embed(vit.patch_embed(classifier.normalised(pixels))))
+        for block in vit.blocks:
+            attention.append(_class_attention(block, tokens))
+            tokens = block(tokens)
+        tokens = vit.norm(tokens)
+        head_inputs = vit.forward_head(tokens.flatten(0, 1)[:, None]).unflatten(0, tokens.shape[:2])
+    tokens, logits = tokens.float(), classifier.head(head_inputs.float())
+    predicted = logits[:, :1].argmax(2, keepdim=True).expand(-1, tokens.shape[1], 1)
+    evidence = logits.gather(2, predicted) - logits.mean(2, keepdim=True)
+    likeness = functional.cosine_similarity(tokens, tokens[:, :1], dim=2)
+    signs = torch.cat([evidence, likeness[..., None]], dim=2)
+
+    def pooled(features: Tensor) -> Tensor:
+        patches = features[:, vit.num_prefix_tokens :].mT.unflatten(2, vit.patch_embed.grid_size)
+        return bands.shape[1] ** 2 * region_sums(patches, bands)
+
+    attended = (pooled(torch.cat(attention, dim=2)) + 1e-12).sqrt()
+    return torch.cat([pooled(torch.cat([signs, signs.relu().square(), tokens], dim=2)), attended], dim=2)
+
+
+def _class_attention(block: Any, tokens: Tensor) -> Tensor:
+    """[B, P, W] -> [B, P, heads]"""
+    attention, normed = block.attn, block.norm1(tokens)
+    query = attention.qkv(normed[:, :1]).unflatten(2, (3, attention.num_heads, -1))[:, :, 0]
+    # The keys' bias adds the same to every score, so the softmax does without it.
+    keys = functional.linear(normed, attention.qkv.weight.chunk(3)[1]).unflatten(2, query.shape[2:])
+    return (attention.scale * (query.float() * keys.float()).sum(3)).softmax(1)
+
+
+class TokenExplainer(nn.Module):
+    """(`region_features`, totals [B, C]) -> attributions [B, d, C], by an MLP and one transformer block.
+
+    With a `backbone`, the inputs are images and the backbone trains too.
+    """
+
+    bands: Tensor
+    weights: Tensor
+
+    def __init__(
+        self, like: ImageClassifier, backbone: ImageClassifier | None, bands: Tensor, classes: int, width: int
+    ) -> None:
+        from timm.models.vision_transformer import Block
+
+        super().__init__()
+        heads = sum(block.attn.num_heads for block in like.backbone.blocks)
+        weights = [_EVIDENCE_WEIGHT] * _EVIDENCE_FEATURES + [_TOKEN_WEIGHT] * like.backbone.embed_dim
+        weights += [1] * heads
+        self.backbone = backbone
+        self.register_buffer("bands", bands)
+        self.register_buffer("weights", torch.tensor(weights))
+        momentum = 0.1 if backbone else None
+        self.standardise = nn.BatchNorm1d(len(weights), 1e-8, momentum, affine=False)
+        self.embed = nn.Sequential(nn.Dropout(0.2), *dense_layers([len(weights), width, width], nn.GELU))
+        self.places = nn.Parameter(torch.zeros(bands.shape[1] ** 2, width))
+        self.block = Block(width, num_heads=4, mlp_ratio=2)
+        self.head = nn.Sequential(nn.LayerNorm(width), zero_initialised(nn.Linear(width, 1 + classes)))
+
+    def forward(self, inputs: Tensor, totals: Tensor) -> Tensor:
+        features = inputs if self.backbone is None else region_features(self.backbone, inputs, self.bands)
+        features = self.weights * self.standardise(features.flatten(0, 1)).view_as(features)
+        scores = self.head(self.block(self.embed(features) + 10 * self.places))
+        # One set of shares serves every class, so each image teaches them all where objects are.
+        shared = scores[..., :1].softmax(1) * totals.float()[:, None]
+        return shared + _PER_CLASS_WEIGHT * scores[..., 1:] / scores.shape[1]

@@ -1,0 +1,61 @@
+"""The plan for images."""
+
+from typing import Any
+
+from bones.errors import BonesError
+from bones.explainers.base import Estimate
+from bones.games.enumeration import enumerated_rows
+from bones.modalities.image.blackboxes.own import OwnImageModel
+from bones.modalities.image.dataset import ImageDataset
+from bones.modalities.image.players import Regions
+from bones.modalities.image.removals import Baseline, Drop, ImageRemoval, Surrogate
+from bones.problem.model_plan import ModelPlan
+
+_MOST_EXACT_REGIONS = {"cpu": 9, "cuda": 16}
+
+
+class ImagePlan(ModelPlan):
+    """Players are the regions of the grid that `game.grid` names."""
+
+    removals = (Drop, Baseline, Surrogate)
+    own_recipe = OwnImageModel
+    usual_blackbox, usual_count, instance_word = "resnet18", 20, "image"
+
+    players: Regions
+    removal: ImageRemoval
+
+    def prepared(self, dataset: ImageDataset) -> ImageDataset:
+        return dataset.with_preprocessing(self.recipe.input_spec.preprocessing)
+
+    def choose_players(self) -> Regions:
+        """A ViT's regions are whole patches where they can be, so that every removal has the same players."""
+        size, patch = self.recipe.input_spec.preprocessing.size, self.recipe.input_spec.patch
+        if (grid := self.spec.game.grid) is None:
+            if not patch:
+                raise BonesError("game.grid=null means a player per patch, and this blackbox has no patches.")
+            grid = size // patch
+        if patch and grid <= size // patch:
+            return Regions.grid(size, grid, patch)
+        if patch and self.removal.drops_tokens:
+            raise BonesError(
+                f"game.grid={grid} is finer than the model's {size // patch} x {size // patch} patches. "
+                "Use a smaller grid, or game.removal=baseline."
+            )
+        if grid > size:
+            raise BonesError(f"game.grid={grid} is finer than the {size} x {size} pixels.")
+        return Regions.grid(size, grid)
+
+    def most_exact_rows(self) -> float:
+        usual = enumerated_rows(len(self.x), _MOST_EXACT_REGIONS[self.spec.device.type])
+        return self.spec.reference.max_rows or usual
+
+    def describe_game(self) -> list[str]:
+        return [f"{self.players.side} x {self.players.side} regions", *super().describe_game()]
+
+    def arrays(self, estimate: Estimate) -> dict[str, Any]:
+        pixels = self.players.spread(estimate.values) if estimate.pixels is None else estimate.pixels
+        images = (255 * self.x).round().byte().permute(0, 2, 3, 1)
+        return {"images": images, "pixels": pixels.float(), "regions": self.players.owners().int()}
+
+
+PLAN = ImagePlan

@@ -1,0 +1,1 @@
+"""Plain games, which have neither a dataset nor a black box."""

@@ -1,0 +1,1 @@
+"""Tables: the players are columns, or groups of columns."""

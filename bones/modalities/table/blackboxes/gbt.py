@@ -1,0 +1,65 @@
+"""Gradient-boosted trees, by LightGBM."""
+
+from dataclasses import asdict, dataclass
+from typing import Annotated
+
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from bones.blackboxes.base import BlackBox
+from bones.cache import cached
+from bones.console import say
+from bones.modalities.table.blackboxes.accuracy import with_accuracy
+from bones.modalities.table.dataset import TableDataset
+from bones.networks.link import Link
+from bones.networks.numpy_module import NumpyModule
+from bones.schema import Count, Positive, Settings
+from bones.tensor_files import digest
+
+_VERSION = 1
+
+
+@dataclass(frozen=True)
+class GradientBoostedTrees(Settings, section="blackbox"):
+    """The trees split on categories and missing cells as they are. The cache holds LightGBM's text format."""
+
+    trees: Count = 100
+    leaves: Annotated[int, Field(ge=2, description="a whole number of at least 2")] = 31
+    learning_rate: Positive = 0.1
+
+    def build(self, dataset: TableDataset, seed: int, device: torch.device) -> BlackBox:
+        import lightgbm
+
+        key = ["gbt", _VERSION, asdict(self), dataset.digest]
+        stored = cached("blackbox", key, lambda: self._train(dataset))
+        booster = lightgbm.Booster(model_str=stored["text"].numpy().tobytes().decode())
+        margins = NumpyModule(
+            lambda rows: booster.predict(rows, raw_score=True, num_threads=torch.get_num_threads())
+        )
+        link = Link("values") if dataset.regression else Link("logits", single=len(dataset.classes) == 2)
+        return with_accuracy(BlackBox(margins, digest(stored), link=link), dataset)
+
+    def _train(self, dataset: TableDataset) -> dict[str, Tensor]:
+        import lightgbm
+
+        say("  Training the black box")
+        classes, least = len(dataset.classes), max(1, min(20, len(dataset.train) // 20))
+        settings = {
+            "objective": "regression" if dataset.regression else "binary" if classes == 2 else "multiclass",
+            "num_class": classes if classes > 2 else 1,
+            "num_leaves": self.leaves,
+            "learning_rate": self.learning_rate,
+            "min_data_in_leaf": least,
+            "min_data_per_group": least,
+            # One thread keeps the trees, hence the problem, the same on any `hardware`.
+            "num_threads": 1,
+            "deterministic": True,
+            "force_row_wise": True,
+            "verbosity": -1,
+        }
+        x, labels = dataset.train.x.numpy(), dataset.train.labels.numpy()
+        coded = [place for place, is_coded in enumerate(dataset.categorical) if is_coded]
+        rows = lightgbm.Dataset(x, labels, categorical_feature=coded, params=settings)
+        text = lightgbm.train(settings, rows, self.trees).model_to_string()
+        return {"text": torch.frombuffer(bytearray(text.encode()), dtype=torch.uint8)}

@@ -1,0 +1,73 @@
+"""The paper's tabular black box."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import Annotated
+
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+
+from bones.blackboxes.base import BlackBox
+from bones.cache import cached
+from bones.console import progress, say
+from bones.data.batches import shuffled_batches
+from bones.modalities.table.blackboxes.accuracy import with_accuracy
+from bones.modalities.table.dataset import TableDataset
+from bones.networks.encode import ColumnEncoder
+from bones.networks.mlp import Standardise, dense_layers
+from bones.runtime import CPU, seeded_torch, stream, threads
+from bones.schema import Count, Fraction, Positive, Settings
+from bones.tensor_files import digest
+
+_VERSION = 1
+
+
+@dataclass(frozen=True)
+class MLP(Settings, section="blackbox"):
+    """ReLU layers with dropout, on standardised columns, and on indicators of text and of missing cells."""
+
+    hidden: Annotated[Sequence[Count], Field(description="a list of widths such as [64,64]")] = (64, 64)
+    dropout: Fraction = 0.5
+    steps: Count = 3000
+    batch_size: Count = 128
+    learning_rate: Positive = 0.005
+
+    def build(self, dataset: TableDataset, seed: int, device: torch.device) -> BlackBox:
+        with seeded_torch(stream(seed, "black box weights")):
+            first = _first_step(dataset)
+            widths = [first(dataset.train.x[:1]).shape[1], *self.hidden, len(dataset.classes)]
+            network = nn.Sequential(first, *dense_layers(widths, nn.ReLU, self.dropout))
+        key = ["mlp", _VERSION, asdict(self), dataset.digest, seed]
+        weights = cached("blackbox", key, lambda: self._train(network, dataset, seed))
+        network.load_state_dict(weights)
+        network.eval().requires_grad_(False)
+        return with_accuracy(BlackBox(network, digest(weights)), dataset)
+
+    def _train(self, network: nn.Sequential, dataset: TableDataset, seed: int) -> dict[str, Tensor]:
+        say("  Training the black box")
+        from bones.blackboxes.learners import SupervisedLearner
+        from bones.training import Schedule
+
+        rng = stream(seed, "black box training")
+        x, labels = dataset.train.x, dataset.train.labels
+        if dataset.regression:
+            mean, scale = labels.mean(), labels.std(correction=0).clamp(min=1e-30)
+            labels = (labels - mean) / scale
+        batches = ((x[rows], labels[rows]) for rows in shuffled_batches(len(x), self.batch_size, rng))
+        # One CPU thread is fast enough, and keeps the weights, hence the problem, the same on any `hardware`.
+        with threads(1), seeded_torch(rng), progress("Black box") as update:
+            schedule = Schedule(self.steps, self.learning_rate)
+            learner = SupervisedLearner(network, schedule, lambda step, steps, _: update(step / steps))
+            learner.learn(batches, CPU)
+        if dataset.regression:
+            weight, bias = network[-1].parameters()
+            weight.mul_(scale)
+            bias.mul_(scale).add_(mean)
+        return network.state_dict()
+
+
+def _first_step(dataset: TableDataset) -> nn.Module:
+    x, is_coded = dataset.train.x, [column.kind == "category" for column in dataset.column_types]
+    plain = not (any(is_coded) or x.isnan().any() or dataset.validation.x.isnan().any())
+    return Standardise(x) if plain else ColumnEncoder(x, is_coded)

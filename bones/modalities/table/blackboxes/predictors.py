@@ -1,0 +1,126 @@
+"""Any model as a module on the game's rows, which hands it the columns as they are in the file."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import pandas as pd
+import torch
+from torch import nn
+
+from bones.blackboxes.own.modules import Predictor, TensorFunction, frozen_copy
+from bones.errors import BonesError, first_few
+from bones.modalities.table.blackboxes.spellings import with_model_spellings
+from bones.modalities.table.columns import Column, Floats, decoded_frame
+from bones.networks.mlp import Cast
+from bones.networks.numpy_module import NumpyModule
+
+
+def predictor_of(model: Any, columns: Sequence[Column], takes: str = "auto") -> Predictor:
+    """`takes` is for a function: a `frame`, an `array` or a `tensor`. `auto` is a frame if there is text."""
+    if isinstance(model, nn.Module):
+        require_numbers(columns, "a torch model")
+        return Predictor(frozen_copy(model))
+    if hasattr(getattr(model, "__self__", None), "fit") and model.__name__ in ("predict_proba", "predict"):
+        return _estimator(model.__self__, columns, model.__name__)
+    if hasattr(model, "predict") or hasattr(model, "predict_proba"):
+        return _estimator(model, columns)
+    if not callable(model):
+        raise BonesError(f"A {type(model).__name__} is no model: it can neither predict nor be called.")
+    if takes == "tensor":
+        require_numbers(columns, "a function of tensors")
+        return Predictor(nn.Sequential(Cast(torch.float32), TensorFunction(model)))
+    if takes == "frame" or (takes == "auto" and any(map(_is_text, columns))):
+        return Predictor(NumpyModule(lambda rows: model(decoded_frame(columns, rows))))
+    return Predictor(NumpyModule(lambda rows: model(as_array(columns, rows))))
+
+
+def _is_text(column: Column) -> bool:
+    return column.kind in ("category", "date") and not pd.api.types.is_numeric_dtype(column.dtype)
+
+
+def require_numbers(columns: Sequence[Column], model: str) -> None:
+    """Refuses categories and dates, on behalf of a `model` that is named in words."""
+    if coded := [column.name for column in columns if column.kind in ("category", "date")]:
+        raise BonesError(
+            f"The table has categories or dates ({', '.join(coded[:5])}), and {model} takes numbers. "
+            "Save them as the numbers that it was trained on, or wrap it in a function of a DataFrame."
+        )
+
+
+def as_array(columns: Sequence[Column], rows: Floats) -> Any:
+    """Rows [N, columns] as an array of the file's own cells."""
+    if all(column.kind in ("number", "flag") for column in columns):
+        return rows
+    return decoded_frame(columns, rows).to_numpy()
+
+
+def require_width(expected: int, columns: Sequence[Column]) -> None:
+    """Refuses data that has not the `expected` number of columns."""
+    if expected != len(columns):
+        names = first_few([column.name for column in columns], 20)
+        advice = "dataset.drop leaves columns out."
+        raise BonesError(
+            f"The model takes {expected} features, and the data has {len(columns)}: {names}. {advice}"
+        )
+
+
+def matching_columns(wanted: Sequence[str], columns: Sequence[Column]) -> list[str]:
+    """The data's name for each of the model's features. Libraries rewrite spaces and punctuation in names."""
+
+    def loose(name: str) -> str:
+        return re.sub(r"[\W_]+", "_", name.strip().casefold())
+
+    have = [column.name for column in columns]
+    found = {}
+    for name in wanted:
+        similar = (each for each in have if loose(each) == loose(name) and each not in wanted)
+        alike = [name] if name in have else list(similar)
+        if len(alike) == 1:
+            found[name] = alike[0]
+    faults = []
+    if lacking := [name for name in wanted if name not in found]:
+        faults.append(f"The data lacks {', '.join(lacking[:20])}.")
+    if extra := [name for name in have if name not in found.values()]:
+        faults.append(f"The model has never seen {', '.join(extra[:20])}, which dataset.drop can leave out.")
+    if faults:
+        raise BonesError(f"The model's features are not the data's. {' '.join(faults)}")
+    return list(found.values())
+
+
+def _estimator(model: Any, columns: Sequence[Column], method: str | None = None) -> Predictor:
+    """scikit-learn's interface, and the boosters of XGBoost and LightGBM."""
+    classes, columns = getattr(model, "classes_", None), with_model_spellings(model, columns)
+    others = ("inplace_predict", "predict") if classes is None else ("decision_function",)
+    methods = ("predict_proba", *others)
+    method = method or next((name for name in methods if hasattr(model, name)), "predict")
+    if method == "predict" and classes is not None:
+        raise BonesError("This classifier's predict gives labels, and no scores. It needs predict_proba.")
+    returns = {"predict_proba": "probabilities", "decision_function": "logits"}.get(method)
+    returns = returns or ("values" if hasattr(model, "fit") and hasattr(model, "get_params") else None)
+    predict, names = getattr(model, method), _feature_names(model)
+    if names is None:
+        require_width(getattr(model, "n_features_in_", len(columns)), columns)
+        return Predictor(NumpyModule(lambda rows: predict(as_array(columns, rows))), returns, classes)
+
+    order, types = matching_columns(names, columns), {}
+    if type(model).__module__.startswith(("xgboost", "lightgbm")):  # They take text only in this type.
+        coded = [each for each in columns if each.kind == "category" and each.dtype != "category"]
+        types = {each.name: pd.CategoricalDtype(sorted(each.cells.dropna())) for each in coded}
+
+    def on_frame(rows: Floats) -> Any:
+        frame = decoded_frame(columns, rows)
+        return predict((frame.astype(types) if types else frame)[order].set_axis(names, axis=1))
+
+    return Predictor(NumpyModule(on_frame), returns, classes)
+
+
+def _feature_names(model: Any) -> list[str] | None:
+    names = getattr(model, "feature_names_in_", None)
+    if names is None:
+        has_method = callable(getattr(model, "feature_name", None))
+        names = model.feature_name() if has_method else getattr(model, "feature_names", None)
+    # LightGBM makes names up for an array.
+    if names is None or list(names) == [f"Column_{place}" for place in range(len(names))]:
+        return None
+    return [str(name) for name in names]

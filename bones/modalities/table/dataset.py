@@ -1,0 +1,82 @@
+"""What every loader of a table returns."""
+
+import math
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from bones.data.dataset import Dataset, Split
+from bones.modalities.table.columns import Column
+from bones.tensor_files import digest
+
+
+@dataclass(frozen=True, kw_only=True)
+class TableDataset(Dataset[Tensor]):
+    """Rows [n, columns] are float64 in the file's units, with text as codes and NaN for a missing cell.
+
+    A user's table has a `codebook`, which turns those numbers back into its cells.
+    """
+
+    modality = "table"
+
+    columns: tuple[str, ...]
+    categorical: tuple[bool, ...]
+    codebook: tuple[Column, ...] = ()
+
+    @property
+    def column_types(self) -> tuple[Column, ...]:
+        """The codebook, or for a built-in table plain numbers."""
+        return self.codebook or tuple(Column(name, "number") for name in self.columns)
+
+    @cached_property
+    def digest(self) -> str:
+        splits = [[split.x, split.labels] for split in (self.train, self.validation)]
+        levels = [column.levels for column in self.codebook]
+        return digest([splits, self.columns, self.categorical, self.classes, *levels])
+
+    def typical_row(self) -> Tensor:
+        """[1, columns]: each column's training mean, or its commonest value where it holds codes."""
+        x = self.train.x
+        commonest = x.nan_to_num(torch.inf).mode(0).values.nan_to_num(posinf=torch.nan)
+        means = torch.where(x.isnan().any(0), x.nanmean(0), x.mean(0))
+        return torch.where(torch.tensor(self.categorical), commonest, means)[None]
+
+
+def split_table(
+    features: pd.DataFrame,
+    labels: pd.Series,
+    rng: np.random.Generator,
+    *,
+    classes: Sequence[str],
+    categorical: Collection[str],
+    url: str,
+    set_aside: float = 0.2,
+    validation: float = 0.2,
+) -> TableDataset:
+    """A dataset of numeric `features` and class numbers, split by `split_rows`."""
+    x = torch.tensor(features.to_numpy(dtype=np.float64)).contiguous()
+    y = torch.tensor(labels.to_numpy(dtype=np.int64))
+    train, held_out = split_rows(x, y, rng, set_aside, validation)
+    return TableDataset(
+        train=train,
+        validation=held_out,
+        columns=tuple(features.columns),
+        categorical=tuple(name in categorical for name in features.columns),
+        classes=tuple(classes),
+        url=url,
+    )
+
+
+def split_rows(
+    x: Tensor, labels: Tensor, rng: np.random.Generator, set_aside: float, validation: float
+) -> tuple[Split[Tensor], Split[Tensor]]:
+    """Shuffles, sets a test share aside unused, and splits the rest. Shares round up, as in the paper."""
+    order = torch.from_numpy(rng.permutation(len(x)))
+    order = order[math.ceil(set_aside * len(order)) :]
+    cut = math.ceil(validation * len(order))
+    return Split(x[order[cut:]], labels[order[cut:]]), Split(x[order[:cut]], labels[order[:cut]])

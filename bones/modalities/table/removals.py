@@ -1,0 +1,70 @@
+"""What stands in for a table's removed columns."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from bones.blackboxes.base import BlackBox
+from bones.console import Report
+from bones.games.game import Game
+from bones.games.marginal import exact_rows
+from bones.games.masked import MaskedGame
+from bones.games.model import Model
+from bones.games.perceptron import marginal_game
+from bones.games.players import Players
+from bones.networks.link import Link
+from bones.networks.surrogate import TableSurrogate
+from bones.problem.removal import Removal
+from bones.problem.surrogate import SurrogateRemoval
+from bones.runtime import seeded_torch, stream, threads
+
+
+class Marginal(Removal):
+    """The cells of each background row in turn, with the outputs averaged."""
+
+    name = "marginal"
+
+    def background(self) -> Tensor:
+        return self.plan.draw("training", self.plan.spec.game.background, "game.background").x
+
+    def components(self) -> int:
+        return len(self.plan.background)
+
+    def exact_rows(self) -> float:
+        return exact_rows(self.plan.x, self.plan.background, self.plan.players)
+
+    def game(self, model: Model, players: Players) -> Game:
+        return marginal_game(model, self.plan.background.to(self.plan.spec.device), players=players)
+
+
+class Baseline(Marginal):
+    """The cells of one typical row."""
+
+    name = "baseline"
+
+    def background(self) -> Tensor:
+        return self.plan.dataset.typical_row()
+
+
+class Surrogate(SurrogateRemoval):
+    """A new perceptron, which is told which columns are missing. The background serves white boxes alone."""
+
+    def background(self) -> Tensor:
+        return Marginal(self.plan).background()
+
+    def untrained(self, blackbox: BlackBox) -> nn.Module:
+        plan, logits = self.plan, torch.zeros(1, len(self.plan.dataset.classes))
+        with seeded_torch(stream(plan.spec.seed, "surrogate")):
+            return TableSurrogate(plan.background, logits, plan.players.owners())
+
+    def train(self, model: Model, steps: int, rng: np.random.Generator, report: Report) -> nn.Module:
+        from bones.games.surrogate_training import train_surrogate
+
+        rows = self.plan.train.to(self.plan.spec.device)
+        with threads(1):
+            return train_surrogate(model, rows, self.plan.players, steps, rng, report)
+
+    def game(self, model: Model, players: Players) -> Game:
+        learnt_log_odds = model.link.has_log_odds and self.plan.output == "logit"
+        surrogate = Model(self.network, model.output, link=Link("log_odds" if learnt_log_odds else "logits"))
+        return MaskedGame(surrogate, players, len(self.plan.dataset.classes))

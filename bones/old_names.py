@@ -1,0 +1,32 @@
+"""Keeps the `_target_` paths of earlier releases importable: stored runs and users' YAML files name them."""
+
+import sys
+from importlib import import_module
+from importlib.abc import Loader, MetaPathFinder
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+
+MOVED_MODULES = {
+    "bones.blackboxes.gbt": "bones.modalities.table.blackboxes.gbt",
+    "bones.blackboxes.mlp": "bones.modalities.table.blackboxes.mlp",
+    "bones.blackboxes.own.images": "bones.modalities.image.blackboxes.own",
+    "bones.blackboxes.pretrained": "bones.modalities.image.blackboxes.pretrained",
+    "bones.data.image_folder": "bones.modalities.image.folder",
+    "bones.data.monks": "bones.modalities.table.monks",
+    "bones.data.own": "bones.modalities.table.reader",
+    "bones.data.own.table": "bones.modalities.table.reader.table",
+    "bones.data.photographs": "bones.modalities.image.photographs",
+    "bones.data.uci": "bones.modalities.table.uci",
+    "bones.explainers.neural.unet_fastshap": "bones.modalities.image.explainers.unet_fastshap",
+    "bones.explainers.neural.vit_shapley": "bones.modalities.image.explainers.vit_shapley",
+}
+
+
+class MovedModuleFinder(MetaPathFinder, Loader):
+    """Answers the import of an old name with the very module that now has the new one."""
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
+        return ModuleSpec(name, self) if name in MOVED_MODULES else None
+
+    def exec_module(self, module: ModuleType) -> None:
+        sys.modules[module.__name__] = import_module(MOVED_MODULES[module.__name__])

@@ -1,0 +1,118 @@
+"""The plan of any problem that explains a black box on a dataset."""
+
+from abc import abstractmethod
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor
+
+from bones.blackboxes.own.recipes import OwnModel
+from bones.console import say
+from bones.data.dataset import Dataset, Split
+from bones.errors import BonesError
+from bones.games.players import Players
+from bones.problem.plan import BuiltGame, Plan
+from bones.problem.problem import Problem
+from bones.problem.spec import ProblemSpec
+from bones.runtime import stream
+
+_VERSION = 1
+
+
+class ModelPlan(Plan):
+    """Draws the instances, and builds the game by the removal rule. A subclass chooses the players.
+
+    `own_recipe` adapts a user's model to the modality. The other class attributes are for messages, and
+    `usual_count` is how many instances or background rows `null` stands for.
+    """
+
+    own_recipe: ClassVar[type[Any]]
+    usual_blackbox: ClassVar[str]
+    usual_count: ClassVar[int]
+    instance_word: ClassVar[str]
+
+    def __init__(self, spec: ProblemSpec, dataset: Dataset[Any]) -> None:
+        if spec.game.output == "value" and not dataset.regression:
+            raise BonesError("game.output=value is for regression. Use probability or logit.")
+        self.spec, self.output = spec, "value" if dataset.regression else spec.game.output
+        self.recipe = self._recipe(dataset.modality)
+        self.dataset = self.prepared(dataset)
+        rules = [rule(self) for rule in self.removals if spec.game.removal in ("auto", rule.name)]
+        self.removal = next((rule for rule in rules if not rule.unmet_need()), rules[0])
+        if need := self.removal.unmet_need():
+            raise BonesError(f"game.removal={self.removal.name} needs {need}")
+        self.players = self.choose_players()
+        if isinstance(spec.instances, Split):
+            self.instances = spec.instances
+        else:
+            self.instances = self.draw("validation", spec.instances, "instances")
+        self.x, self.train = self.instances.x, self.dataset.train.x
+        self.background = self.removal.background() if spec.background is None else spec.background
+        self.components, self.exact_rows = self.removal.components(), self.removal.exact_rows()
+        super().__init__(spec, self.dataset)
+
+    @abstractmethod
+    def choose_players(self) -> Players:
+        """Called once the dataset, the recipe and the removal rule are settled."""
+
+    def prepared(self, dataset: Any) -> Any:
+        """The dataset as the recipe wants it."""
+        return dataset
+
+    def draw(self, split_name: str, count: int | None, key: str) -> Split[Tensor]:
+        """The head of one shuffle of a split, so that a larger count keeps the instances of a smaller one."""
+        split = self.dataset.train if split_name == "training" else self.dataset.validation
+        what = f"{split_name} {self.instance_word}s"
+        if count is None and len(split) < self.usual_count:
+            say(f"  There are only {len(split)} {what}, so {key}={len(split)} in place of {self.usual_count}")
+        count = count or min(self.usual_count, len(split))
+        if count > len(split):
+            raise BonesError(f"{key}={count} is more than the {len(split)} {what} that there are.")
+        chosen = torch.from_numpy(stream(self.spec.seed, key).permutation(len(split))[:count])
+        return Split(split.x[chosen], split.labels[chosen])
+
+    def build(self) -> BuiltGame:
+        device = self.spec.device
+        blackbox = self.recipe.build(self.dataset, self.spec.seed, device)
+        blackbox.network.to(device)
+        trained = self.removal.prepare(blackbox)
+        game = curve_game = self.removal.game(blackbox.model(self.output), self.players)
+        if self.output == "logit":
+            curve_game = self.removal.game(blackbox.model("probability"), self.players)
+        target = self.instances.labels.to(device)
+        if self.spec.game.target == "predicted" or target.is_floating_point():
+            batches = self.x.to(device).split(game.batch_size(1))
+            target = torch.cat([blackbox.predicted_classes(batch) for batch in batches])
+        # Contents, not settings: an option that changes nothing (the background's size under baseline
+        # removal) leaves the problem as it is.
+        key = [_VERSION, blackbox.digest, self.removal.name, self.output, self.background, *trained]
+        return BuiltGame(game, curve_game, target, blackbox, [*key, *self.players.key])
+
+    def describe_game(self) -> list[str]:
+        return [f"{self.removal.name} removal", self.output]
+
+    def settled_game(self) -> dict[str, Any]:
+        background = self.spec.game.background or len(self.background)
+        return {"removal": self.removal.name, "output": self.output, "background": background}
+
+    def params(self) -> dict[str, object]:
+        sizes = {"train_size": len(self.train), "validation_size": len(self.dataset.validation)}
+        return super().params() | sizes
+
+    def facts(self, problem: Problem) -> dict[str, float]:
+        facts = self.removal.facts(problem)
+        if (accuracy := problem.blackbox.accuracy) is not None:
+            facts["blackbox_r2" if self.dataset.regression else "blackbox_accuracy"] = accuracy
+        if problem.blackbox.link.clipped.is_set():
+            facts["logits_clipped"] = 1
+        return facts
+
+    def _recipe(self, modality: str) -> Any:
+        recipe, advice = self.spec.blackbox, f"Try blackbox={self.usual_blackbox}."
+        if recipe is None:
+            raise BonesError(f"blackbox is required for {modality}s. {advice}")
+        if isinstance(recipe, OwnModel):
+            return self.own_recipe(recipe)
+        if (other := getattr(recipe, "modality", "table")) != modality:
+            raise BonesError(f"The dataset holds {modality}s, and this blackbox is for {other}s. {advice}")
+        return recipe

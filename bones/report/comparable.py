@@ -1,0 +1,110 @@
+"""Keeps results of different code apart: of a method's versions, and of a metric's."""
+
+from collections import ChainMap
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from numpy.typing import NDArray
+
+from bones.discovery import built_in_class, built_in_options
+from bones.metrics.base import ReferenceMetric
+from bones.report.bootstrap import Floats
+from bones.report.measures import FIRST, LAST, Measure, measures_of
+from bones.report.scores import counted_runs, distances, method_table
+from bones.versions import FIRST_VERSION
+
+Arrays = Mapping[str, NDArray[Any]]
+ReadArrays = Callable[[str, tuple[str, ...]], Arrays]
+"""(a run's id, prefixes) -> its stored arrays whose names start so; none if its file is lost."""
+
+
+class ComparableRuns:
+    """One problem's `runs`, without the `superseded` ones, whose method has since run in another version.
+
+    `measures` describes each metric as the newest run that has it does, in the order of a table's columns.
+    `notes` say what was left out or assumed.
+    """
+
+    def __init__(self, runs: pd.DataFrame, read: ReadArrays) -> None:
+        self.read, runs = read, runs.sort_values("start_time", kind="stable")
+        finished = runs[runs["status"] == "FINISHED"]
+        # A run without a version is of a built-in's first, and of any other explainer's first on record.
+        series, recorded = finished["series"], finished["method_version"]
+        first = recorded.groupby(series).transform("first").fillna(FIRST_VERSION).astype(str)
+        versions = recorded.fillna(first.mask(first.str.isdigit(), FIRST_VERSION)).astype(object)
+        is_old = versions != versions.groupby(series).transform("last")
+        self.superseded = finished[is_old]
+        self.runs = runs.drop(self.superseded.index).assign(method_version=versions)
+        self.measures = _newest_measures(counted_runs(self.runs), read)
+
+        self.notes = []
+        for method, count in self.superseded.groupby("method").size().items():
+            self.notes.append(f"{method}: {count} run(s) of an older version of its code are left out.")
+        for name in series[recorded.isna() & (versions != FIRST_VERSION) & ~is_old].unique():
+            self.notes.append(f"{name}: runs that record no version of its code are counted with the others.")
+        for name, own in self.runs.groupby("explainer"):
+            if own["method_version"].nunique() > 1:
+                self.notes.append(f"The rows of {name} are of different versions of its code.")
+
+    def rescore(self, names: Collection[str]) -> pd.DataFrame:
+        """Brings these metrics' means to their newest version, or else to NaN, and returns `runs`."""
+        for at, run in counted_runs(self.runs).iterrows():
+            for name in (name for name in names if name in run and self._is_outdated(run, name)):
+                scores = self.scores(run).get(name)
+                self.runs.at[at, name] = pd.Series(scores, dtype=float).mean()
+                note = f"{name}: scores by an older version of this metric are left out."
+                if scores is None and pd.notna(run[name]) and note not in self.notes:
+                    self.notes.append(note)
+        return self.runs
+
+    def scores(self, run: pd.Series) -> dict[str, Floats]:
+        """A run's scores per instance [n], by each metric's newest version. Empty if its arrays are lost."""
+        if not (arrays := self.read(run["run_id"], ("score_", "values", "reference", "full", "empty"))):
+            return {}
+        scores = {"efficiency_gap": np.abs(arrays["values"].sum(1) - (arrays["full"] - arrays["empty"]))}
+        for name in (name for name in self.measures if f"score_{name}" in arrays):
+            if not self._is_outdated(run, name):
+                scores[name] = arrays[f"score_{name}"]
+            elif isinstance(metric := _built_in(name), ReferenceMetric):
+                values, reference = torch.tensor(arrays["values"]), torch.tensor(arrays["reference"])
+                scores[name] = metric.compare(values, reference).numpy()
+        return scores
+
+    def outdated_p_scores(self) -> dict[str, dict[str, float]]:
+        """By run id, the P-scores that the stored runs lack or should no longer hold. NaN withdraws one."""
+        methods = method_table(self.rescore(distances(self.measures)), self.measures)
+        counted, superseded = counted_runs(self.runs).set_index("run_id"), self.superseded.set_index("run_id")
+        updates: dict[str, dict[str, float]] = {}
+        for name in (f"p_{distance}" for distance in distances(self.measures) if distance in methods):
+            current = counted["method"].map(methods[name])
+            changed = current[current.notna() & (current != counted.get(name))]
+            withdrawn = superseded.get(name, pd.Series()).dropna() * np.nan
+            for run_id, score in [*changed.items(), *withdrawn.items()]:
+                updates.setdefault(run_id, {})[name] = score
+        return updates
+
+    def _is_outdated(self, run: pd.Series, name: str) -> bool:
+        stored = run["measures"].get(name)
+        return stored is not None and stored.get("version", FIRST_VERSION) != self.measures[name].version
+
+
+def _newest_measures(counted: pd.DataFrame, read: ReadArrays) -> dict[str, Measure]:
+    stored = list(counted["measures"])
+    newest = {name: fields for each in stored for name, fields in each.items() if fields}
+    measures = {name: Measure(**newest.get(name, {"heading": name})) for name in ChainMap(*stored)}
+    if undescribed := {name: metric for name in measures.keys() - newest if (metric := _built_in(name))}:
+        found = (read(run_id, ("reference",)) for run_id in counted["run_id"])
+        measures |= measures_of(
+            undescribed, next((torch.tensor(one["reference"]) for one in found if one), None)
+        )
+    for name in (name for name in measures if measures[name].precedence == FIRST and name not in stored[-1]):
+        measures[name] = replace(measures[name], precedence=LAST)
+    return dict(sorted(measures.items(), key=lambda item: item[1].column_order))
+
+
+def _built_in(name: str) -> Any:
+    return built_in_class("metric", name)() if name in built_in_options("metric") else None

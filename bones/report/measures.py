@@ -1,0 +1,102 @@
+"""How each column of results is headed, printed and ranked. A run stores this for each of its metrics."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, fields, replace
+from typing import Any
+
+import pandas as pd
+from torch import Tensor
+
+from bones.discovery import built_in_options
+from bones.errors import as_list
+from bones.metrics.base import Distance, Metric
+from bones.report.numbers import abbreviated, significant
+from bones.versions import FIRST_VERSION
+
+FIRST, LAST = 0, 100
+"""The precedence of a user's metric: before the built-in ones if a run lists it first, else after them."""
+
+
+@dataclass(frozen=True)
+class Measure:
+    """What a `Metric` says of itself, as plain values, so that a report needs none of its code.
+
+    A distance has a `power`, and its `size` is the distance of all zeros from the problem's reference.
+    """
+
+    heading: str
+    best: str | float = "low"
+    decimals: int | None = None
+    short_heading: str | None = None
+    precedence: int = LAST
+    needs_reference: bool = True
+    version: str = FIRST_VERSION
+    power: int | None = None
+    size: float = 1
+    formatter: Callable[[float], str] = significant
+
+    def show(self, value: float) -> str:
+        """The value as a table prints it."""
+        return self.formatter(value) if self.decimals is None else f"{value:.{self.decimals}f}"
+
+    def loss(self, scores: Any) -> Any:
+        """Scores, turned so that lower is better."""
+        if isinstance(self.best, str):
+            return scores if self.best == "low" else -scores
+        return abs(scores - self.best)
+
+    def best_first(self, table: pd.DataFrame, column: str) -> pd.DataFrame:
+        """The rows in order of that column, with those that lack it last."""
+        return table.sort_values(column, key=self.loss, kind="stable")
+
+    @property
+    def column_order(self) -> tuple[int, ...]:
+        """Built-in metrics that need a reference stand before the others, and a user's at either end."""
+        return self.precedence >= LAST, self.precedence != FIRST and not self.needs_reference, self.precedence
+
+    @property
+    def direction(self) -> str:
+        """The word for a better score: higher, lower, or nearer to a number."""
+        return f"{self.best}er" if isinstance(self.best, str) else f"nearer to {self.best:g}"
+
+
+STORED_FIELDS = [field.name for field in fields(Measure) if field.name != "formatter"]
+TIMES = ("train_seconds", "inference_seconds")
+ROWS = ("train_model_rows", "inference_model_rows")
+_OF_EVERY_RUN = {
+    "efficiency_gap": Measure("efficiency gap", formatter=lambda gap: significant(gap if gap > 1e-12 else 0)),
+    "train_seconds": Measure("train s"),
+    "inference_seconds": Measure("ms each", formatter=lambda seconds: significant(1000 * seconds)),
+    "train_model_rows": Measure("train rows", formatter=abbreviated),
+    "inference_model_rows": Measure("rows each", formatter=abbreviated),
+}
+Measures = Mapping[str, Measure]
+
+
+def measure_of(column: str, measures: Measures) -> Measure:
+    """That of a metric among `measures`, of a cost, or else of a P-score."""
+    return measures.get(column) or _OF_EVERY_RUN.get(column) or Measure(column, "high", decimals=2)
+
+
+def measures_of(metrics: Mapping[str, Metric], reference: Tensor | None) -> dict[str, Measure]:
+    """For metrics in the order that the user gave, on a problem with that `reference` [n, d]."""
+    measures, built_in = {}, built_in_options("metric")
+    for place, (name, metric) in enumerate(metrics.items()):
+        precedence = (metric.precedence if name in built_in else None) or (LAST + place if place else FIRST)
+        needs_reference = "reference" in as_list(metric.needs)
+        described = metric.heading or name, metric.best, metric.decimals, metric.short_heading
+        measures[name] = Measure(*described, precedence, needs_reference, str(metric.version))
+        if isinstance(metric, Distance):
+            size = 1 if reference is None else metric.compare(0 * reference, reference).mean().item()
+            measures[name] = replace(measures[name], power=metric.power, size=size)
+    return measures
+
+
+def ranking_metric(measures: Measures, table: pd.DataFrame) -> str | None:
+    """Of the metrics that some row of `table` has, the one with the first precedence."""
+    return min(measured(list(measures), table), key=lambda name: measures[name].precedence, default=None)
+
+
+def measured(columns: list[str], table: pd.DataFrame) -> list[str]:
+    """Those of the `columns` in which some row of `table` has a value."""
+    return [name for name in columns if name in table and table[name].notna().any()]

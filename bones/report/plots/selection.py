@@ -1,0 +1,91 @@
+"""Which figures a problem, a set of problems or a single run has the results for."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import product
+from typing import Any
+
+import pandas as pd
+
+from bones.discovery import modality_module
+from bones.report.bootstrap import Floats
+from bones.report.comparable import Arrays, ReadArrays
+from bones.report.measures import Measure
+from bones.report.plots import bars
+from bones.report.plots.accuracy import curves, error_against_rows, quadrant
+from bones.report.plots.canvas import Plot, Styles, plot_style
+from bones.report.plots.times import time_against_features, total_time
+from bones.report.results import ProblemResults
+from bones.report.text_tables import marked_name
+
+
+def run_figure(modality: str, arrays: Arrays, method: str) -> bytes:
+    """A PNG of one run's attributions."""
+    with plot_style():
+        return _figure_module(modality).run_plot(arrays, method).to_bytes("png", dpi=110)
+
+
+def _figure_module(modality: str) -> Any:
+    """It has `run_plot` and `attribution_plots`. A modality without a `figure.py` is drawn as bars."""
+    return modality_module(modality, "figure") or bars
+
+
+def problem_plots(results: ProblemResults, read: ReadArrays, styles: Styles, instance: int) -> Iterator[Plot]:
+    """All the figures that one problem has the results for."""
+    title, methods = results.shared_value("problem"), results.methods
+    if "l1" in results.scores and methods.dropna(subset="l1")["series"].duplicated().any():
+        yield error_against_rows(methods, styles, title)
+    yield from _stored_plots(results, read, styles, instance)
+    for number, setup in enumerate(results.times):
+        timed = results.timed_methods(setup)
+        one_each = replace(results, methods=timed).one_per_series()
+        if (score := results.ranked_by) and timed[score].notna().any():
+            yield _numbered(quadrant(timed, score, results.measures[score], styles, title, setup), number)
+        instances = int(results.shared_value("instances"))
+        yield _numbered(total_time(one_each, instances, styles, title, setup), number)
+
+
+def _stored_plots(results: ProblemResults, read: ReadArrays, styles: Styles, instance: int) -> Iterator[Plot]:
+    title, chosen = results.shared_value("problem"), results.one_per_series()
+    stored = {name: read(row["run_id"], ("values", "curve_", "fractions")) for name, row in chosen.iterrows()}
+    chosen = chosen.loc[[name for name, arrays in stored.items() if arrays]]
+    if chosen.empty:
+        return
+    estimates = {
+        marked_name(name, row): (stored[name]["values"], styles[row["series"]]["color"])
+        for name, row in chosen.iterrows()
+    }
+    figures = _figure_module(results.shared_value("modality"))
+    yield from figures.attribution_plots(estimates, read(chosen["run_id"].iloc[0], ("",)), title, instance)
+    means: dict[Measure, dict[str, Floats]] = defaultdict(dict)
+    for (area, measure), (name, arrays) in product(results.measures.items(), stored.items()):
+        if f"curve_{area}" in arrays:
+            means[measure][name] = arrays[f"curve_{area}"].mean(0)
+    if drawn := [name for name in chosen.index if any(name in found for found in means.values())]:
+        yield curves(means, stored[drawn[0]]["fractions"], chosen.loc[drawn], styles, title)
+
+
+def plots_across(problems: Sequence[ProblemResults], styles: Styles) -> Iterator[Plot]:
+    """Times join up only where the set-up, the kind of model and a coalition's cost are the same."""
+    alike = defaultdict(list)
+    for each in problems:
+        game, components = f"{each.shared_value('removal') or 'no'} removal", each.shared_value("components")
+        game += f" over {components} rows" if components != "1" else ""
+        model = " ".join(filter(None, [each.shared_value("blackbox"), each.shared_value("precision")]))
+        for setup in each.times:
+            players = int(each.shared_value("players"))
+            alike[f"{model}, {game}", setup].append(each.timed_methods(setup).assign(players=players))
+    number = 0
+    for (title, setup), tables in alike.items():
+        points = pd.concat(tables)
+        sizes = points.groupby(level=0)["players"].nunique()
+        widest = points.assign(sizes=sizes)[lambda rows: rows["sizes"] > 1].sort_values(["sizes", "budget"])
+        if len(widest):
+            shown = widest.drop_duplicates("series", keep="last").index
+            yield _numbered(time_against_features(points.loc[sorted(shown)], styles, title, setup), number)
+            number += 1
+
+
+def _numbered(plot: Plot, number: int) -> Plot:
+    return replace(plot, name=f"{plot.name}_{number + 1}") if number else plot

@@ -1,0 +1,74 @@
+"""The version of an explainer's or a metric's code, which keeps the results of edited code apart."""
+
+import ast
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import cache
+from importlib.machinery import PathFinder
+from importlib.util import decode_source, find_spec, resolve_name
+from pathlib import Path
+from types import ModuleType
+
+from bones.files import file_checksum
+from bones.tensor_files import digest
+
+FIRST_VERSION = "1"
+"""That of every built-in explainer and metric in the runs that were stored without a version."""
+
+
+def code_version(component: object, declared: object, targets: Sequence[str] = ()) -> str:
+    """The `declared` version of a built-in, or else a digest of that and of the user's source files.
+
+    Those are the class's file, the files behind the `targets` in its settings, and whatever they import.
+    """
+    module = sys.modules[type(component).__module__]
+    sources = _user_sources(module, tuple(targets))
+    return f"source-{digest([str(declared), sources])}" if sources else str(declared)
+
+
+@cache
+def _user_sources(module: ModuleType, targets: tuple[str, ...]) -> dict[str, str]:
+    """By module name. Files are read once for each import, since a later edit is not the code that runs."""
+    sources: dict[str, str] = {}
+    waiting, package = [module.__name__, *targets], module.__name__.partition(".")[0]
+    while waiting:
+        for name, path in _files_behind(waiting.pop()):
+            is_installed = {"site-packages", "dist-packages"} & set(path.parts)
+            if name in sources or (is_installed and name.partition(".")[0] != package):
+                continue
+            if path.suffix != ".py":
+                sources[name] = file_checksum(path)
+                continue
+            sources[name] = ""  # A file that cannot be parsed cannot be imported either.
+            with suppress(SyntaxError, ValueError):
+                sources[name] = decode_source(path.read_bytes())
+                parent = name if path.stem == "__init__" else name.rpartition(".")[0]
+                waiting += _imports(sources[name], parent)
+    return sources
+
+
+def _files_behind(dotted: str) -> Iterator[tuple[str, Path]]:
+    """The name and file of each package and module along a dotted name. Nothing is imported."""
+    name, *parts = dotted.split(".")
+    if name in ("bones", "__main__", *sys.stdlib_module_names):
+        return
+    spec = find_spec(name)
+    while spec:
+        if spec.origin and spec.has_location:
+            yield name, Path(spec.origin)
+        if not (parts and spec.submodule_search_locations):
+            return
+        name = f"{name}.{parts[0]}"
+        spec = PathFinder.find_spec(parts.pop(0), list(spec.submodule_search_locations))
+
+
+def _imports(source: str, package: str) -> Iterator[str]:
+    """The dotted names that a module imports, inside its functions too."""
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            with suppress(ImportError):
+                origin = resolve_name("." * node.level + (node.module or ""), package)
+                yield from (f"{origin}.{alias.name}" for alias in node.names)

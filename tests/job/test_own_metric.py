@@ -1,0 +1,121 @@
+"""A user's metric: one Python file and one YAML file, or an object."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import bones as library
+from tests.support import ROOT, client_of, normal, perceptron, stored_arrays, stored_runs
+
+EXAMPLE = ROOT / "docs/example"
+SWEEP = ("-m", "instances=20", "budget=12", "explainer=permutation,exact,unbiased_kernelshap")
+pytestmark = pytest.mark.usefixtures("forget_modules")
+
+
+def write_metric(folder, body, name="own"):
+    (folder / "metric").mkdir(exist_ok=True)
+    (folder / "metric/own.yaml").write_text(f"{name}:\n  _target_: own.Own\n")
+    (folder / "metric/own.py").write_text(f"import bones\n\nclass Own(bones.Metric):\n    {body}\n")
+
+
+def ranking(out):
+    return [
+        line.split()[0] for line in out.splitlines() if line.startswith(("exact", "permutation", "unbiased"))
+    ]
+
+
+def test_the_docs_show_the_example_as_it_is():
+    page = (ROOT / "docs/own_metric.md").read_text()
+    assert all(path.read_text() in page for path in (EXAMPLE / "metric").glob("sign_agreement.*"))
+
+
+def test_the_example_reaches_mlflow_the_leaderboard_the_view_and_the_report(bones, workdir, forget_modules):
+    status, out, _ = bones(*SWEEP, "--config-dir", str(EXAMPLE), "metric=sign_agreement")
+    expected = {}
+    for run in stored_runs(workdir):
+        values, truth = (stored_arrays(workdir, run)[name] for name in ("values", "reference"))
+        agrees = np.ma.array(values * truth > 0, mask=abs(truth) <= 0.01 * abs(truth).sum(1)[:, None])
+        expected[run.data.tags["explainer"]] = agrees.mean(1).mean()
+        assert run.data.metrics["sign_agreement"] == pytest.approx(agrees.mean(1).mean())
+    assert status == 0 and "signs" in out and len(set(expected.values())) == 3
+    assert ranking(out) == sorted(expected, key=expected.get, reverse=True)
+    tags = client_of(workdir).get_experiment_by_name("bones").tags
+    (view,) = (json.loads(text) for key, text in tags.items() if "sharedViewState" in key)
+    assert (view["orderByKey"], view["orderByAsc"]) == ("metrics.`sign_agreement`", False)
+
+    forget_modules()
+    assert "Ranked by right signs (higher is better)" in bones("report")[1]
+    table = pd.read_csv(next(workdir.glob("report/*/leaderboard.csv")))
+    assert table["sign_agreement"].tolist() == pytest.approx(sorted(expected.values(), reverse=True))
+    assert (table["sign_agreement_low"] <= table["sign_agreement"]).all()
+    assert "right signs" in (workdir / "report/index.html").read_text()
+
+
+def test_it_ranks_only_where_it_is_listed_first(bones, workdir):
+    error = "(estimate.values - problem.reference).abs().sum(1)"
+    write_metric(workdir, f"best = 'high'\n    def score(self, estimate, problem): return {error}")
+    by_l1 = ranking(bones(*SWEEP, "metric=[l1,own]")[1])
+    assert by_l1[0] == "exact" and ranking(bones(*SWEEP, "metric=[own,l1]")[1]) == by_l1[::-1]
+    assert ranking(bones(*SWEEP)[1]) == by_l1
+
+
+def test_a_metric_that_needs_standard_errors_skips_the_methods_without(bones, workdir):
+    score = "def score(self, estimate, problem): return estimate.standard_errors.mean(1)"
+    write_metric(workdir, f"needs = ['standard_errors']\n    {score}")
+    sweep = ("-m", "explainer=monte_carlo,kernelshap", "metric=own", "reference.mode=none", "resume=true")
+    assert bones(*sweep)[0] == 0 and bones(*sweep)[2].count("Already finished") == 2
+    sampled, regressed = stored_runs(workdir)
+    errors = stored_arrays(workdir, sampled)["standard_errors"]
+    assert sampled.data.metrics["own"] == pytest.approx(errors.mean()) and "own" not in regressed.data.metrics
+
+
+def test_an_edited_metric_is_measured_again_and_never_averaged_with_its_old_self(
+    bones, workdir, forget_modules
+):
+    for number, seeds in ((1, "0,1"), (3, "0")):
+        forget_modules()
+        write_metric(workdir, f"def score(self, estimate, problem): return 0 * problem.full + {number}")
+        _, out, err = bones("-m", "metric=own", f"seed={seeds}", "instances=3", "resume=true")
+    assert "Already finished" not in err and " 3.00 " in out and "older version of this metric" in out
+
+
+@pytest.mark.parametrize(
+    ("body", "name", "message"),
+    [
+        ("pass", "own", "abstract method score"),
+        ("score = None; best = 'hihg'", "own", "Own.best must be 'low', 'high' or a number"),
+        ("score = None; needs = ['refrence']", "own", "Did you mean reference?"),
+        ("score = None", "l2", "records something else as 'l2'"),
+        ("score = None", "seed", "records something else as 'seed'"),
+        ("score = None", "top@5", "may hold letters"),
+        ("def score(self, estimate, problem): return estimate.values", "own", "scores of shape [3, 6]"),
+        ("def score(self, estimate, problem): return 0.5", "own", "scores of type float"),
+        ("def score(self, estimate, problem): return problem.full / 0", "own", "that are infinite"),
+    ],
+)
+def test_a_faulty_metric_is_named(bones, workdir, body, name, message):
+    write_metric(workdir, body, name)
+    status, _, err = bones("metric=own", "instances=3")
+    assert status == 1 and message in err.splitlines()[-1]
+
+
+@pytest.mark.parametrize(("best", "order"), [("low", [1, 2, 4]), ("high", [4, 2, 1]), (2.9, [2, 4, 1])])
+def test_an_object_ranks_a_comparison_in_its_own_direction(best, order):
+    class Constant(library.Explainer):
+        def __init__(self, value):
+            self.value = value
+
+        def explain(self, task, x, target, rng):
+            return 0 * x + self.value
+
+    class Level(library.Metric):
+        def score(self, estimate, problem):
+            return estimate.values.numpy().mean(1)
+
+    Level.best, explainers = best, {str(value): Constant(value) for value in (2, 1, 4)}
+    found = library.compare(
+        perceptron(3, 4, 2), normal(2, 3), normal(5, 3), explainers, metrics=[Level(), "l1"]
+    )
+    assert found.scores["Level"].tolist() == order and "p_l1" in found.scores

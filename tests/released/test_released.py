@@ -1,0 +1,180 @@
+"""What was written for the release a0c5a14, and what it stored, works as it did.
+
+`user/` holds a user's files as they were then, and the archive holds what that release made of them.
+"""
+
+import importlib
+import runpy
+import shutil
+import sqlite3
+import subprocess
+import sys
+import tarfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import yaml
+from omegaconf import OmegaConf
+
+import bones as library
+from bones.job.folders import BUILT_IN, compose_config
+from tests.released.jobs import SWEEPS, USER, arguments
+from tests.support import ROOT, stored_arrays, stored_runs, tied_kendall
+
+INTERFACE = yaml.safe_load(Path(__file__).with_name("interface.yaml").read_text())
+# These are the corrections, and what depends on the machine or on the command that made the run.
+MAY_DIFFER = ("kendall", "score_kendall", "p_", "train_seconds", "inference_seconds", "processor")
+MAY_DIFFER += ("sweep", "process", "host", "versions", "git_commit", "hardware", "mlflow.")
+
+
+@pytest.fixture(scope="module")
+def unpacked(tmp_path_factory):
+    folder = shutil.copytree(USER, tmp_path_factory.mktemp("released"), dirs_exist_ok=True)
+    with tarfile.open(ROOT / "tests/stores/a0c5a14.tar.xz") as members:
+        members.extractall(folder, filter="data")
+    upgrade = [sys.executable, "-m", "mlflow", "db", "upgrade", "sqlite:///mlflow.db"]
+    subprocess.run(upgrade, cwd=folder, check=True)
+    return folder
+
+
+@pytest.fixture
+def user_folder(unpacked, workdir, monkeypatch, forget_modules):
+    """The user's files and the release's cache, beside an empty store."""
+    shutil.copytree(
+        unpacked, workdir, dirs_exist_ok=True, ignore=shutil.ignore_patterns("mlflow.db", "mlartifacts")
+    )
+    monkeypatch.setenv("BONES_CACHE", str(workdir / "cache"))
+    return workdir
+
+
+@pytest.fixture
+def old_store(unpacked, user_folder):
+    """The same with the release's store, whose new artifacts go into the test's own folder."""
+    shutil.copytree(unpacked, user_folder, dirs_exist_ok=True)
+    with sqlite3.connect(user_folder / "mlflow.db") as database:
+        database.execute(
+            "update experiments set artifact_location = ?", [(user_folder / "mlartifacts").as_uri()]
+        )
+    database.close()
+    return user_folder
+
+
+def unchanging(entries):
+    return {key: value for key, value in entries.items() if not key.startswith(MAY_DIFFER)}
+
+
+def identity(run):
+    return run.data.tags["problem_id"], run.data.tags["method"], run.data.params["seed"]
+
+
+def loaded(target):
+    module, _, name = target.rpartition(".")
+    return getattr(importlib.import_module(module), name)
+
+
+@pytest.mark.parametrize("sweep", SWEEPS)
+def test_equal_settings_give_the_same_run(bones, unpacked, user_folder, sweep):
+    status, _, err = bones(*arguments(sweep))
+    assert status == 0 and "Training the" not in err and "reference:" not in err, err
+    released = {identity(run): run for run in stored_runs(unpacked)}
+    runs = stored_runs(user_folder)
+    assert runs
+    for run in runs:
+        old = released[identity(run)]
+        assert run.info.run_name == old.info.run_name
+        assert unchanging(run.data.tags).items() >= unchanging(old.data.tags).items()
+        for key, value in unchanging(old.data.params).items():
+            is_class = key.endswith("_target_")
+            assert (
+                loaded(run.data.params[key]) is loaded(value) if is_class else run.data.params[key] == value
+            )
+        assert unchanging(run.data.metrics) == pytest.approx(unchanging(old.data.metrics), abs=1e-4, rel=1e-4)
+        if "skipped" not in old.data.tags:
+            arrays = stored_arrays(user_folder, run)
+            with np.load(unpacked / "mlartifacts" / old.info.run_id / "artifacts/attributions.npz") as stored:
+                assert set(arrays) == set(stored)
+                assert_same_arrays(arrays, unchanging(stored))
+
+
+def assert_same_arrays(found, expected):
+    for name, array in expected.items():
+        assert (found[name].dtype, found[name].shape) == (array.dtype, array.shape), name
+        if array.dtype.kind == "f":
+            np.testing.assert_allclose(found[name], array, atol=1e-5, rtol=1e-4, err_msg=name)
+        else:
+            np.testing.assert_array_equal(found[name], array, err_msg=name)
+
+
+@pytest.mark.parametrize("sweep", ["samplers", "white boxes", "plug-ins", "own options", "images"])
+def test_its_runs_count_as_finished(bones, old_store, sweep):
+    before = len(stored_runs(old_store))
+    status, _, err = bones(*arguments(sweep), "resume=true")
+    assert status == 0 and "Already finished" in err and len(stored_runs(old_store)) == before
+
+
+@pytest.mark.parametrize(
+    "name", ["monks permutation", "monks mine", "robots", "loans.csv exact", "squares fastshap"]
+)
+def test_its_saved_configurations_run_again(bones, old_store, name):
+    old = next(run for run in stored_runs(old_store) if run.info.run_name.startswith(name))
+    status, out, _ = bones("rerun", old.info.run_id)
+    assert status == 0 and identity(stored_runs(old_store)[-1]) == identity(old)
+    assert ("records no method_version" in out) == (name == "monks mine")
+
+
+def test_new_runs_join_its_leaderboards_under_one_rule_for_kendall(bones, old_store, monkeypatch):
+    monkeypatch.setattr("bones.report.contents.problem_plots", lambda *_: iter(()))
+    *job, _, _, _ = arguments("samplers")
+    assert bones(*job, "explainer=kernelshap", "seed=1")[0] == 0 and bones("report")[0] == 0
+    runs = [run for run in stored_runs(old_store) if "l1" in run.data.metrics]
+    rows = [{**run.data.tags, **run.data.metrics, "tied": tied_kendall(old_store, run)} for run in runs]
+    stored = pd.DataFrame(rows).groupby(["problem_id", "method"])
+    tables = (
+        pd.read_csv(path, dtype={"problem_id": str}) for path in old_store.glob("report/*/leaderboard.csv")
+    )
+    table = pd.concat(tables).set_index(["problem_id", "method"]).sort_index()
+    assert table["seeds"].to_dict() == stored.size().to_dict() and table["seeds"].max() == 2
+    assert table["kendall"].tolist() == pytest.approx(stored["tied"].mean().tolist(), nan_ok=True)
+    assert (abs(table["kendall"] - stored["kendall"].mean()) > 0.01).any()
+    assert table["absolute"].notna().sum() == 1
+
+
+def test_its_library_program_gets_the_same_numbers(user_folder, monkeypatch):
+    monkeypatch.syspath_prepend(user_folder / "explainer")
+    monkeypatch.setattr(sys, "argv", ["program.py", "now.npz"])
+    runpy.run_path("program.py")
+    with np.load("now.npz") as found, np.load("library.npz") as released:
+        assert set(found) == set(released)
+        assert_same_arrays(found, {name: released[name] for name in released if "kendall" not in name})
+
+
+def test_every_target_resolves_to_a_class_that_an_option_still_names():
+    texts = "".join(path.read_text() for path in BUILT_IN.rglob("*.yaml"))
+    for target in INTERFACE["targets"]:
+        assert (
+            f"_target_: {loaded(target).__module__.removesuffix('.explainer')}.{target.rpartition('.')[2]}\n"
+            in texts
+        )
+
+
+@pytest.mark.parametrize("overrides", INTERFACE["configurations"])
+def test_every_key_keeps_its_default(overrides):
+    def assert_within(old, new):
+        for key, value in old.items():
+            if isinstance(value, dict):
+                assert_within(value, new[key])
+            elif key != "_target_":
+                assert new[key] == value, key
+
+    composed = OmegaConf.to_container(compose_config(overrides.split(), None))
+    assert_within(INTERFACE["configurations"][overrides], composed)
+
+
+def test_the_public_names_and_the_librarys_defaults_stay():
+    assert set(INTERFACE["names"]) <= set(library.__all__)
+    assert (
+        library.compare.__kwdefaults__.items()
+        >= (INTERFACE["compare"] | {"metrics": ("l1", "l2", "kendall")}).items()
+    )

@@ -1,0 +1,147 @@
+import numpy as np
+import pytest
+from scipy import stats
+
+from bones.report.decision import DeploymentLimits, break_even, recommendation
+from bones.report.overall import mean_p
+from bones.report.text_tables import overall_table, skipped_and_failed
+from tests.report.made_up import Runs
+from tests.support import rng
+
+SPREAD = rng().exponential(size=200)
+
+
+def test_an_interval_over_instances_is_scipys():
+    row = Runs().add("a", SPREAD).results().methods.loc["a"]
+    expected = stats.bootstrap([SPREAD], np.mean, method="percentile", rng=rng()).confidence_interval
+    assert (row["l1_low"], row["l1_high"]) == pytest.approx(tuple(expected), abs=0.01)
+
+
+def test_seeds_that_disagree_widen_it():
+    runs = Runs()
+    for seed in range(40):
+        runs.add("a", np.full(50, SPREAD[seed]), seed, inference_seconds=SPREAD[seed])
+    results = runs.results()
+    row, times, width = (
+        results.methods.loc["a"],
+        results.times["cpu"].loc["a"],
+        3.92 * SPREAD[:40].std() / 40**0.5,
+    )
+    assert row["l1_high"] - row["l1_low"] == pytest.approx(width, rel=0.1)
+    assert times["inference_seconds_high"] - times["inference_seconds_low"] == pytest.approx(width, rel=0.1)
+
+
+def test_pairing_tells_apart_what_overlapping_intervals_would_not():
+    methods = Runs().add("c", SPREAD[::-1] + 0.005).add("a", SPREAD).add("b", SPREAD + 0.01).results().methods
+    assert methods.loc["a", "l1_high"] > methods.loc["b", "l1_low"]
+    assert methods["tied_with"].to_dict() == {"a": "#2", "c": "#1, #3", "b": "#2"}
+    assert methods["rank"].tolist() == [1, 2, 3]
+
+
+def test_errors_under_the_references_own_are_tied():
+    runs = Runs()
+    for name, error in (("a", 0.01), ("b", 0.02), ("c", 0.03), ("d", 0.2)):
+        runs.add(name, np.full(20, error), reference_l1=0.05)
+    assert runs.results().methods["tied_with"].tolist() == ["#2-3", "#1, #3", "#1-2", ""]
+
+
+def test_lost_arrays_leave_the_mean_and_claim_nothing_more():
+    runs = Runs().add("a", SPREAD).add("b", SPREAD + 5)
+    del runs.arrays["run1"]
+    results = runs.results()
+    assert results.notes[0].endswith("stored arrays: b.") and results.methods["tied_with"].tolist() == [
+        "#2",
+        "#1",
+    ]
+    assert results.methods.loc["b", ["l1", "l1_low"]].isna().tolist() == [False, True]
+
+
+def test_times_from_two_set_ups_are_never_averaged():
+    runs = Runs().add("a", SPREAD, inference_seconds=1).add("b", SPREAD, inference_seconds=2)
+    times = runs.add("a", SPREAD, seed=1, inference_seconds=100, timed_on="gpu").results().times
+    assert {name: each["inference_seconds"].to_dict() for name, each in times.items()} == {
+        "cpu": {"a": 1, "b": 2},
+        "gpu": {"a": 100},
+    }
+    assert list(times) == ["cpu", "gpu"]
+
+
+def test_mean_p_is_among_the_shared_methods_and_blind_to_units():
+    runs = Runs()
+    for problem, errors in {
+        "p": {"a": 1, "b": 2, "c": 5, "only here": 99},
+        "q": {"a": 3000, "b": 1000, "c": 2000},
+    }.items():
+        for method, error in errors.items():
+            runs.add(method, [error] * 2, problem=problem)
+    table = mean_p([runs.results("p"), runs.results("q")])
+    assert table["p_l1"].to_dict() == {"b": 0.875, "a": 0.5, "c": 0.25}
+    assert table["p_l1_low"].equals(table["p_l1"])
+
+
+def test_only_what_has_not_been_made_good_is_listed_as_absent():
+    runs = Runs().add("a", 1, status="FAILED", error="boom").add("a", 1).add("b", 1, skipped="too deep")
+    runs.add("c", 1, status="KILLED", error="Interrupted.").add("d", 1, status="RUNNING")
+    assert skipped_and_failed(runs.table()).iloc[:, :3].to_numpy().tolist() == [
+        ["b", "skipped", "too deep"],
+        ["c", "killed", "Interrupted."],
+        ["d", "not finished", ""],
+    ]
+
+
+def sweep():
+    """The sampler's error is 1 / sqrt(budget), and a coalition costs 100 rows and a millisecond."""
+    runs = Runs()
+    for budget in (25, 400, 1600):
+        costs = {"inference_seconds": budget / 1000, "inference_model_rows": 100.0 * budget}
+        runs.add(f"sampler budget={budget}", [budget**-0.5] * 2, **costs)
+    return runs
+
+
+def neural(runs, name, error, seconds=0.01):
+    costs = {
+        "train_seconds": 45.04,
+        "train_model_rows": 1e6,
+        "inference_seconds": seconds,
+        "inference_model_rows": 1.0,
+    }
+    return runs.add(name, [error] * 2, family="neural", **costs)
+
+
+def test_break_even_worked_out_on_paper():
+    runs = neural(neural(neural(neural(sweep(), "net", 0.1), "slow", 0.1, 0.2), "sharp", 0.001), "blunt", 0.5)
+    table = break_even(runs.results().timed_methods("cpu"))
+    assert table.loc["net", "seconds_rival"] == "sampler near budget=100"
+    assert table.loc["net", ["seconds_break_even", "model_rows_break_even"]].tolist() == [501, 101]
+    assert table.loc["slow", "seconds_break_even"] == np.inf
+    assert "all err more" in table.loc["sharp", "note"] and "all err less" in table.loc["blunt", "note"]
+
+
+def test_exact_values_are_the_rival_where_they_are_cheaper():
+    runs = neural(sweep(), "net", 0.1).add("exact", [0, 0], inference_seconds=0.02, inference_model_rows=1e6)
+    row = break_even(runs.results().timed_methods("cpu")).loc["net"]
+    assert (row["seconds_rival"], row["model_rows_rival"]) == ("exact", "sampler near budget=100")
+
+
+@pytest.mark.parametrize(
+    ("limits", "answer"),
+    [
+        (DeploymentLimits(10, max_error=0.11), "the cheapest is sampler budget=400, at 4.00 s"),
+        (DeploymentLimits(1000, max_error=0.11), "the cheapest is net, at 55.0 s"),
+        (DeploymentLimits(10, max_latency=0.03), "the cheapest is sampler budget=25,"),
+        (DeploymentLimits(10, max_error=0.06, max_latency=0.03), "no measured method meets that"),
+    ],
+)
+def test_the_cheapest_method_within_the_limits(limits, answer):
+    runs = neural(sweep(), "net", 0.1).add("random", [0.01] * 2, family="control", inference_seconds=0)
+    assert answer in recommendation(runs.results().timed_methods("cpu"), limits)
+
+
+def test_mean_p_never_joins_two_versions_of_a_method():
+    runs = Runs()
+    for problem, edited in (("p", "source-x"), ("q", "source-y")):
+        runs.add("a", [1, 1], problem=problem).add("b", [2, 2], problem=problem)
+        runs.add("mine", [3, 3], problem=problem, method_version=edited)
+    problems = [runs.results("p"), runs.results("q")]
+    assert list((table := mean_p(problems)).index) == ["a", "b"]
+    assert "different versions of their code: mine" in overall_table(table, problems).notes[-1]
