@@ -126,7 +126,7 @@ def compare(
         >>> found.scores["l1"].round(3).to_dict()
         {'exact': 0.0, 'random': 1.0}
     """
-    for name, value in dict(locals()).items():
+    for name, value in dict(locals()).items():  # The signature is the arguments' schema.
         check_value(name, value, compare.__annotations__[name])
     chosen = _built("explainer", explainers, Explainer)
     scorers = {name: checked_metric(name, each) for name, each in _built("metric", metrics, Metric).items()}

@@ -41,7 +41,7 @@ def _user_sources(module: ModuleType, targets: tuple[str, ...]) -> dict[str, str
                 sources[name] = file_checksum(path)
                 continue
             sources[name] = ""  # A file that cannot be parsed cannot be imported either.
-            with suppress(SyntaxError, ValueError):
+            with suppress(OSError, SyntaxError, ValueError):
                 sources[name] = decode_source(path.read_bytes())
                 parent = name if path.stem == "__init__" else name.rpartition(".")[0]
                 waiting += _imports(sources[name], parent)
@@ -53,7 +53,7 @@ def _files_behind(dotted: str) -> Iterator[tuple[str, Path]]:
     name, *parts = dotted.split(".")
     if name in ("bones", "__main__", *sys.stdlib_module_names):
         return
-    spec = find_spec(name)
+    spec = getattr(sys.modules[name], "__spec__", None) if name in sys.modules else find_spec(name)
     while spec:
         if spec.origin and spec.has_location:
             yield name, Path(spec.origin)

@@ -1,6 +1,7 @@
 """Builds the object that a `_target_` section describes."""
 
 import inspect
+import sys
 from collections.abc import Mapping
 from functools import partial
 from typing import Any, Literal
@@ -120,7 +121,10 @@ def _target(name: str, section: Mapping[str, Any]) -> Any:
         cause = error.__cause__ or error
         if isinstance(cause, BonesError):
             raise cause from None
-        raise BonesError(f"Cannot load {name}._target_={section['_target_']}: {describe(cause)}") from error
+        module, _, member = str(section["_target_"]).rpartition(".")
+        file = getattr(sys.modules.get(module), "__file__", None)
+        reason = f"the module {module} is {file}, which has no {member}." if file else describe(cause)
+        raise BonesError(f"Cannot load {name}._target_={section['_target_']}: {reason}") from error
 
 
 def _arguments(section: Mapping[str, Any]) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from bones.errors import BonesError
 
 BUILT_IN = Path(str(files("bones.conf")))
 _GROUPS = ("dataset", "blackbox", "explainer", "metric", "hardware", "experiment")
-_OWN_GROUPS = ("explainer", "blackbox", "metric", "dataset")
+_OWN_GROUPS = ("explainer", "blackbox", "metric")
 
 
 def take_config_dir(arguments: Sequence[str]) -> tuple[Path | None, list[str]]:

@@ -110,8 +110,6 @@ class Plan(ABC):
         affordable = "exact" if self.exact_rows <= limit else "sampled"
         mode = affordable if reference.mode == "auto" else reference.mode
         if mode == "sampled" and reference.budget < (minimum := KernelSHAP().minimum_budget(players, 1)):
-            advice = f"Use {minimum} or more."
-            raise BonesError(
-                f"reference.budget={reference.budget} is too small for {players} players. {advice}"
-            )
+            fault = f"reference.budget={reference.budget} is too small for {players} players."
+            raise BonesError(f"{fault} Use {minimum} or more.")
         return mode

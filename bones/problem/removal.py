@@ -1,5 +1,6 @@
 """What stands in for the players that a coalition leaves out. Each modality has rules of its own."""
 
+import weakref
 from abc import ABC, abstractmethod
 from typing import Any, ClassVar
 
@@ -23,7 +24,7 @@ class Removal(ABC):
     name: ClassVar[str]
 
     def __init__(self, plan: Any) -> None:
-        self.plan = plan
+        self.plan = weakref.proxy(plan)  # A cycle would keep the networks alive after the job.
 
     def unmet_need(self) -> str | None:
         """What the rule needs and the plan lacks, if anything, to follow the words "it needs"."""

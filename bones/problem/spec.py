@@ -1,6 +1,6 @@
 """All that defines a problem, as the command line, the library and `bones check` state it."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -49,4 +49,5 @@ class ProblemSpec:
             other = next(name for name in rules if removal in rules[name])
             advice = f"On {source.modality}s use one of {', '.join(own)}."
             raise BonesError(f"game.removal={removal} is for {other}s. {advice}")
-        return plans[source.modality](self, source)
+        # The plan gets a copy, since a cycle of references would keep the data alive after the job.
+        return plans[source.modality](replace(self), source)

@@ -119,3 +119,10 @@ def test_an_object_ranks_a_comparison_in_its_own_direction(best, order):
         perceptron(3, 4, 2), normal(2, 3), normal(5, 3), explainers, metrics=[Level(), "l1"]
     )
     assert found.scores["Level"].tolist() == order and "p_l1" in found.scores
+
+
+def test_a_file_with_the_name_of_an_explainers_file_is_pointed_out(bones, workdir):
+    write_metric(workdir, "score = None")
+    (workdir / "explainer").mkdir()
+    (workdir / "explainer/own.py").touch()
+    assert "explainer/own.py, which has no Own" in bones("metric=own")[2]

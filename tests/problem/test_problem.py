@@ -1,3 +1,5 @@
+import gc
+import weakref
 from dataclasses import replace
 
 import pytest
@@ -27,6 +29,19 @@ def test_a_cache_hit_equals_a_miss(empty_cache, capsys, removal):
     assert (hit.id, hit.blackbox.accuracy) == (miss.id, miss.blackbox.accuracy)
     for name in ("x", "target", "empty", "full", "reference"):
         assert torch.equal(getattr(hit, name), getattr(miss, name))
+
+
+@pytest.mark.parametrize("removal", ["marginal", "surrogate"])
+def test_a_problem_is_freed_without_the_cycle_collector(removal):
+    configured_problem(*BRIEF, f"game.removal={removal}")
+    gc.disable()
+    try:
+        problem = configured_problem(*BRIEF, f"game.removal={removal}")
+        parts = [weakref.ref(each) for each in (problem.plan.dataset, problem.plan.removal, problem.game)]
+        del problem
+        assert [part() for part in parts] == [None] * 3
+    finally:
+        gc.enable()
 
 
 def test_whatever_changes_the_question_changes_the_id():

@@ -14,9 +14,14 @@ from bones.games.perceptron import marginal_game
 from bones.games.players import Players
 from bones.networks.link import Link
 from bones.networks.surrogate import TableSurrogate
+from bones.problem.model_plan import ModelPlan
 from bones.problem.removal import Removal
 from bones.problem.surrogate import SurrogateRemoval
 from bones.runtime import seeded_torch, stream, threads
+
+
+def _training_rows(plan: ModelPlan) -> Tensor:
+    return plan.draw("training", plan.spec.game.background, "game.background").x
 
 
 class Marginal(Removal):
@@ -25,7 +30,7 @@ class Marginal(Removal):
     name = "marginal"
 
     def background(self) -> Tensor:
-        return self.plan.draw("training", self.plan.spec.game.background, "game.background").x
+        return _training_rows(self.plan)
 
     def components(self) -> int:
         return len(self.plan.background)
@@ -50,7 +55,7 @@ class Surrogate(SurrogateRemoval):
     """A new perceptron, which is told which columns are missing. The background serves white boxes alone."""
 
     def background(self) -> Tensor:
-        return Marginal(self.plan).background()
+        return _training_rows(self.plan)
 
     def untrained(self, blackbox: BlackBox) -> nn.Module:
         plan, logits = self.plan, torch.zeros(1, len(self.plan.dataset.classes))
