@@ -3,10 +3,14 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+import numpy as np
+
 from bones.tracking.record import RunRecord
 from bones.tracking.store import Store
 from bones.tracking.table import series_of, stored_measures, timed_on
 from bones.versions import FIRST_VERSION
+
+_FINISHED = "attributes.status = 'FINISHED'"
 
 
 def is_finished(store: Store, record: RunRecord, resume: bool) -> bool:
@@ -14,47 +18,47 @@ def is_finished(store: Store, record: RunRecord, resume: bool) -> bool:
 
     Runs from before another version of the code ran are off the leaderboard, so they do not count.
     """
-    tags, finished = record.tags, "attributes.status = 'FINISHED'"
-    problem_id, label = tags["problem_id"], tags["method"]
-    conditions = [finished, f"params.seed = '{record.params['seed']}'"]
+    tags, label = record.tags, record.tags["method"]
+    conditions = [_FINISHED, f"params.seed = '{record.params['seed']}'"]
     conditions += [] if resume else [f"tags.sweep = '{tags['sweep']}'"]
     conditions += [] if set("'\"\\") & set(label) else [f"tags.method = '{label}'"]
-    runs = store.runs(problem_id, *conditions)
+    runs = store.runs(tags["problem_id"], *conditions)
     runs = runs[(runs["method"] == label) & (resume | (runs["timed_on"] == timed_on(record.params)))]
     if runs.empty:
         return False
-    explainer = [f"tags.explainer = '{tags['explainer']}'"] if tags["explainer"].isidentifier() else []
-    others = store.runs(
-        problem_id, finished, f"tags.method_version != '{tags['method_version']}'", *explainer
-    )
-    since = max(others["start_time"][others["series"] == series_of(label)], default=0)
-    for name, fields in stored_measures(tags, {}).items():
-        if not fields["version"].isdigit():  # A built-in metric's older scores are worked out again.
-            scored = store.runs(problem_id, finished, f"tags.`metric.{name}` != ''")
-            edited = (
-                run for run in scored.itertuples() if run.measures[name]["version"] != fields["version"]
-            )
-            since = max([since, *(run.start_time for run in edited)])
-    runs = runs[
-        [run.start_time > since and _has_version(record, run.method_version) for run in runs.itertuples()]
-    ]
-    return len(runs) > 0 and (runs["skipped"].notna().any() or _has_metrics(record, runs["measures"]))
+    since = _last_run_of_other_code(store, tags)
+    is_this_version = [_has_version(tags, version) for version in runs["method_version"]]
+    runs = runs[(runs["start_time"] > since) & np.array(is_this_version)]
+    return len(runs) > 0 and (runs["skipped"].notna().any() or _has_metrics(tags, runs["measures"]))
 
 
 def can_stand_for(kept: RunRecord, record: RunRecord) -> bool:
     """Whether results that were `kept` on disk are those that the job of this `record` would get."""
-    has_metrics = _has_metrics(record, [stored_measures(kept.tags, kept.params)])
-    return has_metrics and _has_version(record, kept.tags.get("method_version"))
+    has_metrics = _has_metrics(record.tags, [stored_measures(kept.tags, kept.params)])
+    return has_metrics and _has_version(record.tags, kept.tags.get("method_version"))
 
 
-def _has_version(record: RunRecord, stored: object) -> bool:
+def _last_run_of_other_code(store: Store, tags: Mapping[str, str]) -> int:
+    """When another version of the job's explainer, or of a user's metric, last ran on its problem."""
+    conditions = [_FINISHED, f"tags.method_version != '{tags['method_version']}'"]
+    conditions += [f"tags.explainer = '{tags['explainer']}'"] if tags["explainer"].isidentifier() else []
+    others = store.runs(tags["problem_id"], *conditions)
+    times = list(others["start_time"][others["series"] == series_of(tags["method"])])
+    for name, fields in stored_measures(tags, {}).items():
+        if not (version := fields["version"]).isdigit():  # Built-in metrics are worked out again instead.
+            scored = store.runs(tags["problem_id"], _FINISHED, f"tags.`metric.{name}` != ''").itertuples()
+            times += [run.start_time for run in scored if run.measures[name]["version"] != version]
+    return max(times, default=0)
+
+
+def _has_version(tags: Mapping[str, str], stored: object) -> bool:
     """A run without a version is of a built-in's first, and is taken on trust for any other explainer."""
-    wanted = record.tags["method_version"]
+    wanted = tags["method_version"]
     return stored == wanted if isinstance(stored, str) else wanted == FIRST_VERSION or not wanted.isdigit()
 
 
-def _has_metrics(record: RunRecord, stored: Iterable[Mapping[str, Any]]) -> bool:
+def _has_metrics(tags: Mapping[str, str], stored: Iterable[Mapping[str, Any]]) -> bool:
     """Whether runs with these `stored_measures` have, between them, each of the job's metrics."""
     found = {(name, fields.get("version")) for each in stored for name, fields in each.items()}
-    wanted = stored_measures(record.tags, {})
-    return all({(name, None), (name, fields["version"])} & found for name, fields in wanted.items())
+    wanted = {(name, fields["version"]) for name, fields in stored_measures(tags, {}).items()}
+    return all(version.isdigit() and (name, None) in found for name, version in wanted - found)

@@ -42,16 +42,16 @@ def _column_groups(table: TextTable, width: int, gap: int, words: int) -> Iterat
 
 
 def _table(table: TextTable, columns: list[int], gap: int) -> Table:
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, gap - 1, 0, 0))
+    drawn = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, gap - 1, 0, 0))
     for column in columns:
         heading = Text(printable(table.headings[column]).replace(" ", "\n", 1))
         if table.is_text_column(column):
-            table.add_column(heading, overflow="fold")
+            drawn.add_column(heading, overflow="fold")
         else:
-            table.add_column(heading, justify="right", no_wrap=True)
+            drawn.add_column(heading, justify="right", no_wrap=True)
     for row in table.rows:
-        table.add_row(*(_text(row[column]) for column in columns))
-    return table
+        drawn.add_row(*(_text(row[column]) for column in columns))
+    return drawn
 
 
 def _text(cell: Cell) -> Text:

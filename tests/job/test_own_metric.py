@@ -79,6 +79,9 @@ def test_an_edited_metric_is_measured_again_and_never_averaged_with_its_old_self
         write_metric(workdir, f"def score(self, estimate, problem): return 0 * problem.full + {number}")
         _, out, err = bones("-m", "metric=own", f"seed={seeds}", "instances=3", "resume=true")
     assert "Already finished" not in err and " 3.00 " in out and "older version of this metric" in out
+    forget_modules()
+    write_metric(workdir, "def score(self, estimate, problem): return 0 * problem.full + 1")
+    assert " 1.00 " in bones("metric=own", "instances=3", "resume=true")[1]
 
 
 @pytest.mark.parametrize(
