@@ -116,7 +116,7 @@ def checkpoints() -> Checkpoints:
 def resumable(
     folder: Path | None, clock: Stopwatch | None = None, meter: RowCounter | None = None
 ) -> Iterator[None]:
-    """The caller must be the only user of `folder`, and `delete_checkpoints`s it once the result is safe."""
+    """The caller must be the only user of `folder`, and deletes it once the result is safe."""
     token = _current.set(Checkpoints(folder, clock, meter))
     try:
         yield

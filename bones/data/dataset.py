@@ -56,13 +56,13 @@ class Source:
         return self
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Dataset(Source, Generic[X]):
     """Instances to train on, and instances to explain. Under `regression`, `classes` names the target."""
 
     train: Split[X]
     validation: Split[X]
-    regression: bool = False
+    regression: bool = field(default=False, kw_only=True)
 
 
 class Loader(Protocol):

@@ -24,7 +24,7 @@ class Removal(ABC):
     name: ClassVar[str]
 
     def __init__(self, plan: Any) -> None:
-        self.plan = weakref.proxy(plan)  # A cycle would keep the networks alive after the job.
+        self.plan: Any = weakref.proxy(plan)  # A cycle would keep the networks alive after the job.
 
     def unmet_need(self) -> str | None:
         """What the rule needs and the plan lacks, if anything, to follow the words "it needs"."""

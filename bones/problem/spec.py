@@ -2,11 +2,13 @@
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 
+from bones.blackboxes.base import BlackBoxRecipe
+from bones.blackboxes.own.recipes import OwnModel
 from bones.data.dataset import Loader, Split
 from bones.discovery import modality_module, modality_names
 from bones.errors import BonesError, not_known
@@ -27,7 +29,7 @@ class ProblemSpec:
     """
 
     source: Loader
-    blackbox: Any = None
+    blackbox: BlackBoxRecipe | OwnModel | None = None
     instances: int | Split[Tensor] | None = None
     background: Tensor | None = None
     game: GameSettings = field(default_factory=GameSettings)

@@ -4,7 +4,7 @@ import torch
 
 from bones.data.batches import shuffled_batches
 from bones.job.components import build
-from bones.modalities.table.monks import Monks, monks_table
+from bones.modalities.table.monks import Monks
 from tests.support import rng, settings
 
 
@@ -30,7 +30,7 @@ def test_monks_follows_its_rule():
 @pytest.mark.real_data
 def test_monks_equals_the_published_file(real_data):
     published = np.loadtxt(real_data / "monks/monks-1.test", usecols=range(7))
-    features, labels = monks_table()
+    features, labels = Monks().read()
     np.testing.assert_array_equal(np.column_stack([labels, features]), published)
 
 

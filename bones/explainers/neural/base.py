@@ -24,6 +24,12 @@ def efficient_values(values: Tensor, totals: Tensor) -> Tensor:
     return values + (totals[:, None] - values.sum(1, keepdim=True)) / values.shape[1]
 
 
+def swapped_players(rng: np.random.Generator, instances: int, players: int, mix: float) -> Tensor:
+    """[B, d]: the players that come from another instance. The share `mix` of instances swaps up to half."""
+    rates = rng.uniform(0, 0.5, (instances, 1)) * (rng.random((instances, 1)) < mix)
+    return torch.from_numpy(rng.random((instances, players)) < rates)
+
+
 def component_empties(game: Game, x: Tensor) -> Tensor:
     """[components, C]: each component's value of the empty coalition, which no instance changes."""
     index = torch.arange(game.components, device=x.device)[None]
@@ -84,6 +90,5 @@ class NeuralExplainer(Explainer, Settings, section="explainer"):
     def _rows(self, train: Tensor, players: Players, rng: np.random.Generator) -> Iterator[Tensor]:
         for chosen in shuffled_batches(len(train), self.batch_size, rng):
             donors = train[torch.from_numpy(rng.integers(len(train), size=len(chosen)))]
-            rates = rng.uniform(0, 0.5, (len(chosen), 1)) * (rng.random((len(chosen), 1)) < self.mix)
-            swapped = torch.from_numpy(rng.random((len(chosen), len(players))) < rates).to(train.device)
+            swapped = swapped_players(rng, len(chosen), len(players), self.mix).to(train.device)
             yield torch.where(players.kept_inputs(swapped), donors, train[chosen])

@@ -17,7 +17,7 @@ from bones.tensor_files import digest
 LabelledFiles = Sequence[tuple[Path, int]]
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class ImageDataset(Dataset[ImageFiles]):
     """Instances are RGB values from 0 to 1, [n, 3, size, size], and are read when they are asked for."""
 
@@ -42,11 +42,7 @@ def shuffled(files: LabelledFiles, rng: np.random.Generator) -> LabelledFiles:
 
 
 def image_dataset(
-    train: LabelledFiles,
-    validation: LabelledFiles,
-    train_limit: int | None,
-    classes: Sequence[str],
-    url: str,
+    train: LabelledFiles, validation: LabelledFiles, train_limit: int | None, classes: Sequence[str], url: str
 ) -> ImageDataset:
     """A `train_limit` takes the classes in turn, each from its first image on."""
     if train_limit is not None:
@@ -57,7 +53,7 @@ def image_dataset(
             turns.append(seen[label])
             seen[label] += 1
         train = [train[place] for place in sorted(np.argsort(turns, kind="stable")[:train_limit])]
-    return ImageDataset(train=_split(train), validation=_split(validation), classes=tuple(classes), url=url)
+    return ImageDataset(_split(train), _split(validation), classes=tuple(classes), url=url)
 
 
 def _split(files: LabelledFiles) -> Split[ImageFiles]:

@@ -1,9 +1,10 @@
 """What every loader of a table returns."""
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
+from typing import ClassVar
 
 import numpy as np
 import pandas as pd
@@ -15,7 +16,7 @@ from bones.modalities.table.columns import Column
 from bones.tensor_files import digest
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class TableDataset(Dataset[Tensor]):
     """Rows [n, columns] are float64 in the file's units, with text as codes and NaN for a missing cell.
 
@@ -47,29 +48,25 @@ class TableDataset(Dataset[Tensor]):
         return torch.where(torch.tensor(self.categorical), commonest, means)[None]
 
 
-def split_table(
-    features: pd.DataFrame,
-    labels: pd.Series,
-    rng: np.random.Generator,
-    *,
-    classes: Sequence[str],
-    categorical: Collection[str],
-    url: str,
-    set_aside: float = 0.2,
-    validation: float = 0.2,
-) -> TableDataset:
-    """A dataset of numeric `features` and class numbers, split by `split_rows`."""
-    x = torch.tensor(features.to_numpy(dtype=np.float64)).contiguous()
-    y = torch.tensor(labels.to_numpy(dtype=np.int64))
-    train, held_out = split_rows(x, y, rng, set_aside, validation)
-    return TableDataset(
-        train=train,
-        validation=held_out,
-        columns=tuple(features.columns),
-        categorical=tuple(name in categorical for name in features.columns),
-        classes=tuple(classes),
-        url=url,
-    )
+class BuiltInTable:
+    """A loader of numeric columns and two classes. A subclass says how to `read` them and how to split."""
+
+    url: str
+    classes: ClassVar[tuple[str, str]]
+    categorical: ClassVar[Collection[str]] = ()
+    set_aside, validation_share = 0.2, 0.2
+
+    def read(self) -> tuple[pd.DataFrame, pd.Series]:
+        """The features, and whether each row is of the second class."""
+        raise NotImplementedError
+
+    def load(self, rng: np.random.Generator) -> TableDataset:
+        features, labels = self.read()
+        x = torch.tensor(features.to_numpy(dtype=np.float64)).contiguous()
+        y = torch.tensor(labels.to_numpy(dtype=np.int64))
+        train, validation = split_rows(x, y, rng, self.set_aside, self.validation_share)
+        coded = tuple(name in self.categorical for name in features)
+        return TableDataset(train, validation, tuple(features), coded, classes=self.classes, url=self.url)
 
 
 def split_rows(

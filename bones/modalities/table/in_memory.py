@@ -34,8 +34,7 @@ def dataset_of_arrays(x: Any, background: Any, train: Any) -> tuple[TableDataset
     parts = rows.split([len(frame) for frame in frames.values()])
     validation, training = (Split(part, torch.zeros(len(part)).long()) for part in (parts[0], parts[-1]))
     categorical = tuple(column.kind in ("category", "flag") for column in columns)
-    described: dict[str, Any] = {"columns": tuple(names), "categorical": categorical, "codebook": columns}
-    return TableDataset(train=training, validation=validation, classes=(), **described), parts[1]
+    return TableDataset(training, validation, tuple(names), categorical, columns, classes=()), parts[1]
 
 
 def _frame(name: str, rows: Any) -> pd.DataFrame:

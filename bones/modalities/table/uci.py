@@ -1,37 +1,28 @@
 """The paper's four downloaded tables, from the UCI Machine Learning Repository."""
 
-from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
 
-import numpy as np
 import pandas as pd
 
 from bones.data.download import fetch
-from bones.modalities.table.dataset import TableDataset, split_table
+from bones.modalities.table.dataset import BuiltInTable
 
 
 @dataclass(frozen=True)
-class PublishedTable(ABC):
+class PublishedTable(BuiltInTable):
     """A file at `url` that must match `sha256`. A subclass says how to read it."""
 
     url: str
     sha256: str
 
     file: ClassVar[str]
-    classes: ClassVar[tuple[str, str]]
-    categorical: ClassVar[tuple[str, ...]] = ()
 
-    @abstractmethod
-    def read(self, path: Path) -> tuple[pd.DataFrame, pd.Series]:
-        """Numeric features, and whether each row is of the second class."""
-
-    def load(self, rng: np.random.Generator) -> TableDataset:
-        features, labels = self.read(fetch(self.file, str(self.url), str(self.sha256)))
-        return split_table(
-            features, labels, rng, classes=self.classes, categorical=self.categorical, url=self.url
-        )
+    @property
+    def path(self) -> Path:
+        """The verified file, which is downloaded if need be."""
+        return fetch(self.file, str(self.url), str(self.sha256))
 
 
 class WBC(PublishedTable):
@@ -40,19 +31,12 @@ class WBC(PublishedTable):
     file = "wbc/breast-cancer-wisconsin.data"
     classes = ("benign", "malignant")
 
-    def read(self, path: Path) -> tuple[pd.DataFrame, pd.Series]:
+    def read(self) -> tuple[pd.DataFrame, pd.Series]:
         scores = [
-            "Clump Thickness",
-            "Uniformity of Cell Size",
-            "Uniformity of Cell Shape",
-            "Marginal Adhesion",
-            "Single Epithelial Cell Size",
-            "Bare Nuclei",
-            "Bland Chromatin",
-            "Normal Nucleoli",
-            "Mitoses",
+            *("Clump Thickness", "Uniformity of Cell Size", "Uniformity of Cell Shape", "Marginal Adhesion"),
+            *("Single Epithelial Cell Size", "Bare Nuclei", "Bland Chromatin", "Normal Nucleoli", "Mitoses"),
         ]
-        table = pd.read_csv(path, names=["sample", *scores, "class"], na_values="?").dropna()
+        table = pd.read_csv(self.path, names=["sample", *scores, "class"], na_values="?").dropna()
         return table[scores], table["class"] == 4
 
 
@@ -63,13 +47,13 @@ class Census(PublishedTable):
     classes = ("<=50K", ">50K")
     categorical = ("Workclass", "Marital Status", "Occupation", "Relationship", "Race", "Sex", "Country")
 
-    def read(self, path: Path) -> tuple[pd.DataFrame, pd.Series]:
+    def read(self) -> tuple[pd.DataFrame, pd.Series]:
         names = [
             *("Age", "Workclass", "fnlwgt", "Education", "Education-Num", "Marital Status", "Occupation"),
             *("Relationship", "Race", "Sex", "Capital Gain", "Capital Loss", "Hours per week", "Country"),
         ]
         relationships = ["Not-in-family", "Unmarried", "Other-relative", "Own-child", "Husband", "Wife"]
-        table = pd.read_csv(path, names=[*names, "income"], skipinitialspace=True)
+        table = pd.read_csv(self.path, names=[*names, "income"], skipinitialspace=True)
         for name in self.categorical:
             order = relationships if name == "Relationship" else None
             table[name] = pd.Categorical(table[name], categories=order).codes
@@ -83,13 +67,13 @@ class Credit(PublishedTable):
     classes = ("paid", "default")
     categorical = ("SEX", "EDUCATION", "MARRIAGE")
 
-    def read(self, path: Path) -> tuple[pd.DataFrame, pd.Series]:
+    def read(self) -> tuple[pd.DataFrame, pd.Series]:
         names = [
             *("LIMIT_BAL", "SEX", "EDUCATION", "MARRIAGE", "AGE"),
             *(f"PAY_{month}" for month in (0, 2, 3, 4, 5, 6)),
             *(f"{kind}_AMT{month}" for kind in ("BILL", "PAY") for month in range(1, 7)),
         ]
-        table = pd.read_csv(path, header=0, names=["ID", *names, "default"])
+        table = pd.read_csv(self.path, header=0, names=["ID", *names, "default"])
         return table[names], table["default"] == 1
 
 
@@ -99,10 +83,10 @@ class Magic(PublishedTable):
     file = "magic/magic04.data"
     classes = ("gamma", "hadron")
 
-    def read(self, path: Path) -> tuple[pd.DataFrame, pd.Series]:
+    def read(self) -> tuple[pd.DataFrame, pd.Series]:
         names = [
             *("fLength", "fWidth", "fSize", "fConc", "fConc1"),
             *("fAsym", "fM3Long", "fM3Trans", "fAlpha", "fDist"),
         ]
-        table = pd.read_csv(path, names=[*names, "class"])
+        table = pd.read_csv(self.path, names=[*names, "class"])
         return table[names], table["class"] == "h"

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from bones.checkpoints import checkpoints
 from bones.data.batches import hold_out, shuffled_batches
 from bones.explainers.base import Estimate, Explainer, Task
-from bones.explainers.neural.base import efficient_values
+from bones.explainers.neural.base import efficient_values, swapped_players
 from bones.explainers.neural.fastshap import FastSHAPModule, PairBatch
 from bones.games.coalitions import odd_part, with_complements
 from bones.games.game import of_class
@@ -92,8 +92,7 @@ class ImageFastSHAP(Explainer, Settings, section="explainer"):
 
     def _labellings(self, task: Task, rows: Tensor, rng: np.random.Generator) -> Iterator[Labelling]:
         for chosen in shuffled_batches(len(rows), self.batch_size, rng):
-            rates = rng.uniform(0, 0.5, (len(chosen), 1)) * (rng.random((len(chosen), 1)) < self.mix)
-            swapped = torch.from_numpy(rng.random((len(chosen), task.game.players)) < rates)
+            swapped = swapped_players(rng, len(chosen), task.game.players, self.mix)
             yield self._labelling(task, rows[chosen], swapped if self.mix else None, rng)
 
     def _labelling(

@@ -73,8 +73,8 @@ class OwnTable(Settings, section="dataset"):
         kinds = {each.column.name: _column_summary(each) for each in columns}
         _print_summary(path, cells.form, len(x), columns, f"{target}: {task}")
         return TableDataset(
-            train=train,
-            validation=validation,
+            train,
+            validation,
             regression=not classes,
             columns=tuple(players),
             categorical=tuple(each.column.kind in ("category", "flag") for each in columns),
