@@ -38,7 +38,10 @@ _FAULTS: dict[type, str] = {
 }
 _CONTRACT = {"shape": "[instances, players]", "finite values": "no NaN or infinity"}
 _CONTRACT["budget"] = "never overspent"
-_UNCHANGED = {"black box unchanged": "weights and mode", "game unchanged": "its background and other tensors"}
+_UNCHANGED = {
+    "black box unchanged": "its weights or mode",
+    "game unchanged": "the game's or the task's tensors",
+}
 _BEHAVIOUR = ["seeding", *_UNCHANGED, "efficiency", "dummy", "symmetry"]
 _BEHAVIOUR += ["column order", "error falls with budget", "accuracy"]
 
@@ -79,21 +82,22 @@ class _CheckProblem:
 
     def explained(self, explainer: Explainer, budget: int, seed: int) -> Tensor:
         problem, task, rng = self.problem, self.problem.task(budget), stream(seed, "explain")
-        watched = dict(zip(_UNCHANGED, (task.blackbox.network, task.game), strict=True))
-        before = {name: _contents(part) for name, part in watched.items()}
+        watched: dict[str, tuple[object, ...]] = {"black box unchanged": (task.blackbox.network,)}
+        watched["game unchanged"] = (task.game, task.background, task.train)
+        before = {name: _contents(*parts) for name, parts in watched.items()}
         with seeded_torch(stream(seed, "torch")):
             explainer.fit(task, stream(seed, "fit"))
             estimate, _ = explain_in_batches(explainer, task, problem.x, problem.target, rng, size=16)
-        self.failed |= {name for name, part in watched.items() if _contents(part) != before[name]}
+        self.failed |= {name for name, parts in watched.items() if _contents(*parts) != before[name]}
         return estimate.values
 
 
-def _contents(holder: object) -> str:
-    """A digest of the object's own numbers and flags, and of every tensor that can be reached from it."""
+def _contents(holder: object, *tensors: object) -> str:
+    """A digest of the object's own numbers and flags, of every tensor within it, and of `tensors`."""
     copies: dict[int, object] = {}
     deepcopy(holder, copies)  # Copying finds all the tensors, wherever they are kept.
     numbers = [value for value in vars(holder).values() if isinstance(value, int)]
-    return digest([numbers, [each for each in copies.values() if isinstance(each, Tensor)]])
+    return digest([numbers, list(tensors), [each for each in copies.values() if isinstance(each, Tensor)]])
 
 
 def check_explainer(make: Callable[[], Explainer]) -> list[Verdict]:
@@ -138,10 +142,16 @@ def _behaviour(make: Callable[[], Explainer], checked: _CheckProblem, budgets: l
     should_vary = explainer.uses_budget and explainer.estimand == "game" and errors[middle] > _NEGLIGIBLE
     return [
         _seeding(torch.equal(repeated, by_budget[0]), should_vary and torch.equal(seeds[0], seeds[1])),
-        *(Verdict(name, FAIL if name in checked.failed else PASS, what) for name, what in _UNCHANGED.items()),
+        *(_unchanged(name, name in checked.failed) for name in _UNCHANGED),
         *(_axiom(name, words, found / typical, explainer) for name, (words, found) in violations.items()),
         *_convergence(errors, budgets, explainer),
     ]
+
+
+def _unchanged(name: str, has_failed: bool) -> Verdict:
+    if has_failed:
+        return Verdict(name, FAIL, f"it changed {_UNCHANGED[name]}: work on a copy")
+    return Verdict(name, PASS, f"no change to {_UNCHANGED[name]}")
 
 
 def _seeding(repeats: bool, ignores_seed: bool) -> Verdict:

@@ -36,7 +36,7 @@ _MOST_ROWS_UNASKED = 5e7
 class Explanation:
     """`values` [n, d] has a column per player. Each row shares out its `full` less its `empty`.
 
-    `target` [n] is the place of the explained output, `empty` [n] its mean over the background (the base
+    `target` [n] is the index of the explained output, `empty` [n] its mean over the background (the base
     value), and `full` [n] its value at the instance.
 
     Example:
@@ -159,7 +159,7 @@ def compare(
 
 
 def _column_name(column: object) -> object:
-    """An array's column may be given by its place."""
+    """An array's column may be given by its index."""
     return f"x{column}" if isinstance(column, int | np.integer) else column
 
 
@@ -178,7 +178,9 @@ def _targets(target: Any, instances: int, classes: int) -> torch.Tensor:
         or places.shape not in ((), (instances,))
         or not 0 <= places.min() <= places.max() < classes
     ):
-        raise BonesError(f"target must be an output's place from 0 to {classes - 1}, or one per row of x.")
+        raise BonesError(
+            f"target must be the index of an output, from 0 to {classes - 1}, or one per row of x."
+        )
     return torch.tensor(np.broadcast_to(places, instances), dtype=torch.long)
 
 
@@ -194,7 +196,10 @@ def _built(group: str, given: Any, kind: type) -> dict[str, Any]:
             if built.setdefault(name, each) is not each:
                 raise BonesError(f"Two {group}s are named {name}. Give them names of their own, in a dict.")
         elif not isinstance(each, Mapping):
-            raise BonesError(f"{each!r} is no name, no settings and no instance of bones.{kind.__name__}.")
+            which = f"the {group} {name!r}" if isinstance(given, Mapping) else f"one of the {group}s"
+            other = "a dict of settings" if isinstance(given, Mapping) else "a built-in one's name"
+            advice = f"Give {other}, or an instance of your bones.{kind.__name__}, such as Mine()."
+            raise BonesError(f"Cannot use {each!r} as {which}. {advice}")
         elif name not in built_in_options(group):
             raise not_known(group, name, built_in_options(group))
         else:
@@ -216,7 +221,7 @@ def _comparison(
 
     ran = {name: result for name, result in results.items() if isinstance(result, Result)}
     scores = pd.DataFrame.from_dict({name: result.metrics for name, result in ran.items()}, orient="index")
-    measures = measures_of(metrics, problem.reference)
+    measures = measures_of(metrics, problem.reference, problem.empty)
     scores = with_p_scores(scores, [name for name in ran if explainers[name].family != "control"], measures)
     if ranked_by := ranking_metric(measures, scores):
         scores = measures[ranked_by].best_first(scores, ranked_by)

@@ -14,7 +14,12 @@ from bones.files import file_checksum
 from bones.tensor_files import digest
 
 FIRST_VERSION = "1"
-"""That of every built-in explainer and metric in the runs that were stored without a version."""
+"""The version that built-in explainers and metrics had before runs recorded one."""
+
+
+def is_built_in(version: str) -> bool:
+    """Only built-in explainers and metrics have a whole number as their version."""
+    return version.isdigit()
 
 
 def code_version(component: object, declared: object, targets: Sequence[str] = ()) -> str:
@@ -22,21 +27,32 @@ def code_version(component: object, declared: object, targets: Sequence[str] = (
 
     Those are the class's file, the files behind the `targets` in its settings, and whatever they import.
     """
-    module = sys.modules[type(component).__module__]
-    sources = _user_sources(module, tuple(targets))
+    sources, _ = _user_sources(sys.modules[type(component).__module__], tuple(targets))
     return f"source-{digest([str(declared), sources])}" if sources else str(declared)
 
 
+def last_saved(component: object, targets: Sequence[str] = ()) -> int | None:
+    """When the newest of those files was saved, in milliseconds since 1970. None if there are none."""
+    _, times = _user_sources(sys.modules[type(component).__module__], tuple(targets))
+    return max(times, default=None)
+
+
 @cache
-def _user_sources(module: ModuleType, targets: tuple[str, ...]) -> dict[str, str]:
-    """By module name. Files are read once for each import, since a later edit is not the code that runs."""
+def _user_sources(module: ModuleType, targets: tuple[str, ...]) -> tuple[dict[str, str], list[int]]:
+    """The files' contents by module name, and the times when they were saved.
+
+    Files are read once for each import, since a later edit is not the code that runs.
+    """
     sources: dict[str, str] = {}
+    times = []
     waiting, package = [module.__name__, *targets], module.__name__.partition(".")[0]
     while waiting:
         for name, path in _files_behind(waiting.pop()):
             is_installed = {"site-packages", "dist-packages"} & set(path.parts)
             if name in sources or (is_installed and name.partition(".")[0] != package):
                 continue
+            with suppress(OSError):  # A module inside a zip file has no time of its own.
+                times.append(int(1000 * path.stat().st_mtime))
             if path.suffix != ".py":
                 sources[name] = file_checksum(path)
                 continue
@@ -45,7 +61,7 @@ def _user_sources(module: ModuleType, targets: tuple[str, ...]) -> dict[str, str
                 sources[name] = decode_source(path.read_bytes())
                 parent = name if path.stem == "__init__" else name.rpartition(".")[0]
                 waiting += _imports(sources[name], parent)
-    return sources
+    return sources, times
 
 
 def _files_behind(dotted: str) -> Iterator[tuple[str, Path]]:

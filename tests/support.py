@@ -167,9 +167,9 @@ def stored_arrays(folder, run):
 def tied_kendall(folder, run):
     """A stored run's mean tau-b by its definition, with gaps under a millionth of the reference as ties."""
     with np.load(Path(folder) / "mlartifacts" / run.info.run_id / "artifacts/attributions.npz") as arrays:
-        pairs = list(zip(arrays["values"], arrays["reference"], strict=True))
+        pairs = list(zip(arrays["values"], arrays["reference"], arrays["empty"], strict=True))
     taus = []
-    for values, reference in pairs:
+    for values, reference, empty in pairs:
         gaps = np.array(
             [
                 [each[i] - each[j] for each in (values, reference)]
@@ -177,7 +177,7 @@ def tied_kendall(folder, run):
                 for i in range(j)
             ]
         )
-        first, second = (np.sign(gaps) * (abs(gaps) > 1e-6 * abs(reference).sum())).T
+        first, second = (np.sign(gaps) * (abs(gaps) > 1e-6 * max(abs(reference).sum(), abs(empty) / 4))).T
         if first.any() and second.any():
             taus.append(first @ second / math.sqrt(abs(first).sum() * abs(second).sum()))
     return np.mean(taus) if taus else np.nan

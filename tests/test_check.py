@@ -83,6 +83,11 @@ class Overwriting(Permutation):
         return super().explain(task, x, target, rng)
 
 
+class Erasing(Permutation):
+    def fit(self, task, rng):
+        task.train.zero_()
+
+
 class Banzhaf(Explainer):
     """The classic mistake: every coalition equally likely."""
 
@@ -104,6 +109,7 @@ BROKEN = {
     "unseeded": (Unseeded, {"seeding"}),
     "one seed": (OneSeed, {"seeding"}),
     "meddling": (Meddling, {"black box unchanged"}),
+    "erasing": (Erasing, {"game unchanged"}),
     "overwriting": (Overwriting, {"game unchanged"}),
     "scaled": (spoiled(lambda values: 0.95 * values), {"efficiency"}),
     "smoothed": (spoiled(lambda values: 0.8 * values + 0.2 * values.mean(1, keepdim=True)), {"dummy"}),

@@ -32,7 +32,7 @@ class BlackBox:
 
     @torch.no_grad()
     def predicted_classes(self, x: Tensor) -> Tensor:
-        """The place of each instance's largest output: [N]."""
+        """The index of each instance's largest output: [N]."""
         outputs = self.model("probability" if self.link.returns == "probabilities" else "logit")(x)
         if outputs.isnan().any():
             raise BonesError("The model returned NaN for some of the validation instances.")

@@ -8,7 +8,7 @@ _JITTER = 1e-6
 
 
 class Random(Explainer):
-    """The control: equal shares of the total, nudged just enough to put the players in a random order."""
+    """The control: equal shares of the total, nudged into a random order for the AUCs. Kendall sees ties."""
 
     family = "control"
     estimand = "proxy"

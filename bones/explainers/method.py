@@ -13,6 +13,7 @@ class Method:
     """`name` is the explainer's option, and `settings` are those that differ from its constructor's defaults.
 
     `version` comes from `code_version`. Runs are averaged only if their `label` and `version` are equal.
+    `source_saved` comes from `last_saved`, and tells whether runs without a version had the same code.
     """
 
     name: str
@@ -20,6 +21,7 @@ class Method:
     version: str
     settings: Mapping[str, Any]
     budget: int
+    source_saved: int | None = None
 
     @property
     def label(self) -> str:

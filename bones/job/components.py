@@ -20,7 +20,7 @@ from bones.problem.spec import ProblemSpec
 from bones.runtime import seeded_torch, stream
 from bones.schema import check_keys, check_value
 from bones.tensor_files import digest
-from bones.versions import code_version
+from bones.versions import code_version, last_saved
 
 
 def build(name: str, section: Any, **objects: Any) -> Any:
@@ -80,11 +80,15 @@ def build_method(option: str, section: Mapping[str, Any], budget: int) -> Method
     """The explainer of that section, with all that tells its runs from others'."""
     explainer = build_explainer(section)
     version = code_version(explainer, explainer.method_version, _targets(section))
-    return Method(option, explainer, version, _changed_settings("explainer", section), budget)
+    saved = last_saved(explainer, _targets(section))
+    return Method(option, explainer, version, _changed_settings("explainer", section), budget, saved)
 
 
 def build_metric(name: str, section: Any) -> tuple[Metric, str]:
     """The metric, and its version. No label shows a metric's settings, so they are part of that."""
+    if not isinstance(section, Mapping):
+        advice = "In its YAML file, a metric's _target_ and settings go under the metric's name."
+        raise BonesError(f"metric.{name} is not a metric. {advice}")
     metric = checked_metric(name, build(f"metric.{name}", section))
     version = code_version(metric, metric.version, _targets(section))
     settings = _changed_settings(name, section)

@@ -58,6 +58,7 @@ def new_record(
         "estimand": method.explainer.estimand,
         "sweep": launch.sweep,
     }
+    tags |= {"source_saved": str(method.source_saved)} if method.source_saved else {}
     for metric, measure in measures.items():
         tags[f"metric.{metric}"] = json.dumps({key: getattr(measure, key) for key in STORED_FIELDS})
     params = _flattened(config) | plan.params() | {**problem.blackbox.traits, "launcher": launch.launcher}

@@ -54,7 +54,7 @@ class Job:
         store, workers = Store(str(self.settings.tracking.experiment)), self.launch.workers
         with threads(self.settings.hardware.threads or (share_of_threads(workers) if workers else None)):
             problem = build_problem(self.spec)
-            measures = measures_of(measurable(self.metrics, problem), problem.reference)
+            measures = measures_of(measurable(self.metrics, problem), problem.reference, problem.empty)
             measures = {name: replace(measures[name], version=self.versions[name]) for name in measures}
             record = new_record(self.name, self.method, measures, problem, self.config, self.launch)
             key = [store.experiment_id, problem.id, self.method.label, self.settings.seed]

@@ -36,6 +36,10 @@ def _reworded(error: Exception, arguments: Sequence[str], folder: Path | None) -
     if isinstance(error, OverrideParseException):
         if "=" not in error.override:
             return f"{error.override} is neither a command nor key=value. See bones --help."
+        if "\n" in error.override:
+            return (
+                f"The value of {error.override.partition('=')[0]} holds a line break. Write it on one line."
+            )
         return f"Cannot read {error.override}: give unusual values inner quotes, as in \"key='a (1)'\"."
     if match := re.match(r"Ambiguous value for argument '(.*)'", text):
         return f"{match[1]} has several values. Add -m to sweep over them, or write a list as [a,b]."
@@ -48,6 +52,8 @@ def _reworded(error: Exception, arguments: Sequence[str], folder: Path | None) -
 
 
 def _unknown_key(key: str, arguments: Sequence[str], folder: Path | None) -> str:
+    if key.startswith("game.groups."):
+        return f"{key} is a new key, so it takes a plus: +{key}=[...]."
     if options_of(key, BUILT_IN):
         return f"{key} has no default, so it takes a plus: +{key}=NAME."
     return missing_setting(key, arguments, folder) or f"{key} is not a setting. bones --cfg job lists them."

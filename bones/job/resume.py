@@ -8,7 +8,7 @@ import numpy as np
 from bones.tracking.record import RunRecord
 from bones.tracking.store import Store
 from bones.tracking.table import series_of, stored_measures, timed_on
-from bones.versions import FIRST_VERSION
+from bones.versions import FIRST_VERSION, is_built_in
 
 _FINISHED = "attributes.status = 'FINISHED'"
 
@@ -16,7 +16,8 @@ _FINISHED = "attributes.status = 'FINISHED'"
 def is_finished(store: Store, record: RunRecord, resume: bool) -> bool:
     """Whether the job of this `record` has run: by any command if resuming, else by its sweep and set-up.
 
-    Runs from before another version of the code ran are off the leaderboard, so they do not count.
+    After an edit is undone, the runs from before it do not count: the leaderboard shows the version that ran
+    last, so only a new run brings them back.
     """
     tags, label = record.tags, record.tags["method"]
     conditions = [_FINISHED, f"params.seed = '{record.params['seed']}'"]
@@ -45,20 +46,20 @@ def _last_run_of_other_code(store: Store, tags: Mapping[str, str]) -> int:
     others = store.runs(tags["problem_id"], *conditions)
     times = list(others["start_time"][others["series"] == series_of(tags["method"])])
     for name, fields in stored_measures(tags, {}).items():
-        if not (version := fields["version"]).isdigit():  # Built-in metrics are worked out again instead.
+        if not is_built_in(version := fields["version"]):  # Built-in metrics are worked out again instead.
             scored = store.runs(tags["problem_id"], _FINISHED, f"tags.`metric.{name}` != ''").itertuples()
             times += [run.start_time for run in scored if run.measures[name]["version"] != version]
     return max(times, default=0)
 
 
 def _has_version(tags: Mapping[str, str], stored: object) -> bool:
-    """A run without a version is of a built-in's first, and is taken on trust for any other explainer."""
+    """A run that records no version will do, unless the explainer is built in and has changed since."""
     wanted = tags["method_version"]
-    return stored == wanted if isinstance(stored, str) else wanted == FIRST_VERSION or not wanted.isdigit()
+    return stored == wanted if isinstance(stored, str) else wanted == FIRST_VERSION or not is_built_in(wanted)
 
 
 def _has_metrics(tags: Mapping[str, str], stored: Iterable[Mapping[str, Any]]) -> bool:
     """Whether runs with these `stored_measures` have, between them, each of the job's metrics."""
     found = {(name, fields.get("version")) for each in stored for name, fields in each.items()}
     wanted = {(name, fields["version"]) for name, fields in stored_measures(tags, {}).items()}
-    return all(version.isdigit() and (name, None) in found for name, version in wanted - found)
+    return all(is_built_in(version) and (name, None) in found for name, version in wanted - found)

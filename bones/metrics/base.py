@@ -53,11 +53,11 @@ class ReferenceMetric(Metric):
 
     def score(self, estimate: Estimate, problem: Problem) -> Tensor:
         assert problem.reference is not None
-        return self.compare(estimate.values, problem.reference)
+        return self.compare(estimate.values, problem.reference, problem.empty)
 
     @abstractmethod
-    def compare(self, values: Tensor, reference: Tensor) -> Tensor:
-        """[n, d] and [n, d] -> [n]"""
+    def compare(self, values: Tensor, reference: Tensor, empty: Tensor | None = None) -> Tensor:
+        """[n, d], [n, d] and the base values [n] -> [n]"""
 
 
 class Distance(ReferenceMetric):
@@ -65,5 +65,5 @@ class Distance(ReferenceMetric):
 
     power: ClassVar[int]
 
-    def compare(self, values: Tensor, reference: Tensor) -> Tensor:
+    def compare(self, values: Tensor, reference: Tensor, empty: Tensor | None = None) -> Tensor:
         return (values - reference).abs().pow(self.power).sum(1)

@@ -10,13 +10,13 @@ from bones.errors import BonesError, as_list
 from bones.metrics.base import Metric
 from bones.schema import check_value
 
-# The other columns of a table of runs, of a leaderboard and of a run's metrics.
+# The other columns of a table of runs, of a leaderboard and of a run's metrics. A test keeps this complete.
 _TAKEN = re.compile(
-    r"(p|train|inference|blackbox|surrogate)_(l\d|seconds|model_rows|loss|accuracy|r2|gap|kl)|p_.*"
+    r"(p|train|inference|blackbox|surrogate)_(l\d|seconds|model_rows|loss|accuracy|r2|gap|kl)"
     r"|.*_(low|high|undefined)|efficiency_gap|reference_l1|logits_clipped|held_out_loss|rank|tied_with|seeds?"
     r"|problem(_id)?|data(set)?|blackbox|modality|explainer|method(_version)?|series|budget|family|estimand|sweep"
     r"|skipped|error|instances|players|components|precision|removal|run_id|status|start_time|artifact_uri"
-    r"|timed_on|measures"
+    r"|timed_on|measures|source_saved"
 )
 _Heading = Annotated[str, Field(min_length=1, max_length=60, description="text of 1 to 60 characters")]
 _Best = Annotated[Literal["low", "high"] | FiniteFloat, Field(description="'low', 'high' or a number")]
@@ -31,7 +31,9 @@ def checked_metric(name: object, metric: object) -> Metric:
         raise BonesError(f"A metric's name may hold letters, digits, spaces, _ . and -, unlike {name!r}.")
     is_impostor = name in built_in_options("metric") and type(metric) is not built_in_class("metric", name)
     if is_impostor or _TAKEN.fullmatch(name):
-        raise BonesError(f"BONES records something else as {name!r}. Give the metric {kind} another name.")
+        raise BonesError(
+            f"{name!r} is kept for a column of BONES's own. Give the metric {kind} another name."
+        )
     check_value(f"{kind}.heading", metric.heading, _Heading | None)
     check_value(f"{kind}.best", metric.best, _Best)
     for need in as_list(metric.needs):

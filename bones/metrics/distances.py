@@ -5,8 +5,16 @@ from torch import Tensor
 
 from bones.metrics.base import Distance, ReferenceMetric
 
-TIE_TOLERANCE = 1e-6
-"""A difference below this share of the reference's size is taken for rounding, and counts as a tie."""
+_SHARE_OF_REFERENCE, _SHARE_OF_BASE_VALUE = 1e-6, 2.5e-7
+
+
+def tie_tolerance(size: Tensor, empty: Tensor | None) -> Tensor:
+    """The largest difference that is taken for rounding, for a reference of that `size`.
+
+    A float32 model rounds its whole output, so a large base value `empty` blurs even small attributions.
+    """
+    tolerance = _SHARE_OF_REFERENCE * size
+    return tolerance if empty is None else tolerance.maximum(_SHARE_OF_BASE_VALUE * empty.abs())
 
 
 class L1(Distance):
@@ -26,12 +34,12 @@ class Kendall(ReferenceMetric):
 
     best, decimals, precedence, version = "high", 3, 5, 2
 
-    def compare(self, values: Tensor, reference: Tensor) -> Tensor:
-        return torch.stack([_tau_b(*pair) for pair in zip(values, reference, strict=True)])
+    def compare(self, values: Tensor, reference: Tensor, empty: Tensor | None = None) -> Tensor:
+        tolerances = tie_tolerance(reference.abs().sum(1), empty)
+        return torch.stack([_tau_b(*each) for each in zip(values, reference, tolerances, strict=True)])
 
 
-def _tau_b(values: Tensor, reference: Tensor) -> Tensor:
-    tolerance = TIE_TOLERANCE * reference.abs().sum()
+def _tau_b(values: Tensor, reference: Tensor, tolerance: Tensor) -> Tensor:
     gaps = (side[:, None] - side for side in (values, reference))
     first, second = (gap.sign() * (gap.abs() > tolerance) for gap in gaps)
     return (first * second).sum() / (first.abs().sum() * second.abs().sum()).sqrt()

@@ -22,8 +22,8 @@ _VERSION = 1
 class ModelPlan(Plan):
     """Draws the instances, and builds the game by the removal rule. A subclass chooses the players.
 
-    `own_recipe` adapts a user's model to the modality. The other class attributes are for messages, and
-    `usual_count` is how many instances or background rows `null` stands for.
+    `own_recipe` adapts a user's model to the modality. `usual_count` is how many instances or background
+    rows `null` stands for. `usual_blackbox` and `instance_word` are for messages.
     """
 
     own_recipe: ClassVar[type[Any]]

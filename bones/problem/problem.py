@@ -57,7 +57,7 @@ class Problem(BuiltGame):
         return self.plan.facts(self) | own_error
 
     def copy(self) -> "Problem":
-        """One that shares no tensor with this one, for a metric that a user wrote."""
+        """One whose game, black box and tensors a metric may change without harm. Only the plan is shared."""
         return replace(self, **deepcopy({name: part for name, part in vars(self).items() if name != "plan"}))
 
     def task(self, budget: int) -> Task:

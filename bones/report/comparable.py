@@ -15,7 +15,7 @@ from bones.metrics.base import ReferenceMetric
 from bones.report.bootstrap import Floats
 from bones.report.measures import FIRST, LAST, Measure, measures_of
 from bones.report.scores import counted_runs, distances, method_table
-from bones.versions import FIRST_VERSION
+from bones.versions import FIRST_VERSION, is_built_in
 
 Arrays = Mapping[str, NDArray[Any]]
 ReadArrays = Callable[[str, tuple[str, ...]], Arrays]
@@ -32,10 +32,7 @@ class ComparableRuns:
     def __init__(self, runs: pd.DataFrame, read: ReadArrays) -> None:
         self.read, runs = read, runs.sort_values("start_time", kind="stable")
         finished = runs[runs["status"] == "FINISHED"]
-        # A run without a version is of a built-in's first, and of any other explainer's first on record.
-        series, recorded = finished["series"], finished["method_version"]
-        first = recorded.groupby(series).transform("first").fillna(FIRST_VERSION).astype(str)
-        versions = recorded.fillna(first.mask(first.str.isdigit(), FIRST_VERSION)).astype(object)
+        series, recorded, versions = finished["series"], finished["method_version"], _versions(finished)
         is_old = versions != versions.groupby(series).transform("last")
         self.superseded = finished[is_old]
         self.runs = runs.drop(self.superseded.index).assign(method_version=versions)
@@ -44,6 +41,9 @@ class ComparableRuns:
         self.notes = []
         for method, count in self.superseded.groupby("method").size().items():
             self.notes.append(f"{method}: {count} run(s) of an older version of its code are left out.")
+        has_own_files = series.isin(series[finished["source_saved"].notna()])
+        for name in series[recorded.isna() & is_old & has_own_files].unique():
+            self.notes.append(f"{name}: resume=true skips runs that record no version. Run those without it.")
         for name in series[recorded.isna() & (versions != FIRST_VERSION) & ~is_old].unique():
             self.notes.append(f"{name}: runs that record no version of its code are counted with the others.")
         for name, own in self.runs.groupby("explainer"):
@@ -56,7 +56,7 @@ class ComparableRuns:
             for name in (name for name in names if name in run and self._is_outdated(run, name)):
                 scores = self.scores(run).get(name)
                 self.runs.at[at, name] = pd.Series(scores, dtype=float).mean()
-                note = f"{name}: scores by an older version of this metric are left out."
+                note = f"{name}: scores by older code or other settings of this metric are left out."
                 if scores is None and pd.notna(run[name]) and note not in self.notes:
                     self.notes.append(note)
         return self.runs
@@ -70,8 +70,8 @@ class ComparableRuns:
             if not self._is_outdated(run, name):
                 scores[name] = arrays[f"score_{name}"]
             elif isinstance(metric := _built_in(name), ReferenceMetric):
-                values, reference = torch.tensor(arrays["values"]), torch.tensor(arrays["reference"])
-                scores[name] = metric.compare(values, reference).numpy()
+                parts = (torch.tensor(arrays[part]) for part in ("values", "reference", "empty"))
+                scores[name] = metric.compare(*parts).numpy()
         return scores
 
     def outdated_p_scores(self) -> dict[str, dict[str, float]]:
@@ -92,15 +92,27 @@ class ComparableRuns:
         return stored is not None and stored.get("version", FIRST_VERSION) != self.measures[name].version
 
 
+def _versions(finished: pd.DataFrame) -> pd.Series:
+    """The version of each run's explainer, for runs in the order in which they started.
+
+    A run that records none is of version 1 if the explainer is built in. Otherwise it has the version that
+    was recorded next, unless the user's files were saved between the two runs.
+    """
+    by_series = finished.groupby("series")
+    recorded_next = by_series["method_version"].transform("first").fillna(FIRST_VERSION).astype(str)
+    was_edited = by_series["source_saved"].transform("first").astype(float) > finished["start_time"]
+    assumed = recorded_next.mask(recorded_next.map(is_built_in).astype(bool) | was_edited, FIRST_VERSION)
+    return finished["method_version"].fillna(assumed).astype(object)
+
+
 def _newest_measures(counted: pd.DataFrame, read: ReadArrays) -> dict[str, Measure]:
     stored = list(counted["measures"])
     newest = {name: fields for each in stored for name, fields in each.items() if fields}
     measures = {name: Measure(**newest.get(name, {"heading": name})) for name in ChainMap(*stored)}
     if undescribed := {name: metric for name in measures.keys() - newest if (metric := _built_in(name))}:
-        found = (read(run_id, ("reference",)) for run_id in counted["run_id"])
-        measures |= measures_of(
-            undescribed, next((torch.tensor(one["reference"]) for one in found if one), None)
-        )
+        found = (read(run_id, ("reference", "empty")) for run_id in counted["run_id"])
+        arrays = next((each for each in found if "reference" in each), {})
+        measures |= measures_of(undescribed, **{name: torch.tensor(array) for name, array in arrays.items()})
     for name in (name for name in measures if measures[name].precedence == FIRST and name not in stored[-1]):
         measures[name] = replace(measures[name], precedence=LAST)
     return dict(sorted(measures.items(), key=lambda item: item[1].column_order))

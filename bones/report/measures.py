@@ -5,11 +5,13 @@ from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import pandas as pd
+import torch
 from torch import Tensor
 
 from bones.discovery import built_in_options
 from bones.errors import as_list
 from bones.metrics.base import Distance, Metric
+from bones.metrics.distances import tie_tolerance
 from bones.report.numbers import abbreviated, significant
 from bones.versions import FIRST_VERSION
 
@@ -21,7 +23,7 @@ FIRST, LAST = 0, 100
 class Measure:
     """What a `Metric` says of itself, as plain values, so that a report needs none of its code.
 
-    A distance has a `power`, and its `size` is the distance of all zeros from the problem's reference.
+    A distance has a `power`. Two of its scores are tied if their roots differ by at most `tolerance`.
     """
 
     heading: str
@@ -32,7 +34,7 @@ class Measure:
     needs_reference: bool = True
     version: str = FIRST_VERSION
     power: int | None = None
-    size: float = 1
+    tolerance: float = 0
     formatter: Callable[[float], str] = significant
 
     def show(self, value: float) -> str:
@@ -74,12 +76,14 @@ Measures = Mapping[str, Measure]
 
 
 def measure_of(column: str, measures: Measures) -> Measure:
-    """That of a metric among `measures`, of a cost, or else of a P-score."""
+    """How to show a column, be it a metric among `measures`, a cost or a P-score."""
     return measures.get(column) or _OF_EVERY_RUN.get(column) or Measure(column, "high", decimals=2)
 
 
-def measures_of(metrics: Mapping[str, Metric], reference: Tensor | None) -> dict[str, Measure]:
-    """For metrics in the order that the user gave, on a problem with that `reference` [n, d]."""
+def measures_of(
+    metrics: Mapping[str, Metric], reference: Tensor | None = None, empty: Tensor | None = None
+) -> dict[str, Measure]:
+    """For metrics in the user's order, on a problem with that `reference` [n, d] and `empty` values [n]."""
     measures, built_in = {}, built_in_options("metric")
     for place, (name, metric) in enumerate(metrics.items()):
         precedence = (metric.precedence if name in built_in else None) or (LAST + place if place else FIRST)
@@ -87,8 +91,10 @@ def measures_of(metrics: Mapping[str, Metric], reference: Tensor | None) -> dict
         described = metric.heading or name, metric.best, metric.decimals, metric.short_heading
         measures[name] = Measure(*described, precedence, needs_reference, str(metric.version))
         if isinstance(metric, Distance):
-            size = 1 if reference is None else metric.compare(0 * reference, reference).mean().item()
-            measures[name] = replace(measures[name], power=metric.power, size=size)
+            sizes = torch.ones(1) if reference is None else metric.compare(0 * reference, reference)
+            base_value = None if empty is None else empty.abs().mean()
+            tolerance = tie_tolerance(sizes.mean() ** (1 / metric.power), base_value).item()
+            measures[name] = replace(measures[name], power=metric.power, tolerance=tolerance)
     return measures
 
 

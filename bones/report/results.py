@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from bones.metrics.distances import TIE_TOLERANCE
 from bones.report.bootstrap import (
     Floats,
     intervals,
@@ -127,7 +126,7 @@ def _ranked(methods: pd.DataFrame, name: str, measures: Measures, draws: pd.Data
     tied = ~significantly_different(measures[name].loss(draws[ranked.index].to_numpy()))
     if measures[name].power and "l1" in ranked:  # The reference's own error is known as an L1 alone.
         own_error = ranked["reference_l1"].fillna(0).max() if "reference_l1" in ranked else 0
-        unresolved = (ranked["l1"] <= max(own_error, TIE_TOLERANCE * measures["l1"].size)).to_numpy()
+        unresolved = (ranked["l1"] <= max(own_error, measures["l1"].tolerance)).to_numpy()
         tied |= unresolved[:, None] & unresolved
     np.fill_diagonal(tied, False)
     return methods.assign(

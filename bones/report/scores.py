@@ -3,7 +3,6 @@
 import numpy as np
 import pandas as pd
 
-from bones.metrics.distances import TIE_TOLERANCE
 from bones.report.measures import Measure, Measures
 
 
@@ -51,7 +50,7 @@ def p_scores(table: pd.DataFrame, measure: Measure) -> pd.DataFrame:
     given, root = table.to_numpy(float), 1 / (measure.power or 1)
     order = given.argsort(1)
     ordered = np.take_along_axis(given, order, 1)
-    is_apart = np.diff(ordered**root, prepend=-np.inf) > TIE_TOLERANCE * measure.size**root
+    is_apart = np.diff(ordered**root, prepend=-np.inf) > measure.tolerance
     tied = np.maximum.accumulate(np.where(is_apart, ordered, 0), 1)
     excess = tied - tied[:, :1]
     scores = 1 - excess / np.where(excess[:, -1:] > 0, excess[:, -1:], 1)

@@ -13,7 +13,7 @@ from bones.tracking.record import FORMAT_VERSION
 
 _TAGS = (
     *("problem_id", "problem", "dataset", "blackbox", "explainer", "method", "method_version"),
-    *("family", "estimand", "sweep", "skipped", "error"),
+    *("source_saved", "family", "estimand", "sweep", "skipped", "error"),
 )
 _PARAMS = ("seed", "instances", "players", "precision")
 _DERIVED = ("data", "modality", "series", "removal", "components", "measures", "timed_on")

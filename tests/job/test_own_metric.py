@@ -7,11 +7,21 @@ import pandas as pd
 import pytest
 
 import bones as library
+from bones.errors import BonesError
+from bones.metrics.checks import checked_metric
+from bones.report.results import problem_results
+from bones.tracking.artifacts import array_reader
+from bones.tracking.table import runs_table
 from tests.support import ROOT, client_of, normal, perceptron, stored_arrays, stored_runs
 
 EXAMPLE = ROOT / "docs/example"
 SWEEP = ("-m", "instances=20", "budget=12", "explainer=permutation,exact,unbiased_kernelshap")
 pytestmark = pytest.mark.usefixtures("forget_modules")
+
+
+class Total(library.Metric):
+    def score(self, estimate, problem):
+        return estimate.values.sum(1)
 
 
 def write_metric(folder, body, name="own"):
@@ -78,7 +88,7 @@ def test_an_edited_metric_is_measured_again_and_never_averaged_with_its_old_self
         forget_modules()
         write_metric(workdir, f"def score(self, estimate, problem): return 0 * problem.full + {number}")
         _, out, err = bones("-m", "metric=own", f"seed={seeds}", "instances=3", "resume=true")
-    assert "Already finished" not in err and " 3.00 " in out and "older version of this metric" in out
+    assert "Already finished" not in err and " 3.00 " in out and "older code or other settings" in out
     forget_modules()
     write_metric(workdir, "def score(self, estimate, problem): return 0 * problem.full + 1")
     assert " 1.00 " in bones("metric=own", "instances=3", "resume=true")[1]
@@ -90,8 +100,8 @@ def test_an_edited_metric_is_measured_again_and_never_averaged_with_its_old_self
         ("pass", "own", "abstract method score"),
         ("score = None; best = 'hihg'", "own", "Own.best must be 'low', 'high' or a number"),
         ("score = None; needs = ['refrence']", "own", "Did you mean reference?"),
-        ("score = None", "l2", "records something else as 'l2'"),
-        ("score = None", "seed", "records something else as 'seed'"),
+        ("score = None", "l2", "'l2' is kept for a column"),
+        ("score = None", "seed", "'seed' is kept for a column"),
         ("score = None", "top@5", "may hold letters"),
         ("def score(self, estimate, problem): return estimate.values", "own", "scores of shape [3, 6]"),
         ("def score(self, estimate, problem): return 0.5", "own", "scores of type float"),
@@ -122,6 +132,31 @@ def test_an_object_ranks_a_comparison_in_its_own_direction(best, order):
         perceptron(3, 4, 2), normal(2, 3), normal(5, 3), explainers, metrics=[Level(), "l1"]
     )
     assert found.scores["Level"].tolist() == order and "p_l1" in found.scores
+
+
+def test_no_metric_can_take_the_name_of_another_column(bones, workdir):
+    assert bones("-m", "explainer=exact,permutation", "seed=0,1", "instances=3")[0] == 0
+    runs = runs_table(stored_runs(workdir))
+    with array_reader(client_of(workdir), runs) as read:
+        methods = problem_results(runs, read).methods
+    for name in {*runs, *methods}:
+        with pytest.raises(BonesError, match="is kept for a column"):
+            checked_metric(name, Total())
+    assert checked_metric("p_value", metric := Total()) is metric
+
+
+def test_a_yaml_file_shaped_like_an_explainers_is_explained(bones, workdir):
+    write_metric(workdir, "score = None")
+    (workdir / "metric/own.yaml").write_text("threshold: 1\n_target_: own.Own\n")
+    assert "under the metric's name" in bones("metric=own")[2]
+
+
+@pytest.mark.parametrize(
+    ("metrics", "message"), [([Total], "Total'> as one of the metrics"), ({"l1": None}, "the metric 'l1'")]
+)
+def test_the_library_names_an_entry_that_is_no_metric(metrics, message):
+    with pytest.raises(BonesError, match=f"{message}.*an instance of your bones.Metric"):
+        library.compare(lambda rows: rows.sum(1), [[1, 2]], [[0, 0]], ["exact"], metrics=metrics)
 
 
 def test_a_file_with_the_name_of_an_explainers_file_is_pointed_out(bones, workdir):

@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import kendalltau
 
+import bones
 from bones.metrics.distances import L1, L2, Kendall
 from tests.support import normal
 
@@ -49,3 +50,19 @@ def test_rounding_is_a_tie_for_kendall_in_any_units(seed, exponent):
 def test_a_difference_above_a_millionth_is_still_an_order():
     reference = torch.tensor([[1, 0, 3e-6]], dtype=torch.float64)
     assert Kendall().compare(reference[:, [0, 2, 1]], reference).item() == pytest.approx(1 / 3)
+
+
+@pytest.mark.parametrize("bias", [0, 150, -1e4])
+def test_exact_methods_tie_however_large_a_float32_models_output_is(bias):
+    """Each of these samplers is exact on a linear model."""
+    model = torch.nn.Linear(8, 1).requires_grad_(False)
+    model.weight[0], model.bias[0] = torch.tensor([1, -2, 0.5, 3, 4, 0, 0, 0]), bias
+    names = ["exact", "kernelshap", "leverage_shap", "permutation"]
+    scores = bones.compare(model, normal(20, 8), normal(10, 8, seed=1), names, budget=256).scores
+    assert scores["l1"].max() > 0 and (scores[["p_l1", "p_l2"]] == 1).all(axis=None)
+    assert scores["kendall"].tolist() == pytest.approx([1] * 4)
+
+
+def test_a_large_base_value_hides_no_more_than_float32_does():
+    reference, empty = torch.tensor([[1, 0, 3e-4]]).double(), torch.tensor([1000.0]).double()
+    assert Kendall().compare(reference[:, [0, 2, 1]], reference, empty).item() == pytest.approx(1 / 3)

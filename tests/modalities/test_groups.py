@@ -1,5 +1,8 @@
 """Several columns as one player."""
 
+import re
+import subprocess
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -18,6 +21,7 @@ from bones.modalities.table.players import table_players
 from bones.networks.encode import ColumnEncoder
 from tests.pictures import TINY_VIT
 from tests.support import (
+    ROOT,
     TABLE_ESTIMATORS,
     configured_explainer,
     configured_problem,
@@ -132,12 +136,18 @@ def test_one_hot_columns_never_reach_the_model_in_a_mix_that_no_row_has(option):
         ("{a:[]}", "The group 'a' is empty"),
         ("{a:null}", "The group 'a' is empty"),
         ("{holding:[has_tie,is_smiling]}", "The group 'holding' has the name of a column"),
+        ("{a:[holding,\nhas_tie]}", "holds a line break"),
         ("[holding,has_tie]", "game.groups must be a mapping"),
     ],
 )
 def test_bad_groups_are_refused_by_name(bones, empty_cache, groups, message):
     status, _, err = bones(f"game.groups={groups}")
     assert status == 1 and message in err and len(err.splitlines()) == 1 and not empty_cache.exists()
+
+
+def test_one_group_can_be_added_with_a_plus(bones):
+    assert "takes a plus" in bones("game.groups.a=[holding,has_tie]")[2]
+    assert "6 columns as 5 players" in bones("+game.groups.a=[holding,has_tie]", "instances=2")[1]
 
 
 def test_images_have_no_columns_to_group(bones, squares):
@@ -171,10 +181,12 @@ def test_a_run_records_its_groups_and_can_be_run_again(bones, workdir, removal):
 
 @pytest.mark.real_data
 def test_credit_in_five_groups_takes_the_fast_path_and_32_coalitions():
-    columns = configured_problem("dataset=credit", "reference.mode=none").players.names
+    """The groups are those of the manual's command, as a shell reads it."""
+    text = (ROOT / "docs/configuration.md").read_text()
+    command = re.search(r"^bones (dataset=credit [^`]*game.groups[^`]*)\n```", text, re.MULTILINE)[1]
+    arguments = subprocess.check_output(f"printf '%s\\0' {command}", shell=True, text=True).split("\0")[:-1]
     places = [range(1), range(1, 5), range(5, 11), range(11, 17), range(17, 23)]
-    groups = ",".join(f"g{n}:[{','.join(columns[at] for at in each)}]" for n, each in enumerate(places))
-    problem = configured_problem("dataset=credit", f"game.groups={{{groups}}}")
+    problem = configured_problem(*arguments)
     assert type(problem.game) is PerceptronGame and problem.plan.exact_rows <= 20 * 100 * 32
     truth = brute_force(problem.blackbox.model("probability"), problem.x, problem.plan.background, places)
     assert_close(problem.reference, of_class(truth, problem.target), atol=1e-6, rtol=0)

@@ -4,6 +4,7 @@
 """
 
 import importlib
+import os
 import runpy
 import shutil
 import sqlite3
@@ -20,6 +21,8 @@ from omegaconf import OmegaConf
 
 import bones as library
 from bones.job.folders import BUILT_IN, compose_config
+from bones.report.comparable import ComparableRuns
+from bones.tracking.table import runs_table
 from tests.released.jobs import SWEEPS, USER, arguments
 from tests.support import ROOT, stored_arrays, stored_runs, tied_kendall
 
@@ -139,6 +142,20 @@ def test_new_runs_join_its_leaderboards_under_one_rule_for_kendall(bones, old_st
     assert table["kendall"].tolist() == pytest.approx(stored["tied"].mean().tolist(), nan_ok=True)
     assert (abs(table["kendall"] - stored["kendall"].mean()) > 0.01).any()
     assert table["absolute"].notna().sum() == 1
+
+
+@pytest.mark.parametrize("is_edited", [False, True])
+def test_a_plug_ins_runs_are_averaged_with_new_ones_unless_it_was_edited(bones, old_store, is_edited):
+    old = next(run for run in stored_runs(old_store) if run.info.run_name.startswith("monks mine"))
+    for path in old_store.rglob("*.py"):
+        os.utime(path, (old.info.start_time / 1000 + (3600 if is_edited else -3600),) * 2)
+    bones("rerun", old.info.run_id, "seed=7")
+    runs = runs_table(stored_runs(old_store))
+    runs = runs[
+        (runs["problem_id"] == old.data.tags["problem_id"]) & (runs["method"] == old.data.tags["method"])
+    ]
+    counted = ComparableRuns(runs, lambda *_: {}).runs
+    assert len(runs) > 1 and len(counted) == (1 if is_edited else len(runs))
 
 
 def test_its_library_program_gets_the_same_numbers(user_folder, monkeypatch):

@@ -21,6 +21,7 @@ USUAL = {
     "problem_id": "abc",
     "timed_on": "cpu",
     "method_version": None,
+    "source_saved": None,
     "inference_seconds": 0.001,
 }
 
@@ -173,7 +174,9 @@ def version(tag, seed, l1, method="a"):
         ([version("source-x", 0, 1.0), version("source-y", 1, 9.0), version("source-x", 2, 3.0)], 2, "older"),
         ([version(None, 0, 1.0), version("1", 1, 3.0)], 2, None),
         ([version(None, 0, 1.0), version("2", 1, 3.0)], 3, "older version"),
-        ([version(None, 0, 1.0), version("source-x", 1, 3.0)], 2, "record no version"),
+        ([version(None, 0, 1.0), version("1.2.0", 1, 3.0)], 2, "counted with the others"),
+        ([version(None, 0, 1.0), version("source-x", 1, 3.0) | {"source_saved": "-1"}], 2, "counted with"),
+        ([version(None, 0, 1.0), version("source-x", 1, 3.0) | {"source_saved": "1"}], 3, "without it"),
         ([version(None, 0, 1.0), version("source-x", 1, 3.0), version("source-y", 2, 5.0)], 5, "2 run(s)"),
         ([version("1", 0, 1.0), version("2", 1, 3.0) | {"status": "FAILED"}], 1, None),
         ([version("1", 0, 1.0, "a budget=8"), version("2", 0, 3.0, "a budget=16")], 3, "a budget=8: 1 run"),
@@ -191,4 +194,4 @@ def test_rows_of_one_explainer_in_two_versions_are_pointed_out():
 def test_an_older_kendall_without_its_arrays_is_not_averaged_with_a_newer_one():
     newer = {"measures": {"kendall": {"heading": "kendall", "version": "2"}}, "seed": "1", "kendall": 1.0}
     rows = [{"method": "a", "kendall": 0.5}, {"method": "a"} | newer]
-    assert methods(*rows)["kendall"].tolist() == [1] and "kendall: scores by an older" in printed(runs(*rows))
+    assert methods(*rows)["kendall"].tolist() == [1] and "kendall: scores by older" in printed(runs(*rows))

@@ -41,8 +41,8 @@ def component_empties(game: Game, x: Tensor) -> Tensor:
 class NeuralExplainer(Explainer, Settings, section="explainer"):
     """Subclasses say how a batch is made from rows, and which learner holds its loss.
 
-    `mix` is the share of training rows that take some of their players from another row. The game labels
-    any row, so this stretches a small table at no cost in truth.
+    `mix` is the share of training rows that take some of their players from another row. The game gives
+    true values for such rows too, so they add training data to a small table without adding errors.
     """
 
     steps: Count = 4000
