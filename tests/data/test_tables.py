@@ -12,9 +12,8 @@ def load(name, seed=0):
     return build("dataset", settings(f"dataset={name}")["dataset"]).load(rng(seed))
 
 
-def whole_table(name, real_data):
-    loader = build("dataset", settings(f"dataset={name}")["dataset"])
-    return loader.read(real_data / loader.file)
+def whole_table(name):
+    return build("dataset", settings(f"dataset={name}")["dataset"]).read()
 
 
 def test_monks_follows_its_rule():
@@ -52,7 +51,7 @@ def test_the_tables_are_the_papers(real_data, name, sizes, rows, positives, colu
     dataset = load(name)
     assert (len(dataset.train), len(dataset.validation), len(dataset.columns)) == sizes
     assert dataset.train.x.isfinite().all()
-    features, labels = whole_table(name, real_data)
+    features, labels = whole_table(name)
     assert (len(features), labels.sum(), features[column].iloc[0]) == (rows, positives, first_value)
 
 
@@ -62,7 +61,7 @@ def test_census_has_shaps_columns_and_codes(real_data, monkeypatch):
 
     monkeypatch.setattr(shap.datasets, "cache", lambda *_: str(real_data / "census/adult.data"))
     expected, expected_labels = shap.datasets.adult()
-    features, labels = whole_table("census", real_data)
+    features, labels = whole_table("census")
     assert list(features) == list(expected)
     np.testing.assert_array_equal(features, expected)
     np.testing.assert_array_equal(labels, expected_labels)
