@@ -61,7 +61,9 @@ def cached(stage: str, key: Any, build: Callable[[], Mapping[str, Tensor]]) -> d
         try:
             write_tensors(path, built)
         except OSError as error:
-            raise BonesError(f"Cannot write {path}: {error.strerror}. BONES_CACHE moves it.") from error
+            raise BonesError(
+                f"Cannot write {path}: {error.strerror}. BONES_CACHE moves the cache."
+            ) from error
         delete_checkpoints(progress)
     if (tensors := read_tensors(path)) is None:
         raise BonesError(f"The {stage} just written to {path} does not read back.")
