@@ -25,7 +25,7 @@ class Runs:
             "players": np.array(columns.pop("names", ["first", "second"])),
         }
         usual = {
-            **dict.fromkeys(("skipped", "error", "precision", "method_version")),
+            **dict.fromkeys(("skipped", "error", "precision", "method_version", "source_saved")),
             **{"modality": "table", "explainer": method.split()[0], "series": series_of(method)},
             "measures": {"l1": {}},
             **dict.fromkeys(("problem_id", "problem", "data", "dataset"), problem),
