@@ -15,7 +15,7 @@ from bones.console import progress
 from bones.errors import as_list
 from bones.explainers.base import Estimate, Explainer, Task
 from bones.explainers.batches import checked_array, explain_in_batches
-from bones.metrics.base import Metric
+from bones.metrics.base import Metric, ReferenceMetric
 from bones.metrics.curves import CurveArea, fractions
 from bones.problem.problem import Problem
 from bones.runtime import Stopwatch, seeded_torch, stream
@@ -85,6 +85,8 @@ def run_experiment(
         if isinstance(metric, CurveArea):
             curves[name] = metric.curve(estimate.values, problem)
             found: object = metric.area(curves[name], problem.game.players)
+        elif isinstance(metric, ReferenceMetric):  # These only read, so they need no copy of the black box.
+            found = metric.score(estimate, problem)
         else:
             found = metric.score(deepcopy(estimate), problem.copy())
         subject = f"The metric {name} returned scores"
