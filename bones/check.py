@@ -36,14 +36,25 @@ _FAULTS: dict[type, str] = {
     NotFiniteError: "finite values",
     OverBudgetError: "budget",
 }
-_CONTRACT = {"shape": "[instances, players]", "finite values": "no NaN or infinity"}
-_CONTRACT["budget"] = "never overspent"
+_CONTRACT = {
+    "shape": "[instances, players]",
+    "finite values": "no NaN or infinity",
+    "budget": "never overspent",
+}
 _UNCHANGED = {
     "black box unchanged": "its weights or mode",
     "game unchanged": "the game's or the task's tensors",
 }
-_BEHAVIOUR = ["seeding", *_UNCHANGED, "efficiency", "dummy", "symmetry"]
-_BEHAVIOUR += ["column order", "error falls with budget", "accuracy"]
+_BEHAVIOUR = [
+    "seeding",
+    *_UNCHANGED,
+    "efficiency",
+    "dummy",
+    "symmetry",
+    "column order",
+    "error falls with budget",
+    "accuracy",
+]
 
 
 @dataclass(frozen=True)
@@ -82,8 +93,10 @@ class _CheckProblem:
 
     def explained(self, explainer: Explainer, budget: int, seed: int) -> Tensor:
         problem, task, rng = self.problem, self.problem.task(budget), stream(seed, "explain")
-        watched: dict[str, tuple[object, ...]] = {"black box unchanged": (task.blackbox.network,)}
-        watched["game unchanged"] = (task.game, task.background, task.train)
+        watched: dict[str, tuple[object, ...]] = {
+            "black box unchanged": (task.blackbox.network,),
+            "game unchanged": (task.game, task.background, task.train),
+        }
         before = {name: _contents(*parts) for name, parts in watched.items()}
         with seeded_torch(stream(seed, "torch")):
             explainer.fit(task, stream(seed, "fit"))

@@ -1,6 +1,6 @@
 """DeepLIFT's rules: for each operation, a linear map that takes its inputs' changes to its output's.
 
-A rule sees the operation's arguments, with a `Activations` in place of each that depends on the model's
+A rule sees the operation's arguments, with `Activations` in place of each that depends on the model's
 input. It returns the operation's linear stand-in, applied to the changes' carriers.
 """
 
