@@ -18,6 +18,7 @@ from bones.explainers.base import Estimate, Explainer, Task
 from bones.explainers.batches import checked_array, explain_in_batches
 from bones.explainers.coalition_sampler import CoalitionSampler
 from bones.explainers.neural.cost import announce_training
+from bones.gpu import strict_arithmetic
 from bones.metrics.base import Metric, ReferenceMetric
 from bones.metrics.curves import CurveArea, fractions
 from bones.problem.problem import Problem
@@ -82,6 +83,19 @@ def run_experiment(
 
     A long fit saves its progress in the folder `checkpoints`, and goes on from what it finds there.
     """
+    with strict_arithmetic(problem.x.device):
+        return _run(problem, explainer, metrics, budget, seed, log_curves, checkpoints)
+
+
+def _run(
+    problem: Problem,
+    explainer: Explainer,
+    metrics: Mapping[str, Metric],
+    budget: int | str,
+    seed: int,
+    log_curves: CurveLogger,
+    checkpoints: Path | None,
+) -> Result | Skipped:
     explainer.validate(problem.plan.workload(budget))
     sample = _sampled_background(problem, explainer, seed)
     task = problem.task(budget, sample)

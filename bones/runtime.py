@@ -12,7 +12,9 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from bones.console import warn
 from bones.errors import BonesError
+from bones.gpu import driver_fault, kernel_fault
 from bones.schema import DeviceName
 
 CPU = torch.device("cpu")
@@ -20,12 +22,20 @@ CPU = torch.device("cpu")
 
 def choose_device(name: DeviceName, slot: int | None = None) -> torch.device:
     """The device to work on. Jobs that run side by side have a `slot` each, and take the GPUs in turn."""
-    if name != "cpu" and torch.cuda.is_available():
+    if name == "cpu":
+        return CPU
+    if not (fault := driver_fault()) and torch.cuda.is_available():
         if slot is not None:
             torch.cuda.set_device(slot % torch.cuda.device_count())
-        return torch.device("cuda", torch.cuda.current_device())
+        if not (fault := kernel_fault()):
+            return torch.device("cuda", torch.cuda.current_device())
+    found = f"cannot use the one that it finds ({fault[:300]})" if fault else "finds none"
+    remedy = "Update the driver, or install a build of torch that suits the card." if fault else ""
     if name == "gpu":
-        raise BonesError("hardware=gpu needs a CUDA GPU, and torch finds none. Use hardware=cpu or auto.")
+        advice = f"Use hardware=cpu or auto. {remedy}".strip()
+        raise BonesError(f"hardware=gpu needs a CUDA GPU, and torch {found}. {advice}")
+    if fault:
+        warn(f"working on the CPU: there is a GPU, but torch {found}. {remedy}")
     return CPU
 
 

@@ -22,6 +22,7 @@ from torch import Tensor, nn
 from bones.checkpoints import Checkpoints, checkpoints, named_under, tensors_under
 from bones.console import Report
 from bones.errors import BonesError
+from bones.gpu import driver_fault, repeatable_gradients
 
 Batch = TypeVar("Batch")
 Optimizer = Literal["adamw", "soap"]
@@ -106,7 +107,8 @@ class Learner(LightningModule, Generic[Batch]):
         return batch
 
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
-        loss = self.loss(batch).mean()
+        with repeatable_gradients(self.device):
+            loss = self.loss(batch).mean()
         self._training_losses.append(loss.detach())
         return loss
 
@@ -161,9 +163,11 @@ class Learner(LightningModule, Generic[Batch]):
         self._training_losses = [loss.to(device) for loss in tensors_under(state, "losses").values()]
         if best := tensors_under(state, "best"):
             self._best = best["losses"].to(device), tensors_under(best, "weights")
-        if device.type == "cuda":
+        # A generator's state fits its own kind of device only. On another kind, dropout draws afresh.
+        is_from_cpu = state["random"].shape == torch.get_rng_state().shape
+        if device.type == "cuda" and not is_from_cpu:
             torch.cuda.set_rng_state(state["random"], device)
-        else:
+        elif device.type == "cpu" and is_from_cpu:
             torch.set_rng_state(state["random"])
 
     def learn_resumably(
@@ -177,6 +181,7 @@ class Learner(LightningModule, Generic[Batch]):
 
     def learn(self, batches: Iterator[Batch], device: torch.device, held_out: Sequence[Batch] = ()) -> None:
         """Takes `schedule.steps` batches, and leaves the network frozen on `device`."""
+        driver_fault()  # Hides the GPUs that would crash the Trainer.
         self._held_out = held_out
         self.network.train()
         # A folder of its own: inside Slurm, Lightning resumes from any checkpoint that it finds there.

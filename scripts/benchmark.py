@@ -14,6 +14,7 @@ from benchmarks.rowwise import rowwise
 from benchmarks.trees import trees
 from benchmarks.vit import vit
 
+from bones.gpu import strict_arithmetic
 from bones.runtime import (
     choose_device,
     device_name,
@@ -41,7 +42,7 @@ def main() -> None:
     print(f"{processor_name()}, {device_name(device)}, {options.threads} thread(s); {packages}")
     print("Median times, per instance or (ViT) per coalition.")
     for name in options.parts or parts:
-        with torch.no_grad():
+        with torch.no_grad(), strict_arithmetic(device):
             for line in parts[name](device):
                 print(line, flush=True)
 

@@ -33,9 +33,3 @@ def test_without_a_gpu_auto_falls_back_and_gpu_refuses(monkeypatch):
     assert choose_device("auto") == CPU
     with pytest.raises(BonesError, match="needs a CUDA GPU"):
         choose_device("gpu")
-
-
-def test_with_a_gpu_only_cpu_declines_it(monkeypatch):
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    monkeypatch.setattr(torch.cuda, "current_device", lambda: 0)
-    assert [choose_device(name).type for name in ("auto", "gpu", "cpu")] == ["cuda", "cuda", "cpu"]

@@ -1,12 +1,13 @@
 """A model that is explained, and the recipes that make one."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 import torch
 from torch import Tensor, nn
 
+from bones.blackboxes.own.placement import placed
 from bones.errors import BonesError
 from bones.games.model import Model
 from bones.games.trees import is_sum_of_leaves
@@ -64,7 +65,7 @@ class BlackBox:
 
     def build(self, dataset: Any, seed: int, device: torch.device) -> "BlackBox":
         """A black box that is in memory already serves as its own recipe."""
-        return self
+        return replace(self, network=placed(self.network, dataset.validation.x[:2], device))
 
     def tree_outline(self) -> TreeOutline:
         """What its trees allow, if it has any."""

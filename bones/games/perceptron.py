@@ -20,7 +20,7 @@ from bones.networks.mlp import Layers
 from bones.networks.numpy_module import NumpyModule
 
 _CPU_ROWS_PER_THREAD = 4096
-_GPU_ROWS = 2**20
+_GPU_ROWS, _TRIAL_ROWS, _SHARE_OF_GPU = 2**20, 64, 1 / 16
 _FOREIGN_ROWS = 16_384  # scikit-learn checks its input for as long as it takes to predict thousands of rows.
 _COLUMNS_OF_A_WHOLE_CHUNK = 1000
 _SHORTEST_RUN = 48  # Fewer coalitions of one pair of rows would leave much of a tile empty.
@@ -32,7 +32,9 @@ def marginal_game(
     """The marginal game of `model` over `background` [b, columns], by the fastest evaluator that applies."""
     is_foreign = any(isinstance(part, NumpyModule) for part in model.network.modules())
     if chunk_rows is None:
-        chunk_rows = _GPU_ROWS if background.is_cuda else _CPU_ROWS_PER_THREAD * torch.get_num_threads()
+        chunk_rows = _CPU_ROWS_PER_THREAD * torch.get_num_threads()
+        if background.is_cuda and not is_foreign:
+            chunk_rows = _rows_that_fit(model, background[:1])
         if model.trees is None and is_foreign:
             chunk_rows = max(chunk_rows, _FOREIGN_ROWS)
         chunk_rows = max(1, chunk_rows // -(-background.shape[1] // _COLUMNS_OF_A_WHOLE_CHUNK))
@@ -45,6 +47,22 @@ def marginal_game(
     if layers is None or len(layers) < 2:
         return MarginalGame(model, background, chunk_rows, players)
     return PerceptronGame(model, background, layers, chunk_rows, players)
+
+
+@torch.no_grad()
+def _rows_that_fit(model: Model, row: Tensor) -> int:
+    """A power of two of rows like `row` [1, columns], whose activations take a small share of the GPU."""
+
+    def allocated() -> int:
+        return int(torch.cuda.memory_stats(row.device).get("allocated_bytes.all.allocated", 0))
+
+    rows = row.repeat(_TRIAL_ROWS, 1)
+    model.network(rows.clone())  # The libraries take their workspaces on the first call.
+    before = allocated()
+    model.network(rows)
+    each = max(1, (allocated() - before) / _TRIAL_ROWS)
+    room = _SHARE_OF_GPU * torch.cuda.get_device_properties(row.device).total_memory
+    return min(_GPU_ROWS, 1 << max(0, int(room / each).bit_length() - 1))
 
 
 class PerceptronGame(MarginalGame):

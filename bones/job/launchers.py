@@ -17,10 +17,11 @@ def worker_count(wanted: int | None, device: str) -> int:
     """By default one for each GPU, or without any for each core."""
     if wanted is not None:
         return wanted
-    import torch
     from joblib import cpu_count
 
-    return (device != "cpu" and torch.cuda.device_count()) or int(cpu_count())
+    from bones.gpu import gpu_names
+
+    return (device != "cpu" and len(gpu_names())) or int(cpu_count())
 
 
 def share_of_threads(workers: int) -> int:

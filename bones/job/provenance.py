@@ -9,8 +9,7 @@ from functools import cache
 from importlib.metadata import PackageNotFoundError, distribution, version
 from pathlib import Path
 
-import torch
-
+from bones.gpu import gpu_names
 from bones.runtime import processor_name
 
 _PACKAGES = (
@@ -26,11 +25,10 @@ def provenance() -> dict[str, str]:
     for name in _PACKAGES.split():
         with suppress(PackageNotFoundError):
             versions.append(f"{name} {version(name)}")
-    gpus = [torch.cuda.get_device_name(index) for index in range(torch.cuda.device_count())]
     return {
         "versions": ", ".join([*versions, f"python {platform.python_version()}"]),
         "git_commit": _commit(),
-        "hardware": ", ".join([processor_name(), f"{os.cpu_count()} cores", *gpus, platform.system()]),
+        "hardware": ", ".join([processor_name(), f"{os.cpu_count()} cores", *gpu_names(), platform.system()]),
     }
 
 

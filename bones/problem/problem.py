@@ -12,6 +12,7 @@ from bones.games.game import of_class
 from bones.games.meter import Meter
 from bones.games.perceptron import marginal_game
 from bones.games.players import Players
+from bones.gpu import strict_arithmetic
 from bones.problem.plan import BuiltGame, Plan
 from bones.problem.reference import cached_reference, reference_key
 from bones.problem.spec import ProblemSpec
@@ -87,7 +88,7 @@ def build_problem(spec: ProblemSpec) -> Problem:
     if plan.reference_mode == "none":
         return problem
     x, target, task = problem.x, problem.target, problem.task(plan.reference_sampler()[1])
-    with cache_in_use(spec.use_cache):
+    with cache_in_use(spec.use_cache), strict_arithmetic(spec.device):
         reference, error, seconds = cached_reference(plan, task, x, target, _key(problem, x, plan))
     return replace(problem, reference=reference, reference_l1=error, reference_seconds=seconds)
 
@@ -95,7 +96,7 @@ def build_problem(spec: ProblemSpec) -> Problem:
 def without_reference(spec: ProblemSpec) -> Problem:
     """All of the problem but its reference, which is the costly part."""
     plan = spec.plan
-    with cache_in_use(spec.use_cache):
+    with cache_in_use(spec.use_cache), strict_arithmetic(spec.device):
         built, x = plan.build(), plan.x.to(spec.device)
         empty, full = (of_class(end, built.target).cpu() for end in built.game.ends(x))
     identity = digest([plan.source.digest, _key(built, x, plan)])

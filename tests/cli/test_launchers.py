@@ -88,6 +88,9 @@ def test_each_running_job_has_a_gpu_of_its_own(tmp_path, monkeypatch):
     fakes = {"is_available": lambda: True, "device_count": lambda: 3, "set_device": chosen.append}
     for name, fake in (fakes | {"current_device": lambda: chosen[-1]}).items():
         monkeypatch.setattr(torch.cuda, name, fake)
+    monkeypatch.setattr("bones.gpu.gpu_names", lambda: ["A GPU"] * 3)
+    for probe in ("driver_fault", "kernel_fault"):
+        monkeypatch.setattr(f"bones.runtime.{probe}", lambda: None)
     monkeypatch.setattr("joblib.cpu_count", lambda: 16)
     assert (worker_count(None, "auto"), worker_count(None, "cpu"), share_of_threads(3)) == (3, 16, 5)
     with worker_slot(tmp_path, 3) as first:

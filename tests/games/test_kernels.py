@@ -112,8 +112,9 @@ def test_nan_is_not_swallowed_by_the_relu():
 def test_without_a_compiler_or_with_a_faulty_one_torch_does_the_work(monkeypatch, capsys):
     layers = later_layers(perceptron(2, 4, 2))
     assert isinstance(kernel_for(layers, 64), CompiledTiles)
-    monkeypatch.setattr(CompiledTiles, "__call__", lambda *_: 0)
-    assert isinstance(kernel_for(layers, 64), TorchBlocks) and "disagrees" in capsys.readouterr().err
+    for wrong in (0, torch.nan):
+        monkeypatch.setattr(CompiledTiles, "__call__", lambda *_, wrong=wrong: wrong)
+        assert isinstance(kernel_for(layers, 64), TorchBlocks) and "disagrees" in capsys.readouterr().err
     monkeypatch.setenv("CC", "no-such-compiler")
     monkeypatch.setattr("bones.games.kernels.compiled.compile_library", compile_library.__wrapped__)
     assert isinstance(kernel_for(layers, 64), TorchBlocks) and not capsys.readouterr().err

@@ -1,10 +1,12 @@
 """Programs saved by `torch.export`."""
 
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
+from torch.fx.node import map_aggregate
 
 from bones.errors import BonesError
 
@@ -29,6 +31,18 @@ class Exported(nn.Module):
         """An exported module raises here."""
         self.training = False
         return self
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        """This is how `to` reaches a module. Export writes devices into the calls, so those move as well."""
+        device = fn(torch.empty(0)).device
+
+        def moved(argument: Any) -> Any:
+            return device if isinstance(argument, torch.device) else argument
+
+        for node in self.program.graph.nodes:
+            node.args, node.kwargs = map_aggregate((node.args, node.kwargs), moved)
+        self.program.recompile()
+        return super()._apply(fn, recurse)
 
     def forward(self, rows: Tensor) -> Tensor:
         if self.batch is None:

@@ -47,6 +47,10 @@ class TensorFunction(nn.Module):
 
 def frozen_copy(module: nn.Module) -> nn.Sequential:
     """A copy in evaluation mode, so that the user's own keeps its mode and its running statistics."""
-    twin = copy.deepcopy(module).cpu().eval().requires_grad_(False)
+    twin = copy.deepcopy(module)
+    for part in twin.modules():  # A plain attribute would stay behind when the module moves to a device.
+        for name in [name for name, value in vars(part).items() if isinstance(value, torch.Tensor)]:
+            part.register_buffer(name, vars(part).pop(name), persistent=False)
+    twin.cpu().eval().requires_grad_(False)
     floats = (tensor.dtype for tensor in twin.state_dict().values() if tensor.is_floating_point())
     return nn.Sequential(Cast(getattr(twin, "input_dtype", None) or next(floats, torch.float32)), twin)

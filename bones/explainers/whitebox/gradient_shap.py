@@ -12,6 +12,7 @@ from bones.games.chunks import tiles
 from bones.games.coalitions import uniforms
 from bones.games.game import of_class
 from bones.games.model import Model
+from bones.gpu import repeatable_gradients
 
 
 class GradientSHAP(WhiteBoxExplainer):
@@ -57,7 +58,7 @@ def _gradients(model: Model, points: Tensor, target: Tensor, rows_at_once: int) 
     """Of each instance's target output, at its points [B, n, ...]."""
     gradients = torch.empty_like(points)
     for tile in tiles(points.shape[0], points.shape[1], rows_at_once):
-        with torch.enable_grad():
+        with torch.enable_grad(), repeatable_gradients(points.device):
             inputs = points[tile].clone().requires_grad_()
             outputs = model(inputs.flatten(0, 1).clone()).unflatten(0, inputs.shape[:2])
             (gradients[tile],) = torch.autograd.grad(of_class(outputs, target[tile[0]]).sum(), inputs)

@@ -17,7 +17,7 @@ aten = torch.ops.aten
 
 def trace(function: Callable[[Tensor], Tensor], example: Tensor) -> GraphModule:
     """The graph of `function` for inputs shaped like `example`, with no operation in place."""
-    with torch.no_grad(), _unfused_attention():
+    with torch.no_grad(), _unfused_operations():
         pure = torch.func.functionalize(lambda rows: function(rows.clone()))
         graph: GraphModule = make_fx(pure, decomposition_table=_DECOMPOSITIONS)(example)
     graph.graph.eliminate_dead_code()
@@ -26,14 +26,17 @@ def trace(function: Callable[[Tensor], Tensor], example: Tensor) -> GraphModule:
 
 
 @contextmanager
-def _unfused_attention() -> Iterator[None]:
-    fused = torch.backends.mha.get_fastpath_enabled()
+def _unfused_operations() -> Iterator[None]:
+    """Fused attention and cuDNN's batch norm would each be traced as one operation, which has no rule."""
+    fused, cudnn = torch.backends.mha.get_fastpath_enabled(), torch.backends.cudnn.enabled
     torch.backends.mha.set_fastpath_enabled(False)
+    torch.backends.cudnn.enabled = False
     try:
         with sdpa_kernel(SDPBackend.MATH):
             yield
     finally:
         torch.backends.mha.set_fastpath_enabled(fused)
+        torch.backends.cudnn.enabled = cudnn
 
 
 def _layer_norm(

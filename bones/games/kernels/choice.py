@@ -25,7 +25,7 @@ def kernel_for(layers: Layers, rows: int) -> Kernel:
         shapes = (1, 3, 70), (2, 3, width), (2, 2, width)
         trial = [torch.from_numpy(rng.normal(size=shape)).to(like) for shape in shapes]
         expected = plain(*trial)
-        if (fast(*trial) - expected).abs().max() > 1e-5 * expected.abs().max():
+        if not (fast(*trial) - expected).abs().max() <= 1e-5 * expected.abs().max():  # NaN fails too.
             raise ArithmeticError("it disagrees with torch")
     except Exception as error:
         warn(f"the perceptron's fast kernel is not used ({describe(error)[:200]}).")

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from bones.blackboxes.base import BlackBox
 from bones.blackboxes.own.modules import Predictor, TensorFunction, frozen_copy
+from bones.blackboxes.own.placement import placed, tried_on_cpu_or_gpu
 from bones.blackboxes.own.probe import ModelProbe, are_probabilities, class_order, probe_outputs
 from bones.blackboxes.own.recipes import OwnModel
 from bones.blackboxes.weights import load_weights, local_file, read_weights
@@ -87,8 +88,12 @@ class OwnImageModel:
 
     def build(self, dataset: ImageDataset, seed: int, device: torch.device) -> BlackBox:
         own, model = self.own, self.own.loaded()
-        backbone = frozen_copy(model if isinstance(model, nn.Module) else TensorFunction(model))
-        return _black_box(backbone, own.identity, self.input_spec, own.classes, False, dataset, device)
+
+        def built(module: nn.Module) -> BlackBox:
+            backbone = frozen_copy(module)
+            return _black_box(backbone, own.identity, self.input_spec, own.classes, False, dataset, device)
+
+        return tried_on_cpu_or_gpu(model if isinstance(model, nn.Module) else TensorFunction(model), built)
 
 
 def _input_spec(
@@ -117,6 +122,7 @@ def _black_box(
     if order is not None:
         network.head = nn.Linear(len(order), len(order), bias=False).requires_grad_(False)
         network.head.weight.copy_(torch.eye(len(order))[order])
+    network.backbone = placed(backbone, network.normalised(dataset.validation.x[:2]), device)
     accuracy = validation_accuracy(network.to(device), own, dataset)
     say(f"  The model's validation accuracy is {accuracy:.3f}")
     return BlackBox(network, digest([own, order]), accuracy, {"precision": "bf16" if bf16 else "fp32"})

@@ -4,6 +4,7 @@ import inspect
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from torch import Tensor, nn
 
 from bones.blackboxes.own.exported import Exported
 from bones.blackboxes.own.modules import Estimator, Predictor, TensorFunction, frozen_copy
+from bones.blackboxes.own.placement import tried_on_cpu_or_gpu
 from bones.errors import BonesError
 from bones.modalities.table.blackboxes.dropped_names import check_names_can_be_dropped, warn_of_array
 from bones.modalities.table.blackboxes.feature_names import require_width
@@ -43,13 +45,14 @@ def predictor_of(
     The library has the `user`'s own rows to check against. A file's are as pandas would type them.
     """
     method, held = method_of(model), user.container if user else None
+    on_tensors = partial(_on_tensors, columns=columns, rows=rows, held=held)
     if isinstance(model, nn.Module):
         require_numbers(columns, "a torch model")
-        return _on_tensors(model, columns, rows, held)
+        return tried_on_cpu_or_gpu(model, on_tensors)
     is_function = (method.owner is None or inspect.ismethod(model)) and not hasattr(method.owner, "fit")
     if takes == "tensor" and is_function:
         require_numbers(columns, "a function of tensors")
-        return _on_tensors(TensorFunction(model), columns, rows, held)
+        return tried_on_cpu_or_gpu(TensorFunction(model), on_tensors)
     return _on_cells(method, columns, takes, rows, user)
 
 

@@ -1,0 +1,54 @@
+"""Puts a user's torch model on a device, or leaves it on the one that its code is written for."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, Self, TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from bones.console import warn
+from bones.errors import BonesError, describe
+from bones.runtime import CPU
+
+Tried = TypeVar("Tried")
+
+
+class Pinned(nn.Module):
+    """A module that stays on its `device`. Rows go there and outputs come back, and so do gradients."""
+
+    def __init__(self, module: nn.Module, device: torch.device) -> None:
+        super().__init__()
+        self.module, self.device = module, device
+
+    def forward(self, rows: Tensor) -> Any:
+        outputs = self.module(rows.to(self.device))
+        return outputs.to(rows.device) if isinstance(outputs, Tensor) else outputs
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        """This is how `to` and `cpu` reach a module."""
+        return self
+
+
+def tried_on_cpu_or_gpu(model: nn.Module, attempt: Callable[[nn.Module], Tried]) -> Tried:
+    """`attempt` gives the model rows on the CPU. One that is tied to a GPU gets a second attempt there."""
+    try:
+        return attempt(model)
+    except BonesError:
+        if torch.cuda.is_initialized():
+            with suppress(BonesError):
+                return attempt(Pinned(model, torch.device("cuda", torch.cuda.current_device())))
+        raise
+
+
+@torch.no_grad()
+def placed(module: nn.Module, rows: Tensor, device: torch.device) -> nn.Module:
+    """A module that works on `rows` on the CPU, for rows on `device`. It moves there if it can."""
+    if device.type == "cpu":
+        return module
+    try:
+        module.to(device)(rows.to(device, copy=True))
+    except Exception as error:
+        warn(f"the model stays on the CPU, since it fails on the GPU ({describe(error)[:200]}).")
+        return Pinned(module.cpu(), CPU)
+    return module

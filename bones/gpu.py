@@ -1,0 +1,105 @@
+"""What it takes to trust a CUDA GPU: that it works, and that it computes as a CPU does."""
+
+import os
+import warnings
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from functools import cache
+from typing import Any
+
+import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+from bones.errors import describe
+
+
+@cache
+def driver_fault() -> str | None:
+    """Why torch cannot use the GPUs that it counts, such as an old driver. They are then hidden.
+
+    Lightning and torch's optimizers reach for any GPU that is counted, even to train on the CPU.
+    """
+    if not torch.cuda.device_count():
+        return None
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            torch.cuda.init()
+    except Exception as error:
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
+        return describe(error)
+    return None
+
+
+def kernel_fault() -> str | None:
+    """Why the current GPU cannot run torch's kernels, as when the card is older than the build allows."""
+    try:
+        torch.ones(2, device="cuda").sum().item()
+    except Exception as error:
+        return describe(error)
+    return None
+
+
+def gpu_names() -> list[str]:
+    """The models of the GPUs that torch can use."""
+    count = 0 if driver_fault() else torch.cuda.device_count()
+    return [torch.cuda.get_device_name(index) for index in range(count)]
+
+
+@contextmanager
+def strict_arithmetic(device: torch.device) -> Iterator[None]:
+    """Inside, float32 on a GPU means float32, and sums are taken in a fixed order.
+
+    torch's default for convolutions is TF32, which moves a ResNet's logits by 1e-2. cuDNN's attention is
+    left out too: it plans anew for every shape, and games make thousands.
+    """
+    with ExitStack() as stack:
+        if device.type == "cuda":
+            stack.enter_context(_without_tf32())
+            stack.enter_context(_deterministic())
+            stack.callback(torch.backends.cuda.enable_cudnn_sdp, torch.backends.cuda.cudnn_sdp_enabled())
+            torch.backends.cuda.enable_cudnn_sdp(False)
+        yield
+
+
+def repeatable_gradients(device: torch.device) -> AbstractContextManager[None]:
+    """For a forward pass that will be differentiated. A GPU's fused attention adds gradients in any order."""
+    return sdpa_kernel(SDPBackend.MATH) if device.type == "cuda" else nullcontext()
+
+
+@contextmanager
+def _without_tf32() -> Iterator[None]:
+    """torch has older and newer switches for this, and refuses to read the older unless both agree."""
+    libraries: Any = torch.backends
+    backends = libraries.cuda.matmul, libraries.mkldnn.matmul, libraries.cudnn.conv, libraries.cudnn.rnn
+
+    def switch(precisions: list[str]) -> None:
+        products = "medium" if precisions[1] == "bf16" else "high"
+        torch.set_float32_matmul_precision(products if precisions[0] == "tf32" else "highest")
+        libraries.cudnn.allow_tf32 = precisions[2] == "tf32"
+        for backend, precision in zip(backends, precisions, strict=True):
+            backend.fp32_precision = precision
+
+    before = [backend.fp32_precision for backend in backends]
+    switch(["ieee"] * len(backends))
+    try:
+        yield
+    finally:
+        switch(before)
+
+
+@contextmanager
+def _deterministic() -> Iterator[None]:
+    """An operation that has no deterministic form, as a user's model may hold, only warns."""
+    options, cudnn = torch.utils.deterministic, torch.backends.cudnn
+    mode, fills, searches = (
+        torch.get_deterministic_debug_mode(),
+        options.fill_uninitialized_memory,  # type: ignore[attr-defined]
+        cudnn.benchmark,
+    )
+    torch.set_deterministic_debug_mode(mode or "warn")
+    options.fill_uninitialized_memory = cudnn.benchmark = False  # type: ignore[attr-defined]
+    try:
+        yield
+    finally:
+        torch.set_deterministic_debug_mode(mode)
+        options.fill_uninitialized_memory, cudnn.benchmark = fills, searches  # type: ignore[attr-defined]

@@ -1,0 +1,67 @@
+"""Every modality and every explainer on a GPU, against the same on the CPU."""
+
+from dataclasses import replace
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+from bones.experiment import Skipped, run_experiment
+from bones.job.components import build, build_metric
+from bones.problem.problem import build_problem
+from tests.pictures import SMALL_RESNET, TINY_VIT
+from tests.support import EXPLAINERS, configured_spec, settings
+
+pytestmark = pytest.mark.slow
+
+TABLE = ("dataset=monks", "instances=3", "game.background=5")
+PROBLEMS = {
+    "perceptron": TABLE,
+    "groups": (*TABLE, "game.output=logit", "+game.groups={pair:[holding,has_tie]}"),
+    "table surrogate": (*TABLE, "game.removal=surrogate", "game.surrogate_steps=5"),
+    "trees": (*TABLE, "blackbox=gbt", "game.output=margin"),
+    "plain game": ("dataset=unanimity", "dataset.players=6", "instances=2"),
+    "dropped tokens": (*TINY_VIT, "game.grid=2"),
+    "covered pixels": (*SMALL_RESNET, "game.grid=2"),
+    "image surrogate": (*TINY_VIT, "game.grid=2", "game.removal=surrogate", "game.surrogate_steps=2"),
+}
+BRIEF = {"steps": 3, "surrogate_steps": 3, "batch_size": 8, "labelled_rows": 16, "labelled_images": 8}
+METRICS = "metric=[l1,l2,kendall,nmse,spearman,precision_at_k,coverage,inclusion_auc,exclusion_auc]"
+
+
+def test_the_gpu_refuses_to_mix_with_the_cpu(gpu):
+    with pytest.raises(RuntimeError):
+        torch.ones(2, device=gpu) + torch.ones(2)
+    with pytest.raises(TypeError):
+        torch.ones(2).to(gpu)[:1].numpy()
+
+
+@pytest.mark.parametrize("name", PROBLEMS)
+def test_the_gpu_gives_what_the_cpu_does(name, gpu, squares, untrained_encoder, empty_cache):
+    overrides = (*(squares if "blackbox.size=24" in PROBLEMS[name] else ()), *PROBLEMS[name], METRICS)
+    spec = configured_spec(*overrides, device=gpu)
+    there = build_problem(spec)  # This trains on the GPU, and the CPU then gets the same weights.
+    for entry in (empty_cache / "reference").glob("*.safetensors"):
+        entry.unlink()
+    here = build_problem(replace(spec, device=torch.device("cpu")))
+    assert there.x.is_cuda and there.id == here.id
+    assert_close(there.reference, here.reference, atol=1e-5, rtol=1e-5)
+
+    metrics = {key: build_metric(key, section)[0] for key, section in settings(*overrides)["metric"].items()}
+    ran = 0
+    for option in EXPLAINERS:
+        section = settings(*overrides, f"explainer={option}")["explainer"]
+        section |= {key: value for key, value in BRIEF.items() if key in section}
+        first, second, on_cpu = (
+            run_experiment(problem, build("explainer", section), metrics, 32, seed=0)
+            for problem in (there, there, here)
+        )
+        if isinstance(on_cpu, Skipped):
+            assert first == on_cpu, option
+            continue
+        ran += 1
+        assert first.arrays(there).keys() == on_cpu.arrays(here).keys(), option
+        assert torch.equal(first.estimate.values, second.estimate.values), option
+        if "steps" not in section and option != "odd_gp":  # Fitting can turn rounding into more.
+            assert_close(first.estimate.values, on_cpu.estimate.values, atol=1e-3, rtol=1e-3, msg=option)
+    assert ran >= 10
