@@ -21,8 +21,19 @@ def built_in_options(group: str) -> list[str]:
 @cache
 def built_in_class(group: str, option: str) -> Any:
     """The class that the YAML file of an explainer or a metric names, found without Hydra."""
-    section = yaml.safe_load((files("bones.conf") / group / f"{option}.yaml").read_text(encoding="utf-8"))
+    section = _contents(group, option)
     return resolve_name(section.get(option, section)["_target_"])
+
+
+@cache
+def requires_path(group: str, option: str) -> bool:
+    """Whether the option is a built-in one that reads whatever the user names as its `path`."""
+    section = _contents(group, option) if option in built_in_options(group) else {}
+    return bool(section.get(group, section).get("path") == "???")
+
+
+def _contents(group: str, option: str) -> Any:
+    return yaml.safe_load((files("bones.conf") / group / f"{option}.yaml").read_text(encoding="utf-8"))
 
 
 def modality_names() -> list[str]:

@@ -25,11 +25,12 @@ NEWER_OPTIONS = {
     "dataset": {
         *("cancer", "digits", "correlated", "independent", "communities", "unanimity", "value_tables"),
         *("sentiment_game", "vit_game", "resnet_game", "valuation_game", "selection_game"),
+        *("reviews", "text_csv"),
     },
-    "blackbox": {"xgboost", "forest"},
+    "blackbox": {"xgboost", "forest", "distilbert", "huggingface"},
     "explainer": {"tree_shap", "shap", "rowwise"},
     "metric": {"nmse", "spearman", "precision_at_k", "coverage"},
-    "experiment": {"wide", "leverage_shap_table", "suite"},
+    "experiment": {"wide", "leverage_shap_table", "suite", "text_quick"},
 }
 """Built-in options whose names were free in an earlier release, so that a user's own must go on winning."""
 

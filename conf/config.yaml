@@ -24,6 +24,7 @@ game:
   target_class: null
   surrogate_steps: 3000
   grid: 3
+  spans: 10
   groups: null
 
 reference:

@@ -18,6 +18,7 @@ REAL_FILES = (
     "imagenette/val",
     "pet/images",
     "pet/annotations",
+    "sentiment/imdb_labelled.txt",
 )
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=40)
@@ -153,3 +154,13 @@ def squares(tmp_path_factory):
     from tests.pictures import draw_squares
 
     return "dataset=image_folder", f"dataset.path={draw_squares(tmp_path_factory.mktemp('squares'))}"
+
+
+@pytest.fixture(scope="session")
+def tiny_text(tmp_path_factory):
+    """The overrides for a few hundred made-up reviews, and a tiny DistilBERT that has learnt them."""
+    from tests.text.models import reviews, save_model, save_table
+
+    folder = tmp_path_factory.mktemp("text")
+    data = save_table(folder / "reviews.csv", reviews(300))
+    return *data, *save_model(folder / "model", "distilbert", steps=60), "game.spans=4"

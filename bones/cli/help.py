@@ -25,6 +25,7 @@ Examples:
   bones dataset=communities explainer=tree_shap metric=nmse
   bones dataset=unanimity dataset.players=200 budget=8d
   bones dataset=imagenette dataset.train_limit=500 instances=5
+  bones dataset=reviews instances=5
   bones dataset=csv dataset.path=loans.csv dataset.target=default blackbox=gbt
   bones +experiment=suite --config-dir my_folder explainer=mine
   bones +experiment=tabular hardware=parallel resume=true
@@ -36,13 +37,15 @@ Options (the default first):
 
 Settings:
   budget=128                  coalitions per instance; or 8d (per player), 20000rows
-  instances=100               validation instances to explain (images: 20)
+  instances=100               validation instances to explain (images, text: 20)
   seed=0                      the explainer's randomness
   problem_seed=0              the split, black box, background and instances
-  game.removal=marginal       or baseline, surrogate; images: drop, baseline, surrogate
+  game.removal=marginal       or baseline, surrogate; images: drop, baseline, surrogate;
+                              text: mask, delete
   game.background=100         rows that marginal removal averages over, or all
   game.groups=null            tables: columns that play as one, as {{name:[a,b]}}
   game.grid=3                 images: N x N regions, or null for patches
+  game.spans=10               text: the number of runs of words that play
   game.output=probability     or logit; margin, a booster's raw score
   game.target=predicted       or label
   game.target_class=null      or the name of one class to explain in every instance

@@ -88,7 +88,7 @@ def _report(options: argparse.Namespace) -> int:
         after_overview = int(sections[0].folder == OVERALL)
         sections[after_overview:after_overview] = suite_sections(runs, read)
         for section in (section for section in sections if section.tables):
-            tables = (terminal(table, console.width) for table in section.tables)
+            tables = (terminal(table, console.width) for table in section.tables if not table.is_prose)
             console.print(Text(printable(section.title), "bold"), *tables)
         try:
             with progress("Plots") as update:

@@ -86,12 +86,11 @@ def build_method(option: str, section: Mapping[str, Any], budget: int | str) -> 
 
 
 def _without_inherited(section: Any) -> Any:
-    """A user's `_target_` may be laid over a built-in option, whose `background_rows` it does not take."""
-    is_unset = isinstance(section, Mapping) and ("background_rows", None) in section.items()
-    if not is_unset:
+    """A `_target_` may be laid over a built-in option. Settings that it does not take are then null."""
+    if not isinstance(section, Mapping) or "_target_" not in section or None not in section.values():
         return section
-    is_taken = "background_rows" in inspect.signature(_target("explainer", section)).parameters
-    return {key: value for key, value in section.items() if is_taken or key != "background_rows"}
+    taken = inspect.signature(_target("explainer", section)).parameters
+    return {key: value for key, value in section.items() if value is not None or key in taken}
 
 
 def build_metric(name: str, section: Any) -> tuple[Metric, str]:

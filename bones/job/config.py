@@ -13,7 +13,7 @@ from bones.problem.settings import GameSettings, ReferenceSettings
 from bones.schema import Count, DeviceName, Flag, NonNegative, Settings, check_keys
 
 # Saved configurations from releases without these keys must still run, and a launcher's keys come with it.
-_OPTIONAL = ("blackbox", "metric", "grid", "groups", "target_class", "summary", "suite")
+_OPTIONAL = ("blackbox", "metric", "grid", "spans", "groups", "target_class", "summary", "suite")
 _OPTIONAL_FOR_LAUNCHERS = ("workers", "partition", "time", "memory", "cpus", "gpus")
 
 

@@ -10,6 +10,7 @@ import torch
 import yaml
 from omegaconf import OmegaConf
 
+from bones.discovery import requires_path
 from bones.explainers.method import Method
 from bones.job.config import flattened
 from bones.job.provenance import provenance
@@ -36,7 +37,7 @@ class Launch:
 def display_name(group: str, config: Mapping[str, Any], launch: Launch) -> str:
     """A user's file is known by its own name, and anything else by its option's."""
     option, section = launch.options.get(group) or "none", config.get(group) or {}
-    is_own = option in ("csv", "image_folder", "value_tables", "file", "timm") and "path" in section
+    is_own = requires_path(group, option) and "path" in section
     return Path(str(section["path"])).expanduser().resolve().name if is_own else option
 
 

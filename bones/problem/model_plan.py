@@ -9,7 +9,7 @@ from torch import Tensor
 from bones.blackboxes.base import NO_MARGIN
 from bones.blackboxes.own.recipes import OwnModel
 from bones.console import say
-from bones.data.dataset import Dataset, Split
+from bones.data.dataset import Dataset, Source, Split
 from bones.errors import BonesError
 from bones.games.players import Players
 from bones.problem.plan import BuiltGame, Plan
@@ -24,20 +24,21 @@ _VERSION = 1
 class ModelPlan(Plan):
     """Draws the instances, and builds the game by the removal rule. A subclass chooses the players.
 
-    `own_recipe` adapts a user's model to the modality. `usual_count` is how many instances or background
-    rows `null` stands for. `usual_blackbox` and `instance_word` are for messages. `target_class` is the place
-    of the one class that every instance explains, if there is one.
+    `own_recipe` adapts a user's model to the modality, if it takes one. `usual_count` is how many instances
+    or background rows `null` stands for. `usual_blackbox` and `instance_word` are for messages.
+    `target_class` is the place of the one class that every instance explains, if there is one.
     """
 
-    own_recipe: ClassVar[type[Any]]
+    own_recipe: ClassVar[type[Any] | None] = None
     usual_blackbox: ClassVar[str]
     usual_count: ClassVar[int]
     instance_word: ClassVar[str]
 
-    def __init__(self, spec: ProblemSpec, dataset: Dataset[Any]) -> None:
+    def __init__(self, spec: ProblemSpec, source: Source) -> None:
         self.spec = spec
-        self.recipe = self._recipe(dataset.modality)
-        self.dataset = dataset = self.prepared(dataset)
+        self.recipe = self._recipe(source.modality)
+        dataset: Dataset[Any] = self.prepared(source)
+        self.dataset = dataset
         if spec.game.output == "value" and not dataset.regression:
             raise BonesError("game.output=value is for regression. Use probability or logit.")
         if (asked := spec.game.target_class) is not None and dataset.regression and len(dataset.classes) < 2:
@@ -76,15 +77,22 @@ class ModelPlan(Plan):
 
     def draw(self, split_name: str, count: int | None, key: str) -> Split[Tensor]:
         """The head of one shuffle of a split, so that a larger count keeps the instances of a smaller one."""
-        split = self.dataset.train if split_name == "training" else self.dataset.validation
+        split, chosen = self._split(split_name), self.places(split_name, count, key)
+        return Split(split.x[chosen], split.labels[chosen])
+
+    def places(self, split_name: str, count: int | None, key: str) -> Tensor:
+        """Where in the split those are: [count]."""
+        split = self._split(split_name)
         what = f"{split_name} {self.instance_word}s"
         if count is None and len(split) < self.usual_count:
             say(f"  There are only {len(split)} {what}, so {key}={len(split)} in place of {self.usual_count}")
         count = count or min(self.usual_count, len(split))
         if count > len(split):
             raise BonesError(f"{key}={count} is more than the {len(split)} {what} that there are.")
-        chosen = torch.from_numpy(stream(self.spec.seed, key).permutation(len(split))[:count])
-        return Split(split.x[chosen], split.labels[chosen])
+        return torch.from_numpy(stream(self.spec.seed, key).permutation(len(split))[:count])
+
+    def _split(self, name: str) -> Split[Any]:
+        return self.dataset.train if name == "training" else self.dataset.validation
 
     def build(self) -> BuiltGame:
         device = self.spec.device
@@ -134,6 +142,8 @@ class ModelPlan(Plan):
         if recipe is None:
             raise BonesError(f"blackbox is required for {modality}s. {advice}")
         if isinstance(recipe, OwnModel):
+            if self.own_recipe is None:
+                raise BonesError(f"blackbox=file and blackbox=python do not work on {modality}s. {advice}")
             return self.own_recipe(recipe)
         if (other := getattr(recipe, "modality", "table")) != modality:
             raise BonesError(f"The dataset holds {modality}s, and this blackbox is for {other}s. {advice}")

@@ -27,6 +27,7 @@ class GameSettings(Settings, section="game"):
     grid: Count | None = 3
     groups: ColumnGroups | None = None
     target_class: ClassName | None = None
+    spans: Count = 10
 
     def __post_init__(self) -> None:
         super().__post_init__()

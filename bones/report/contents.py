@@ -15,7 +15,7 @@ from bones.report.nmse_table import nmse_by_dataset, nmse_table
 from bones.report.overall import mean_p, with_competition
 from bones.report.overview import overview_of, overview_table
 from bones.report.plots.canvas import Plot, Styles, styles_for
-from bones.report.plots.selection import plots_across, problem_plots, with_nmse_panels
+from bones.report.plots.selection import attribution_tables, plots_across, problem_plots, with_nmse_panels
 from bones.report.results import ProblemResults, problem_results
 from bones.report.scores import skipped_and_failed
 from bones.report.text_tables import TextTable
@@ -49,7 +49,7 @@ def sections_of(
     panels, sections = with_nmse_panels(problems), []
     for each in problems:
         plots = partial(problem_plots, each, read, styles, instance, each.folder in panels)
-        sections.append(_problem(each, plots, limits))
+        sections.append(_problem(each, attribution_tables(each, read, styles, instance), plots, limits))
     return across + sections
 
 
@@ -73,7 +73,10 @@ def _across(problems: Sequence[ProblemResults], styles: Styles) -> Section:
 
 
 def _problem(
-    results: ProblemResults, plots: Callable[[], Iterator[Plot]], limits: DeploymentLimits | None
+    results: ProblemResults,
+    examples: list[TextTable],
+    plots: Callable[[], Iterator[Plot]],
+    limits: DeploymentLimits | None,
 ) -> Section:
     tables, csv_files, repayments = [text_tables.accuracy_table(results)], {}, []
     if len(results.methods):
@@ -96,7 +99,7 @@ def _problem(
         tables.append(text_tables.skipped_and_failed_table(absent))
         csv_files["skipped_and_failed"] = absent
     title = f"{results.shared_value('problem')} (problem {results.shared_value('problem_id')})"
-    return Section(title, results.folder, tables, csv_files, plots)
+    return Section(title, results.folder, [*tables, *examples], csv_files, plots)
 
 
 def _leaderboard(results: ProblemResults) -> pd.DataFrame:

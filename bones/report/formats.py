@@ -23,7 +23,7 @@ _ACCENTS = "\u0300\u0301\u0302\u0303\u0308\u030a\u030c\u0327"
 _PREAMBLE = r"""\documentclass{article}
 \usepackage[T1]{fontenc}
 \usepackage[margin=2cm]{geometry}
-\usepackage{booktabs,graphicx}
+\usepackage{booktabs,graphicx,xcolor}
 \begin{document}
 """
 
@@ -76,7 +76,7 @@ def latex_text(text: str) -> str:
 
 
 def latex(table: TextTable) -> str:
-    """Needs the packages booktabs and graphicx."""
+    """Needs the packages booktabs and graphicx, and for shaded words xcolor."""
 
     def cell(content: Cell) -> str:
         text, interval = latex_text(content.text), latex_text(content.interval)
@@ -89,20 +89,31 @@ def latex(table: TextTable) -> str:
 
     parts = [rf"\noindent {latex_text(sentence)}" for sentence in table.answers]
     parts.append(rf"\subsection*{{{latex_text(table.title)}}}")
-    for start in range(0, len(table.rows), _ROWS_PER_PAGE):
+    paragraphs, grid = (table.rows, ()) if table.is_prose else ((), table.rows)
+    parts += map(_latex_paragraph, paragraphs)
+    for start in range(0, len(grid), _ROWS_PER_PAGE):
         lines = [
             r"\noindent\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
             rf"\begin{{tabular}}{{{''.join(map(alignment, range(len(table.headings))))}}}",
             r"\toprule",
             " & ".join(map(latex_text, table.headings)) + r" \\",
             r"\midrule",
-            *(" & ".join(map(cell, row)) + r" \\" for row in table.rows[start : start + _ROWS_PER_PAGE]),
+            *(" & ".join(map(cell, row)) + r" \\" for row in grid[start : start + _ROWS_PER_PAGE]),
             r"\bottomrule",
             r"\end{tabular}}",
         ]
         parts.append("\n".join(lines))
     parts += [rf"\smallskip\noindent{{\small {latex_text(note)}}}" for note in table.all_notes()]
     return "\n\n".join(parts) + "\n"
+
+
+def _latex_paragraph(row: Sequence[Cell]) -> str:
+    """Neither a table's row nor a box can be broken, so a text is a paragraph with a box for each word."""
+    words = [rf"\textbf{{{latex_text(cell.text)}}}" for cell in row if not cell.parts]
+    for part in (part for cell in row for part in cell.parts):
+        pieces = [*map(latex_text, re.findall(r"\S{1,40}", part.text)), rf"\tiny {latex_text(part.number)}"]
+        words += [rf"\colorbox[HTML]{{{part.colour[1:].upper()}}}{{\strut {each}}}" for each in pieces]
+    return "{\\raggedright\\setlength{\\fboxsep}{1pt}\n" + "\n".join(words) + "\\par}\\smallskip"
 
 
 Sections = Sequence[tuple[str, Sequence[TextTable]]]

@@ -17,12 +17,24 @@ from bones.report.results import FEW_INSTANCES, ProblemResults
 from bones.report.words import as_ranges, listed, milliseconds
 
 
+class Highlight(NamedTuple):
+    """Words and their number, on a background whose `colour` is written as #rrggbb."""
+
+    text: str
+    number: str
+    colour: str
+
+
 class Cell(NamedTuple):
-    """A word or a number, and the number's 95% interval. A `shade` from 1 (good) to 5 (poor) colours it."""
+    """A word or a number, and the number's 95% interval. A `shade` from 1 (good) to 5 (poor) colours it.
+
+    A format that has colours shows the cell's `parts`, if it has any, in place of its text.
+    """
 
     text: str
     interval: str = ""
     shade: int = 0
+    parts: tuple[Highlight, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -42,6 +54,11 @@ class TextTable:
     meanings: Sequence[str] = ()
     answers: Sequence[str] = ()
     links: Sequence[str] = ()
+
+    @property
+    def is_prose(self) -> bool:
+        """Whether it shows shaded words, which no grid or terminal has room for."""
+        return any(cell.parts for row in self.rows for cell in row)
 
     def is_text_column(self, column: int) -> bool:
         return column < self.name_columns or column in self.text_columns

@@ -7,7 +7,7 @@ import torch
 from torch.testing import assert_close
 
 from bones.experiment import Skipped, run_experiment
-from bones.job.components import build, build_metric
+from bones.job.components import build_explainer, build_metric
 from bones.problem.problem import build_problem
 from tests.pictures import SMALL_RESNET, TINY_VIT
 from tests.support import EXPLAINERS, configured_spec, settings
@@ -24,8 +24,11 @@ PROBLEMS = {
     "dropped tokens": (*TINY_VIT, "game.grid=2"),
     "covered pixels": (*SMALL_RESNET, "game.grid=2"),
     "image surrogate": (*TINY_VIT, "game.grid=2", "game.removal=surrogate", "game.surrogate_steps=2"),
+    "masked words": ("instances=3", "game.removal=mask"),
+    "deleted words": ("instances=3", "game.removal=delete"),
 }
 BRIEF = {"steps": 3, "surrogate_steps": 3, "batch_size": 8, "labelled_rows": 16, "labelled_images": 8}
+BRIEF["labelled_texts"] = 20
 METRICS = "metric=[l1,l2,kendall,nmse,spearman,precision_at_k,coverage,inclusion_auc,exclusion_auc]"
 
 
@@ -37,8 +40,9 @@ def test_the_gpu_refuses_to_mix_with_the_cpu(gpu):
 
 
 @pytest.mark.parametrize("name", PROBLEMS)
-def test_the_gpu_gives_what_the_cpu_does(name, gpu, squares, untrained_encoder, empty_cache):
-    overrides = (*(squares if "blackbox.size=24" in PROBLEMS[name] else ()), *PROBLEMS[name], METRICS)
+def test_the_gpu_gives_what_the_cpu_does(name, squares, tiny_text, gpu, untrained_encoder, empty_cache):
+    data = tiny_text if "words" in name else squares if "blackbox.size=24" in PROBLEMS[name] else ()
+    overrides = (*data, *PROBLEMS[name], METRICS)
     spec = configured_spec(*overrides, device=gpu)
     there = build_problem(spec)  # This trains on the GPU, and the CPU then gets the same weights.
     for entry in (empty_cache / "reference").glob("*.safetensors"):
@@ -51,9 +55,9 @@ def test_the_gpu_gives_what_the_cpu_does(name, gpu, squares, untrained_encoder, 
     ran = 0
     for option in EXPLAINERS:
         section = settings(*overrides, f"explainer={option}")["explainer"]
-        section |= {key: value for key, value in BRIEF.items() if key in section}
+        section |= {key: value for key, value in BRIEF.items() if section.get(key)}
         first, second, on_cpu = (
-            run_experiment(problem, build("explainer", section), metrics, 32, seed=0)
+            run_experiment(problem, build_explainer(section), metrics, 32, seed=0)
             for problem in (there, there, here)
         )
         if isinstance(on_cpu, Skipped):

@@ -13,11 +13,11 @@ from bones.experiment import Skipped, run_experiment
 from bones.explainers.base import Estimate
 from bones.explainers.control import Random
 from bones.explainers.neural.fastshap import FastSHAPModule, PairBatch
+from bones.explainers.neural.pool import SizeTrend
 from bones.games.coalitions import odd_part, with_complements
 from bones.games.strata import draw_pairs, shapley_kernel_share
 from bones.job.components import build, build_method
 from bones.metrics.distances import L1
-from bones.modalities.image.explainers.base import SizeTrend
 from bones.modalities.image.explainers.unet_fastshap import UNetFastSHAP
 from bones.modalities.image.networks.pretrained_unet import encoder_maps
 from bones.training import Schedule

@@ -82,13 +82,16 @@ def _require_finite(outputs: Tensor, rows: Tensor) -> None:
 def class_order(probe: ModelProbe, data: Sequence[str], named: Sequence[Any] | None) -> list[int] | None:
     """The model's column for each of the `data`'s classes. `named` are the user's names for its columns."""
     own = probe.predictor.classes if named is None else as_list(named)
+    return None if own is None and probe.classes == len(data) else matched_classes(probe.classes, own, data)
+
+
+def matched_classes(count: int, own: Sequence[Any] | None, data: Sequence[str]) -> list[int]:
+    """The same for a model of `count` classes, which has its `own` names for them."""
     theirs = f" ({', '.join(map(cell_text, own))})" if own is not None else ""
     ours = first_few(data, 50)
-    difference = f"The model has {probe.classes} classes{theirs}, and the data {len(data)} ({ours})."
-    if probe.classes != len(data) or (own is not None and len(own) != len(data)):
+    difference = f"The model has {count} classes{theirs}, and the data {len(data)} ({ours})."
+    if own is None or count != len(data) or len(own) != len(data):
         raise BonesError(difference)
-    if own is None:
-        return None
     for key in (str, _canonical_class):
         known, wanted = [key(cell_text(each)) for each in own], list(map(key, data))
         if sorted(known) == sorted(wanted) and len(set(known)) == len(known):

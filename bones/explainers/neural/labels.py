@@ -11,7 +11,7 @@ from bones.explainers.averages import block_sizes
 from bones.explainers.neural.base import component_empties
 from bones.explainers.traditional.rowwise.allocation import Counts, every_pair, longest_design
 from bones.explainers.traditional.rowwise.design import Design, Designs
-from bones.games.coalitions import inner_prefixes, odd_part
+from bones.games.coalitions import Streams, inner_prefixes, odd_part, uniforms
 from bones.games.game import Game
 from bones.games.marginal import MarginalGame, exact_rows
 
@@ -31,6 +31,16 @@ def walk_labels(game: Game, x: Tensor, plays: int, rng: np.random.Generator) -> 
         gains = inner.unflatten(1, (plays, -1)).diff(dim=2, prepend=empties[index][:, :, None], append=ends)
         labels.append(gains.gather(2, positions[..., None].expand_as(gains)).mean(1).float())
     return torch.cat(labels)
+
+
+def paired_walk_labels(game: Game, x: Tensor, walks: int, streams: Streams) -> Tensor:
+    """[B, d, C], from walks through whole coalitions. Each order of the players is also walked backwards."""
+    positions = torch.from_numpy(uniforms(streams, walks, game.players).argsort()).to(x.device)
+    positions = torch.cat([positions, game.players - 1 - positions], dim=1)
+    inner = game(x, inner_prefixes(positions).flatten(1, 2)).unflatten(1, (2 * walks, -1))
+    empty, full = (end[:, None, None].expand(-1, 2 * walks, 1, -1) for end in game.ends(x))
+    gains = inner.diff(dim=2, prepend=empty, append=full)
+    return gains.gather(2, positions[..., None].expand_as(gains)).mean(1)
 
 
 def rows_per_label(game: Game, plays: int) -> int:

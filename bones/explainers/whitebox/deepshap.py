@@ -6,7 +6,7 @@ from torch import Tensor
 
 from bones.errors import describe
 from bones.explainers.base import Estimate, Task
-from bones.explainers.whitebox.base import DifferentiablePart, WhiteBoxExplainer
+from bones.explainers.whitebox.base import EncodedBatch, WhiteBoxExplainer, differentiable_part, joined
 from bones.explainers.whitebox.multipliers import Multipliers, NoRuleError
 from bones.games.chunks import tiles
 from bones.games.model import Model
@@ -21,39 +21,46 @@ class DeepSHAP(WhiteBoxExplainer):
     uses_budget = False
 
     def unsupported(self, task: Task) -> str | None:
-        part = DifferentiablePart(task)
+        part = differentiable_part(task)
         if reason := part.unsupported("deepshap"):
             return reason
-        model = _in_full_precision(part.model)
+        if not part.has_few_shapes:
+            return "deepshap traces the black box for each shape of input, and this one takes too many"
+        model, last = _in_full_precision(part.model), next(part.batches(task.train[-4:]))
         try:
-            traced = Multipliers(model, part.background[:1]).module
+            traced = Multipliers(model, last.background[:1]).module
         except NoRuleError as error:
             return f"deepshap has no rule for {error}"
         except Exception as error:
             return f"deepshap cannot trace the black box as torch operations ({describe(error)[:200]})"
         # Whatever left torch during the trace is frozen into it, and shows on other rows.
-        rows = part.encode(task.train[-4:]).split(1)
+        rows = last.x.split(1)
         if not all(torch.allclose(traced(row), model(row.clone()), atol=1e-4, rtol=1e-4) for row in rows):
             return "deepshap cannot trace the black box: part of it is computed outside torch"
         return None
 
     def fit(self, task: Task, rng: np.random.Generator) -> None:
-        part = DifferentiablePart(task)
-        self.multipliers = Multipliers(_in_full_precision(part.model), part.background[:1])
+        part = differentiable_part(task)
+        model = _in_full_precision(part.model)
+        self.multipliers = {example.shape[1:]: Multipliers(model, example) for example in part.examples()}
 
     @torch.no_grad()
     def explain(self, task: Task, x: Tensor, target: Tensor, rng: np.random.Generator) -> Estimate:
-        part = DifferentiablePart(task)
-        x, background = part.encode(x), part.background
+        return joined(
+            [self._estimate(task, each, target[each.rows]) for each in differentiable_part(task).batches(x)]
+        )
+
+    def _estimate(self, task: Task, batch: EncodedBatch, target: Tensor) -> Estimate:
+        x, background = batch.x, batch.background
         task.blackbox.meter.charge(len(x) * len(background))
         weights = torch.nn.functional.one_hot(target, task.game.classes).float()
         values = torch.zeros_like(x)
         # The walk holds every activation three times over.
         for instances, rows in tiles(len(x), len(background), task.game.gradient_rows // 3):
-            multipliers = self.multipliers(x[instances], background[rows], weights[instances])
+            multipliers = self.multipliers[x.shape[1:]](x[instances], background[rows], weights[instances])
             values[instances] += (multipliers * (x[instances, None] - background[rows])).sum(1)
-        per_input = part.players.per_input(values) / len(background)
-        return Estimate(part.players.sums(per_input), pixels=per_input)
+        per_input = batch.players.per_input(values) / len(background)
+        return Estimate(batch.players.sums(per_input), pixels=per_input)
 
 
 def _in_full_precision(model: Model) -> Model:

@@ -7,7 +7,7 @@ from torch import Tensor
 from bones.errors import describe
 from bones.explainers.averages import average, block_sizes
 from bones.explainers.base import Estimate, Task
-from bones.explainers.whitebox.base import DifferentiablePart, WhiteBoxExplainer
+from bones.explainers.whitebox.base import EncodedBatch, WhiteBoxExplainer, differentiable_part, joined
 from bones.games.chunks import tiles
 from bones.games.coalitions import uniforms
 from bones.games.game import of_class
@@ -22,33 +22,40 @@ class GradientSHAP(WhiteBoxExplainer):
     """
 
     def unsupported(self, task: Task) -> str | None:
-        part = DifferentiablePart(task)
+        part = differentiable_part(task)
         if reason := part.unsupported("gradient_shap"):
             return reason
         try:
-            _gradients(part.model, part.background[None, :1], torch.zeros(1).long().to(task.device), 1)
+            _gradients(part.model, part.examples()[0][None], torch.zeros(1).long().to(task.device), 1)
         except Exception as error:
             return f"gradient_shap needs a black box that torch can differentiate ({describe(error)})"
         return None
 
     def explain(self, task: Task, x: Tensor, target: Tensor, rng: np.random.Generator) -> Estimate:
-        part = DifferentiablePart(task)
-        x, streams, rows = part.encode(x), rng.spawn(len(x)), len(part.background)
+        part = differentiable_part(task)
+        return joined(
+            [self._estimate(task, part.model, each, target[each.rows], rng) for each in part.batches(x)]
+        )
+
+    def _estimate(
+        self, task: Task, model: Model, batch: EncodedBatch, target: Tensor, rng: np.random.Generator
+    ) -> Estimate:
+        x, streams, rows = batch.x, rng.spawn(len(batch.x)), len(batch.background)
         # A game may cost fewer rows per coalition than there are background rows; each then draws its own.
         per_round = min(rows, task.game.components)
-        per_input = torch.zeros_like(part.players.per_input(x), dtype=torch.float64)
+        per_input = torch.zeros_like(batch.players.per_input(x), dtype=torch.float64)
 
         def rounds(count: int) -> Tensor:
             noise = torch.from_numpy(uniforms(streams, count, per_round, 2)).to(x.device)
             chosen = (noise[..., :1, 0] * rows).long() + torch.arange(per_round, device=x.device)
-            baselines = part.background[chosen.flatten(1) % rows]
+            baselines = batch.background[chosen.flatten(1) % rows]
             steps = x[:, None] - baselines
             along = noise[..., 1].reshape(len(x), -1, *[1] * (x.ndim - 1)).to(x.dtype)
             points = baselines + along * steps
-            products = steps * _gradients(part.model, points, target, task.game.gradient_rows)
-            samples = part.players.per_input(products.unflatten(1, (count, per_round)).mean(2))
+            products = steps * _gradients(model, points, target, task.game.gradient_rows)
+            samples = batch.players.per_input(products.unflatten(1, (count, per_round)).mean(2))
             per_input.add_(samples.sum(1) / task.budget)
-            return part.players.sums(samples)
+            return batch.players.sums(samples)
 
         estimate = average(map(rounds, block_sizes(task.budget, per_round * x.numel())))
         return replace(estimate, pixels=per_input)

@@ -6,11 +6,10 @@ import torch
 from torch import Tensor
 
 from bones.games.chunks import tiles
+from bones.networks.linear import fast_linear
 from bones.networks.mlp import Layers
 
 Kernel = Callable[[Tensor, Tensor, Tensor], Tensor]
-
-_HAS_FUSED_LAYER = torch.backends.mkldnn.is_available() and hasattr(torch.ops.mkldnn, "_linear_pointwise")
 
 
 class TorchBlocks:
@@ -30,16 +29,8 @@ class TorchBlocks:
                 first = sums[within, None] + biases[chosen][within, shifts, None]
                 units = first.relu_().view(-1, width)
                 for weight, bias in hidden:
-                    units = _linear(units, weight, bias, relu=True)
+                    units = fast_linear(units, weight, bias, relu=True)
                 # Transposed: a product with few columns runs on one thread.
-                last = _linear(last_weight, units) + last_bias[:, None]
+                last = fast_linear(last_weight, units) + last_bias[:, None]
                 logits[chosen][within, shifts, :, part] = last.view(-1, *first.shape[:3]).movedim(0, 2)
         return logits
-
-
-def _linear(rows: Tensor, weight: Tensor, bias: Tensor | None = None, relu: bool = False) -> Tensor:
-    if _HAS_FUSED_LAYER and rows.is_cpu:
-        # oneDNN's kernel; torch's default product runs at half its speed on AMD processors.
-        return torch.ops.mkldnn._linear_pointwise(rows, weight, bias, "relu" if relu else "none", [], "")
-    outputs = torch.nn.functional.linear(rows, weight, bias)
-    return outputs.relu_() if relu else outputs

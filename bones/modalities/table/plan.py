@@ -25,6 +25,8 @@ class TablePlan(ModelPlan):
     own_recipe = OwnTableModel
     usual_blackbox, usual_count, instance_word = "mlp", 100, "row"
 
+    dataset: TableDataset
+
     def prepared(self, dataset: TableDataset) -> TableDataset:
         if not isinstance(self.recipe, OwnTableModel):
             return dataset

@@ -18,7 +18,7 @@ from bones.report.plots.budgets import error_against_budget, swept_errors
 from bones.report.plots.canvas import Plot, Styles, plot_style
 from bones.report.plots.times import time_against_features, total_time
 from bones.report.results import ProblemResults
-from bones.report.text_tables import marked_name
+from bones.report.text_tables import TextTable, marked_name
 
 
 def run_figure(modality: str, arrays: Arrays, method: str) -> bytes:
@@ -28,7 +28,7 @@ def run_figure(modality: str, arrays: Arrays, method: str) -> bytes:
 
 
 def _figure_module(modality: str) -> Any:
-    """It has `run_plot` and `attribution_plots`. A modality without a `figure.py` is drawn as bars."""
+    """It has `run_plot`, `attribution_plots` and perhaps `attribution_tables`. The default is bars."""
     return modality_module(modality, "figure") or bars
 
 
@@ -51,20 +51,41 @@ def problem_plots(
         yield _numbered(total_time(one_each, instances, styles, title, setup), number)
 
 
+class _StoredRuns:
+    """One run of each series, among those whose arrays can be read."""
+
+    def __init__(self, results: ProblemResults, read: ReadArrays, styles: Styles) -> None:
+        chosen, names = results.one_per_series(), ("values", "curve_", "fractions")
+        stored = {name: read(row["run_id"], names) for name, row in chosen.iterrows()}
+        self.arrays = {name: arrays for name, arrays in stored.items() if arrays}
+        self.methods = chosen.loc[list(self.arrays)]
+        self.estimates = {
+            marked_name(name, row): (stored[name]["values"], styles[row["series"]]["color"])
+            for name, row in self.methods.iterrows()
+        }
+        run_ids = [*self.methods["run_id"], *results.runs["run_id"]] if self.arrays else []
+        with_data = (each for each in run_ids if list(read(each, ("full", WITHOUT_DATA))) == ["full"])
+        self.run_with_data = next(with_data, None)
+
+
+def attribution_tables(
+    results: ProblemResults, read: ReadArrays, styles: Styles, instance: int
+) -> list[TextTable]:
+    """Those of a modality whose instances can be shown as text."""
+    make = getattr(_figure_module(results.shared_value("modality")), "attribution_tables", None)
+    if make is None or not (runs := _StoredRuns(results, read, styles)).run_with_data:
+        return []
+    return list(make(runs.estimates, read(runs.run_with_data, ("",)), instance))
+
+
 def _stored_plots(results: ProblemResults, read: ReadArrays, styles: Styles, instance: int) -> Iterator[Plot]:
-    title, chosen = results.shared_value("problem"), results.one_per_series()
-    stored = {name: read(row["run_id"], ("values", "curve_", "fractions")) for name, row in chosen.iterrows()}
-    chosen = chosen.loc[[name for name, arrays in stored.items() if arrays]]
+    title, runs = results.shared_value("problem"), _StoredRuns(results, read, styles)
+    chosen, stored = runs.methods, runs.arrays
     if chosen.empty:
         return
-    estimates = {
-        marked_name(name, row): (stored[name]["values"], styles[row["series"]]["color"])
-        for name, row in chosen.iterrows()
-    }
-    run_ids = [*chosen["run_id"], *results.runs["run_id"]]
-    with_data = next((each for each in run_ids if list(read(each, ("full", WITHOUT_DATA))) == ["full"]), None)
-    figures = _figure_module(results.shared_value("modality")) if with_data else bars
-    yield from figures.attribution_plots(estimates, read(with_data or run_ids[0], ("",)), title, instance)
+    figures = _figure_module(results.shared_value("modality")) if runs.run_with_data else bars
+    whole = read(runs.run_with_data or chosen["run_id"].iloc[0], ("",))
+    yield from figures.attribution_plots(runs.estimates, whole, title, instance)
     means: dict[Measure, dict[str, Floats]] = defaultdict(dict)
     for (area, measure), (name, arrays) in product(results.measures.items(), stored.items()):
         if f"curve_{area}" in arrays:

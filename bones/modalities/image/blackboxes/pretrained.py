@@ -9,12 +9,13 @@ import torch
 from torch import Tensor, nn
 
 from bones.blackboxes.base import BlackBox
+from bones.blackboxes.precision import precision_key, use_bf16
 from bones.blackboxes.weights import hub_file, load_weights, local_file, read_weights
 from bones.cache import cached
 from bones.console import warn
 from bones.modalities.image.blackboxes.features import cached_features, validation_accuracy
 from bones.modalities.image.blackboxes.input_spec import ImageInputSpec
-from bones.modalities.image.blackboxes.timm_models import create_model, precision_key, use_bf16
+from bones.modalities.image.blackboxes.timm_models import create_model
 from bones.modalities.image.dataset import ImageDataset
 from bones.modalities.image.files import ImagePreprocessing
 from bones.modalities.image.networks.dropped_tokens import droppable_patch

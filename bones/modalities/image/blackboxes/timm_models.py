@@ -1,14 +1,12 @@
-"""timm's architectures, and the precision that they run in."""
+"""timm's architectures."""
 
 from collections.abc import Mapping
 from functools import partial
-from typing import Any, Literal
+from typing import Any
 
 import torch
 
 from bones.errors import BonesError, reworded
-from bones.runtime import device_name, has_bf16
-from bones.schema import check_value
 
 
 def create_model(architecture: str, size: int | None, classes: int, options: Mapping[str, Any] | None) -> Any:
@@ -29,19 +27,3 @@ def create_model(architecture: str, size: int | None, classes: int, options: Map
         config = timm.models.get_pretrained_cfg(architecture)
         sized: dict[str, Any] = {"img_size": size} if size and config and config.fixed_input_size else {}
         return timm.create_model(architecture, num_classes=classes, **(sized | options))
-
-
-def precision_key(bf16: bool, device: torch.device) -> str:
-    """Part of a model's identity. Each kind of device rounds bf16 in its own way."""
-    return f"bf16 on {device.type}" if bf16 else "fp32"
-
-
-def use_bf16(precision: str, device: torch.device) -> bool:
-    """Whether a model runs in bf16. `auto` does wherever the hardware has it."""
-    check_value("blackbox.precision", precision, Literal["auto", "fp32", "bf16"])
-    if precision == "bf16" and not has_bf16(device):
-        raise BonesError(
-            f"blackbox.precision=bf16 needs hardware that has it, and this {device_name(device)} does not. "
-            "Use blackbox.precision=fp32."
-        )
-    return precision != "fp32" and has_bf16(device)

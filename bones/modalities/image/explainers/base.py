@@ -11,14 +11,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from bones.checkpoints import checkpoints
 from bones.data.batches import hold_out, shuffled_batches
 from bones.explainers.base import Estimate, Explainer, Task
 from bones.explainers.neural.base import efficient_values, swapped_players
 from bones.explainers.neural.fastshap import FastSHAPModule, PairBatch
-from bones.games.coalitions import odd_part, with_complements
+from bones.explainers.neural.pool import SizeTrend, concatenated, labelled_batches, played_pairs, rows_of
 from bones.games.game import of_class
-from bones.games.strata import draw_pairs, shapley_kernel_share
 from bones.modalities.image.players import Regions
 from bones.runtime import seeded_torch
 from bones.schema import Count, Fraction, Positive, Settings
@@ -70,16 +68,21 @@ class ImageFastSHAP(Explainer, Settings, section="explainer"):
         train, held_out = hold_out(torch.arange(len(task.train)), rng, _MOST_HELD_OUT)
         parts = held_out.split(self.batch_size) if len(held_out) else ()
         checking = [self._labelling(task, rows, None, rng) for rows in parts]
-        checks, fresh = _labelled_batches("held-out", checking, task), self._labellings(task, train, rng)
+        checks, fresh = (
+            labelled_batches("held-out", PairBatch, checking, task),
+            self._labellings(task, train, rng),
+        )
         if self.labelled_images is None:
-            trend = SizeTrend(concatenated(checks or _labelled_batches("sample", [next(fresh)], task)))
+            trend = SizeTrend(
+                concatenated(checks or labelled_batches("sample", PairBatch, [next(fresh)], task))
+            )
             batches = (partial(trend.removed_from, make) for make in fresh)
         else:
             count = min(math.ceil(self.labelled_images / self.batch_size), self.steps)
-            pool = concatenated(_labelled_batches("labels", list(islice(fresh, count)), task))
+            pool = concatenated(labelled_batches("labels", PairBatch, list(islice(fresh, count)), task))
             trend = SizeTrend(pool)
             pool, chosen = trend.removed(pool), shuffled_batches(len(pool.x), self.batch_size, rng)
-            batches = (partial(_rows_of, pool, rows) for rows in chosen)
+            batches = (partial(rows_of, pool, rows) for rows in chosen)
         schedule = Schedule(self.steps, self.learning_rate, points=_POINTS_PER_CURVE)
         module = FastSHAPModule(self.network, schedule, task.report)
         module.learn_resumably(batches, task.device, [trend.removed(batch) for batch in checks])
@@ -106,60 +109,6 @@ class ImageFastSHAP(Explainer, Settings, section="explainer"):
             x = task.train[rows]
             if swapped is not None:
                 x = torch.where(task.players.kept_inputs(swapped)[:, None].to(x.device), x.roll(1, 0), x)
-            pairs = draw_pairs(streams, task.game.players, self.pairs, shapley_kernel_share, x.device)
-            odd = odd_part(task.game(x, with_complements(pairs.keep)))
-            weight = pairs.weight / pairs.weight.mean()
-            return PairBatch(self.inputs(task, x), task.game.totals(x), pairs.keep, odd, weight.float())
+            return played_pairs(task, x, self.inputs, self.pairs, streams)
 
         return labelled
-
-
-def _labelled_batches(name: str, labellings: list[Labelling], task: Task) -> list[PairBatch]:
-    def tensors(make: Labelling) -> dict[str, Tensor]:
-        return make()._asdict()
-
-    batches = []
-    for piece in checkpoints().pieces(name, (partial(tensors, make) for make in labellings)):
-        batches.append(PairBatch(**{field: part.to(task.device) for field, part in piece.items()}))
-        task.report(len(batches), len(labellings), {})
-    return batches
-
-
-class SizeTrend:
-    """The part of a pair's odd value that its size alone predicts, beyond what equal values do.
-
-    Attributions with a fixed sum cannot fit it, so taking it off leaves the best network as it is and
-    makes the labels less noisy.
-    """
-
-    def __init__(self, sample: PairBatch) -> None:
-        excess = sample.odd - (sample.keep.double().mean(2, keepdim=True) - 0.5) * sample.totals[:, None]
-        bins, length = _size_bins(sample.keep).flatten(), 2 * sample.keep.shape[2].bit_length() + 2
-        products = (excess * sample.totals[:, None]).sum(2).flatten()
-        squares = sample.totals.square().sum(1).repeat_interleave(sample.keep.shape[1])
-        self.slopes = bins.bincount(products, length) / bins.bincount(squares, length).clamp(min=1e-12)
-
-    def removed(self, batch: PairBatch) -> PairBatch:
-        """The batch with the trend taken off its labels."""
-        # Halves of one size have no trend, and their draw need not treat the players alike.
-        uneven = 2 * batch.keep.sum(2) != batch.keep.shape[2]
-        trend = (self.slopes[_size_bins(batch.keep)] * uneven)[..., None] * batch.totals[:, None]
-        return batch._replace(odd=batch.odd - trend)
-
-    def removed_from(self, make: Labelling) -> PairBatch:
-        """The same for a batch that is still to be labelled."""
-        return self.removed(make())
-
-
-def _size_bins(keep: Tensor) -> Tensor:
-    """Each pair's smaller half [..., d] -> its bin; sizes up to 4 have one each."""
-    return (2 * keep.sum(-1).log2()).round().long()
-
-
-def concatenated(batches: list[PairBatch]) -> PairBatch:
-    """Several batches as one."""
-    return PairBatch(*(torch.cat(parts) for parts in zip(*batches, strict=True)))
-
-
-def _rows_of(pool: PairBatch, rows: Tensor) -> PairBatch:
-    return PairBatch(*(part[rows] for part in pool))

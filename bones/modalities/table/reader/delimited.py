@@ -29,11 +29,15 @@ _SAMPLE_LINES = 30
 
 @dataclass(frozen=True)
 class TextFormat:
-    """What the user has settled about a text file. `quotes` is whether they enclose cells."""
+    """What the user has settled about a text file. `quotes` is whether they enclose cells.
+
+    A file that `holds_prose` must not lose the quotes of a cell such as `"Great" phone` unasked.
+    """
 
     delimiter: str | None
     encoding: str | None
     quotes: bool | None
+    holds_prose: bool = False
 
 
 def read_delimited(file: TableFile, layout: TableLayout, text: TextFormat) -> ParsedFile:
@@ -51,7 +55,7 @@ def read_delimited(file: TableFile, layout: TableLayout, text: TextFormat) -> Pa
             raise BonesError(f"dataset.delimiter must be one character, or tab, not {delimiter!r}.")
         require_size(file.contents.count(b"\n") - LINES_ABOVE_HEADER, 1, file)
         lines.seek(0)
-        table, line = table_from_rows(_records(lines, delimiter, text.quotes, file), layout, file)
+        table, line = table_from_rows(_records(lines, delimiter, text, file), layout, file)
     except UnicodeDecodeError as error:
         line = file.contents.decode(encoding, "replace").partition("\ufffd")[0].count("\n") + 1
         raise BonesError(f"Line {line} of {file} is not {encoding} text. Set dataset.encoding.") from error
@@ -105,7 +109,7 @@ def _delimiter_of(lines: list[str], layout: TableLayout) -> str:
     return dialect.delimiter if dialect and dialect.delimiter else possible[0]
 
 
-def _records(lines: io.TextIOWrapper, delimiter: str, quotes: bool | None, file: TableFile) -> Iterator[Row]:
+def _records(lines: io.TextIOWrapper, delimiter: str, form: TextFormat, file: TableFile) -> Iterator[Row]:
     taken: list[str] = []
     ended = False
 
@@ -116,14 +120,17 @@ def _records(lines: io.TextIOWrapper, delimiter: str, quotes: bool | None, file:
             yield taken[-1]
         ended = True
 
-    quoting: Literal[0, 3] = csv.QUOTE_NONE if quotes is False else csv.QUOTE_MINIMAL
-    reader, line = csv.reader(watched(), delimiter=delimiter, skipinitialspace=True, quoting=quoting), 1
+    quoting: Literal[0, 3] = csv.QUOTE_NONE if form.quotes is False else csv.QUOTE_MINIMAL
+    is_strict, line = form.holds_prose and form.quotes is None, 1
+    reader = csv.reader(
+        watched(), delimiter=delimiter, skipinitialspace=True, quoting=quoting, strict=is_strict
+    )
     advice = "Mend it, or take quotes for ordinary characters with dataset.quotes=false."
     try:
         for cells in reader:
             if ended:
                 raise csv.Error("a quote is never closed")
-            if len(taken) > 1 and quotes is None and _swallows_rows(taken, cells, delimiter):
+            if len(taken) > 1 and form.quotes is None and _swallows_rows(taken, cells, delimiter):
                 raise BonesError(
                     f"A quote on line {line} of {file} is not closed until line {reader.line_num}, though "
                     f"those lines look like rows. {advice} If they are one row, set dataset.quotes=true."

@@ -9,6 +9,8 @@ LIMITS = {
     "cells": 200_000_000,
     "categories": 10_000,
     "classes": 1_000,
+    "texts": 200_000,
+    "characters": 50_000_000,
 }
 
 

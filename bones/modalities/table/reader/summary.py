@@ -22,12 +22,15 @@ def column_summary(typed: TypedColumn) -> str:
     return ", ".join(filter(None, [*parts, typed.remark]))
 
 
+def form_summary(form: dict[str, str]) -> str:
+    shown = {key: repr(value) if key == "delimiter" else value for key, value in form.items()}
+    return ", ".join(f"{key.replace('_', ' ')} {value}" for key, value in shown.items())
+
+
 def table_summary(path: Path, form: dict[str, str], rows: int, columns: list[TypedColumn], task: str) -> str:
     counts = Counter(each.column.kind for each in columns)
     kinds = ", ".join(f"{count} {kind}" for kind, count in counts.items())
-    shown = {key: repr(value) if key == "delimiter" else value for key, value in form.items()}
-    how = ", ".join(f"{key.replace('_', ' ')} {value}" for key, value in shown.items())
-    lines = [f"{path.name}: {rows:,} rows; columns: {kinds}; {how}"]
+    lines = [f"{path.name}: {rows:,} rows; columns: {kinds}; {form_summary(form)}"]
     lines.append(f"  Target {task}; dataset.task overrides that")
     unusual = [each for each in columns if column_summary(each) != "number"]
     lines += [f"  {each.column.name}: {column_summary(each)}" for each in unusual[:12]]

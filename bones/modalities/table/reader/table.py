@@ -40,6 +40,7 @@ _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|index)$|^unnamed: 0$)|[a-z]I[Dd]$"
 _MARKS = {"point": ".", ".": ".", "comma": ",", ",": ","}
 
 Year = Annotated[int, Field(ge=1800, le=2200, description="a year from 1800 to 2200")]
+LineNumbers = Annotated[Sequence[Count] | Count | None, Field(description="a list of line numbers")]
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,7 @@ class OwnTable(Settings, section="dataset"):
     encoding: str | None = None
     sheet: str | None = None
     header_line: Count | None = None
-    skip_lines: Annotated[Sequence[Count] | Count | None, Field(description="a list of line numbers")] = ()
+    skip_lines: LineNumbers = ()
     row_names: Flag = False
     quotes: Flag | None = None
     year_first: Flag | None = None
@@ -100,7 +101,7 @@ class OwnTable(Settings, section="dataset"):
             _check_for_totals(outcome, columns, used.index, layout, file)
         for each in columns:
             _check_column(each, file)
-        known = _rows_with_a_target(outcome, used.index, file)
+        known = rows_with_a_target(outcome, used.index, file)
         labels, classes = self._labels(outcome, known)
         if classes:
             _warn_of_similar_spellings(outcome, file)
@@ -150,7 +151,8 @@ class OwnTable(Settings, section="dataset"):
         return numbers, tuple(cell_text(cell) for cell in column.decoded(distinct))
 
 
-def _rows_with_a_target(outcome: TypedColumn, lines: pd.Index, file: TableFile) -> NDArray[np.bool_]:
+def rows_with_a_target(outcome: TypedColumn, lines: pd.Index, file: TableFile) -> NDArray[np.bool_]:
+    """Which rows have one [n]. It warns of the others, and refuses a table that is left too small."""
     known = ~np.isnan(outcome.values)
     if not known.all():
         file.warn(

@@ -1,0 +1,25 @@
+"""`blackbox.precision`, which large pretrained models have."""
+
+from typing import Literal
+
+import torch
+
+from bones.errors import BonesError
+from bones.runtime import device_name, has_bf16
+from bones.schema import check_value
+
+
+def precision_key(bf16: bool, device: torch.device) -> str:
+    """Part of a model's identity. Each kind of device rounds bf16 in its own way."""
+    return f"bf16 on {device.type}" if bf16 else "fp32"
+
+
+def use_bf16(precision: str, device: torch.device) -> bool:
+    """Whether a model runs in bf16. `auto` does wherever the hardware has it."""
+    check_value("blackbox.precision", precision, Literal["auto", "fp32", "bf16"])
+    if precision == "bf16" and not has_bf16(device):
+        raise BonesError(
+            f"blackbox.precision=bf16 needs hardware that has it, and this {device_name(device)} does not. "
+            "Use blackbox.precision=fp32."
+        )
+    return precision != "fp32" and has_bf16(device)

@@ -1,0 +1,49 @@
+"""What every loader of texts returns."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from bones.data.dataset import Source
+from bones.tensor_files import digest
+
+_VALIDATION_SHARE = 0.2
+
+LabelledTexts = Sequence[tuple[str, int]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class TextDataset(Source):
+    """Texts as they were written, each with the number of its class. The plan turns them into tokens."""
+
+    modality = "text"
+
+    train: LabelledTexts
+    validation: LabelledTexts
+
+    @cached_property
+    def digest(self) -> str:
+        return digest([self.train, self.validation, self.classes])
+
+
+def text_dataset(
+    texts: LabelledTexts,
+    classes: Sequence[str],
+    url: str,
+    rng: np.random.Generator,
+    inferred: Mapping[str, Any] | None = None,
+) -> TextDataset:
+    """Shuffles the texts, and splits them 80/20."""
+    shuffled = [texts[place] for place in rng.permutation(len(texts))]
+    cut = math.ceil(_VALIDATION_SHARE * len(texts))
+    return TextDataset(
+        train=shuffled[cut:],
+        validation=shuffled[:cut],
+        classes=tuple(classes),
+        url=url,
+        inferred=inferred or {},
+    )

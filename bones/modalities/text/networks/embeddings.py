@@ -1,0 +1,89 @@
+"""The classifier as a function of its tokens' embeddings, for the explainers that follow gradients."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from bones.explainers.base import Task
+from bones.explainers.whitebox.base import DifferentiablePart, EncodedBatch
+from bones.games.players import Groups
+from bones.modalities.text.networks.packed import can_be_packed
+from bones.modalities.text.tokens import ID, OWNER, PADDING
+
+_PADDED_LENGTHS = [factor * 2**power for power in range(3, 16) for factor in (2, 3)]
+_HIDDEN = -1e4  # Added to a padding token's attention scores, whose softmax is then exactly 0.
+
+
+class FromEmbeddings(nn.Module):
+    """[N, L, W + 1] -> logits [N, C]. The last channel is 1 for a token, and 0 for padding."""
+
+    def __init__(self, model: Any, bf16: bool) -> None:
+        super().__init__()
+        self.model, self.bf16 = model, bf16
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        # A mask of scores to add is linear in the input, so DeepSHAP can trace it.
+        mask = _HIDDEN * (1 - inputs[:, None, None, :, -1]) if can_be_packed(self.model) else None
+        with torch.autocast(inputs.device.type, torch.bfloat16, enabled=self.bf16):
+            return self.model(inputs_embeds=inputs[..., :-1], attention_mask=mask)[0].float()
+
+    def in_full_precision(self) -> "FromEmbeddings":
+        """A twin that shares these weights."""
+        return FromEmbeddings(self.model, bf16=False)
+
+
+class TokenPlayers(Groups):
+    """The spans of one text, as owners of its tokens."""
+
+    def per_input(self, parts: Tensor) -> Tensor:
+        """[..., L, W + 1] -> [..., L]"""
+        return parts.double().sum(-1)
+
+
+class EmbeddedTexts(DifferentiablePart):
+    """Each text is compared with itself, with every word's embedding that of the mask token, or else zero.
+
+    For BERT and its kin, texts are padded to one of a few lengths. Other models get no padding: given
+    embeddings, GPT-2 would take it for the text's end.
+    """
+
+    def __init__(self, task: Task) -> None:
+        self.task = task
+        classifier: Any = task.blackbox.network
+        self.classifier, self.network = classifier, FromEmbeddings(classifier.model, classifier.bf16)
+        self.model = replace(task.blackbox, network=self.network)
+        self.has_few_shapes = can_be_packed(classifier.model)
+        longest: int = classifier.longest
+        self.lengths = [*(length for length in _PADDED_LENGTHS if length < longest), longest]
+
+    def batches(self, x: Tensor) -> Iterator[EncodedBatch]:
+        embed, mask_id = self.classifier.model.get_input_embeddings(), self.classifier.mask_id
+        for place, text in enumerate(x):
+            ids, owners = text[text[:, OWNER] != PADDING][:, [ID, OWNER]].T
+            whole = embed(ids)
+            blank = torch.zeros_like(whole) if mask_id is None else embed(torch.full_like(ids, mask_id))
+            pair = torch.stack([whole, torch.where(owners[:, None] >= 0, blank, whole)])
+            fitting = next(length for length in self.lengths if length >= len(ids))
+            spare = fitting - len(ids) if self.has_few_shapes else 0
+            pair = functional.pad(functional.pad(pair, (0, 1), value=1), (0, 0, 0, spare))
+            # Special tokens and padding equal the baseline's, so they add nothing to the player they join.
+            players = TokenPlayers(self.task.players.names, (*owners.clamp(min=0).tolist(), *[0] * spare))
+            yield EncodedBatch(slice(place, place + 1), pair[:1], pair[1:], players)
+
+    def examples(self) -> list[Tensor]:
+        token = next(self.batches(self.task.train[:1])).background[:, :1]
+        return [token.repeat(1, length, 1) for length in self.lengths]
+
+    @torch.no_grad()
+    def unsupported(self, name: str) -> str | None:
+        text = self.task.train[:1]
+        with suppress(Exception):
+            from_embeddings = self.network.in_full_precision()(next(self.batches(text)).x)
+            if torch.allclose(from_embeddings, self.classifier.outputs(text).logits, 1e-4, 1e-4):
+                return None
+        return f"{name} needs a model that takes embeddings in place of tokens, and this one does not"

@@ -1,0 +1,107 @@
+"""The plan for texts."""
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from bones.console import say
+from bones.data.dataset import Dataset, Split
+from bones.errors import BonesError
+from bones.explainers.base import Estimate
+from bones.games.enumeration import enumerated_rows
+from bones.games.players import Players
+from bones.modalities.text.dataset import LabelledTexts, TextDataset
+from bones.modalities.text.game import Delete, Mask
+from bones.modalities.text.tokens import Tokenised, TokenisedTexts, tokenised
+from bones.problem.model_plan import ModelPlan
+
+_MOST_EXACT_SPANS = {"cpu": 12, "cuda": 16}
+
+
+@dataclass(frozen=True)
+class PlayableTexts(Dataset[TokenisedTexts]):
+    """Those texts of the `whole` dataset that have enough words, and fit the model."""
+
+    modality = "text"
+
+    whole: TextDataset
+
+    @property
+    def digest(self) -> str:
+        return self.whole.digest
+
+
+class TextPlan(ModelPlan):
+    """Players are `game.spans` runs of whole words. A text that cannot be played whole is not drawn."""
+
+    removals = (Mask, Delete)
+    usual_blackbox, usual_count, instance_word = "distilbert", 20, "text"
+
+    dataset: PlayableTexts
+
+    def prepared(self, dataset: TextDataset) -> PlayableTexts:
+        self.recipe.link(dataset.classes)  # Labels that differ are refused before any long work.
+        self.left_out: Counter[str] = Counter()
+        train, validation = self._playable(dataset.train), self._playable(dataset.validation)
+        total, reasons = len(dataset.train) + len(dataset.validation), self._reasons()
+        if not len(validation) or not len(train):
+            split = "training" if len(validation) else "validation"
+            raise BonesError(f"No {split} text can be played. Of all {total:,} texts, {reasons}.")
+        if reasons:
+            say(f"  {len(train) + len(validation):,} of {total:,} texts can be drawn: {reasons}")
+        about: dict[str, Any] = {key: getattr(dataset, key) for key in ("classes", "url", "inferred")}
+        return PlayableTexts(train, validation, dataset, **about)
+
+    def _playable(self, labelled: LabelledTexts) -> Split[TokenisedTexts]:
+        texts, labels = [], []
+        encoded = tokenised(
+            self.recipe.loaded.tokenizer, [text for text, _ in labelled], self.spec.game.spans
+        )
+        most = self.recipe.loaded.most_tokens
+        for (written, label), text in zip(labelled, encoded, strict=True):
+            if fault := _fault_of(written, text, most):
+                self.left_out[fault] += 1
+            else:
+                texts.append(text)
+                labels.append(label)
+        return Split(TokenisedTexts(texts), torch.tensor(labels, dtype=torch.long))
+
+    def _reasons(self) -> str:
+        spans, most = self.spec.game.spans, self.recipe.loaded.most_tokens
+        short = self.left_out["too_short"] + (unspaced := self.left_out["without_spaces"])
+        among = f" ({unspaced:,} without spaces)" if unspaced else ""
+        reasons = {
+            f"have fewer words than game.spans={spans}{among}": short,
+            "are empty": self.left_out["empty"],
+            f"are longer than the model's {most:,} tokens": self.left_out["too_long"],
+        }
+        return ", ".join(f"{count:,} {reason}" for reason, count in reasons.items() if count)
+
+    def choose_players(self) -> Players:
+        return Players(tuple(f"span {number}" for number in range(1, self.spec.game.spans + 1)))
+
+    def most_exact_rows(self) -> float:
+        usual = enumerated_rows(len(self.x), _MOST_EXACT_SPANS[self.spec.device.type])
+        return self.spec.reference.max_rows or usual
+
+    def describe_game(self) -> list[str]:
+        return [f"{len(self.players)} spans", *super().describe_game()]
+
+    def params(self) -> dict[str, object]:
+        faults = ("empty", "without_spaces", "too_short", "too_long")
+        return super().params() | {f"texts_{fault}": self.left_out[fault] for fault in faults}
+
+    def arrays(self, estimate: Estimate) -> dict[str, Any]:
+        places = self.places("validation", len(self.x), "instances").tolist()
+        return {"spans": [self.dataset.validation.x.texts[place].spans for place in places]}
+
+
+def _fault_of(written: str, text: Tokenised, most_tokens: int) -> str | None:
+    if not text.spans:
+        return {0: "empty", 1: "without_spaces"}.get(len(written.split()), "too_short")
+    return "too_long" if len(text.tokens) > most_tokens else None
+
+
+PLAN = TextPlan

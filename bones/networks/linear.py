@@ -1,0 +1,15 @@
+"""A linear layer for inference, by the fastest routine at hand."""
+
+import torch
+from torch import Tensor
+
+_HAS_FUSED_LAYER = torch.backends.mkldnn.is_available() and hasattr(torch.ops.mkldnn, "_linear_pointwise")
+
+
+def fast_linear(rows: Tensor, weight: Tensor, bias: Tensor | None = None, relu: bool = False) -> Tensor:
+    """[N, in] -> [N, out], in float32 or bf16. No gradient passes."""
+    if _HAS_FUSED_LAYER and rows.is_cpu:
+        # oneDNN's kernel; torch's default product runs at half its speed on AMD processors.
+        return torch.ops.mkldnn._linear_pointwise(rows, weight, bias, "relu" if relu else "none", [], "")
+    outputs = torch.nn.functional.linear(rows, weight, bias)
+    return outputs.relu_() if relu else outputs

@@ -1,0 +1,6 @@
+_target_: bones.modalities.text.blackbox.HuggingFaceModel
+# A folder, or a name on the model hub.
+path: ???
+precision: auto
+# The data's name for each of the model's outputs, if its own labels differ.
+classes: null

@@ -1,0 +1,13 @@
+_target_: bones.modalities.text.explainers.TextAmortized
+steps: 400
+batch_size: 64
+learning_rate: 0.001
+labelled_texts: 1536
+walks: 1
+width: 128
+# These are settings of the network for tables.
+labelled_rows: null
+labels: null
+optimizer: null
+depth: null
+mix: null

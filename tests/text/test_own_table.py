@@ -1,0 +1,79 @@
+import csv
+
+import pandas as pd
+import pytest
+
+from bones.errors import BonesError
+from bones.modalities.table.reader.limits import LIMITS
+from bones.modalities.text.own_table import OwnTexts
+from tests.support import rng
+from tests.text.models import AWKWARD, reviews, save_table
+
+ODD = [AWKWARD, "None", "NA", "007", "", '"Great" phone, really', "two\nlines, of; text", "=1+1", "Total"]
+ROWS = reviews(8) + [(text, "positive") for text in ODD]
+
+
+def read(path, **settings):
+    dataset = OwnTexts(str(path), **({"text": "review", "target": "label"} | settings)).load(rng())
+    return sorted((text, dataset.classes[label]) for text, label in (*dataset.train, *dataset.validation))
+
+
+SAVERS = {
+    "csv": lambda table, path: table.to_csv(path, index=False),
+    "index and semicolons": lambda table, path: table.to_csv(path, sep=";", encoding="utf-8-sig"),
+    "tabs in utf-16": lambda table, path: table.to_csv(path, sep="\t", index=False, encoding="utf-16"),
+    "windows": lambda table, path: path.write_bytes(table.to_csv(index=False).replace("\n", "\r\n").encode()),
+    "all quoted": lambda table, path: table.iloc[:, ::-1].to_csv(path, index=False, quoting=csv.QUOTE_ALL),
+    "parquet": lambda table, path: (
+        table.astype({"label": "category"}).replace({"review": {"": None}}).to_parquet(path)
+    ),
+}
+
+
+@pytest.mark.parametrize("saver", SAVERS)
+def test_every_text_comes_back_as_it_was_written(tmp_path, saver):
+    SAVERS[saver](pd.DataFrame(ROWS, columns=["review", "label"]), tmp_path / "texts")
+    assert read(tmp_path / "texts") == sorted(ROWS)
+
+
+def test_a_workbook_has_numbers_for_text_and_labels(tmp_path):
+    table = pd.DataFrame({"Review ": ["so good", 10, None, "bad", "fine"], "label": [1, 1, 0, 0, 1]})
+    table.to_excel(tmp_path / "t.xlsx", index=False)
+    assert read(tmp_path / "t.xlsx") == [
+        ("", "0"),
+        ("10", "1"),
+        ("bad", "0"),
+        ("fine", "1"),
+        ("so good", "1"),
+    ]
+
+
+def test_quotes_are_never_dropped_unasked(tmp_path):
+    rows = [*reviews(6), ('"Great" phone', "positive")]
+    (tmp_path / "t.tsv").write_text(
+        "".join(f"{text}\t{label}\n" for text, label in [("review", "label"), *rows])
+    )
+    with pytest.raises(BonesError, match=r"line 8 .*dataset.quotes=false"):
+        read(tmp_path / "t.tsv")
+    assert read(tmp_path / "t.tsv", quotes=False) == sorted(rows)
+
+
+def test_rows_without_a_label_are_counted(tmp_path, capsys):
+    save_table(tmp_path / "t.csv", [*reviews(6), ("unlabelled", "")])
+    assert read(tmp_path / "t.csv") == sorted(reviews(6))
+    assert "1 row(s) have no 'label'" in capsys.readouterr().err
+
+
+def test_mistakes_name_their_cause(tmp_path, monkeypatch):
+    save_table(path := tmp_path / "t.csv", reviews(6))
+    with pytest.raises(BonesError, match=r"dataset.text names 'reveiw'.*Did you mean review"):
+        read(path, text="reveiw")
+    with pytest.raises(BonesError, match="both name the column"):
+        read(path, text="label")
+    for unit in ("characters", "texts"):
+        monkeypatch.setitem(LIMITS, unit, 5)
+        with pytest.raises(BonesError, match=f"more than 5 {unit}"):
+            read(path)
+    save_table(path, [*reviews(6), ("review", "label"), *reviews(2)])
+    with pytest.raises(BonesError, match="repeats the header"):
+        read(path)
