@@ -58,6 +58,7 @@ nav:
       - Tables: data.md
       - Trees: trees.md
       - Images: images.md
+      - Text: text.md
       - Plain games: games.md
   - Measurements:
       - Results: results.md

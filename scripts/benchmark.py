@@ -11,6 +11,7 @@ from importlib.util import find_spec
 import torch
 from benchmarks.perceptron import credit, exact, kernelshap
 from benchmarks.rowwise import rowwise
+from benchmarks.text import text, text_bf16
 from benchmarks.trees import trees
 from benchmarks.vit import vit
 
@@ -24,7 +25,9 @@ from bones.runtime import (
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (credit, exact, kernelshap, rowwise, trees, vit)}
+    parts = {
+        part.__name__: part for part in (credit, exact, kernelshap, rowwise, text, text_bf16, trees, vit)
+    }
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(parts)} (default: all)")
     parser.add_argument("--device", default="cpu", choices=["cpu", "gpu"])
@@ -36,11 +39,11 @@ def main() -> None:
     torch.set_num_threads(options.threads)
     keep_freed_memory()
     warnings.simplefilter("ignore")
-    names = {name: name for name in ("torch", "lightgbm", "shap", "shapiq")}
+    names = {name: name for name in ("torch", "lightgbm", "shap", "shapiq", "transformers")}
     names["woodelf"] = "woodelf-explainer"
     packages = ", ".join(f"{module} {version(name)}" for module, name in names.items() if find_spec(module))
     print(f"{processor_name()}, {device_name(device)}, {options.threads} thread(s); {packages}")
-    print("Median times, per instance or (ViT) per coalition.")
+    print("Median times, per instance or (ViT, text) per coalition.")
     for name in options.parts or parts:
         with torch.no_grad(), strict_arithmetic(device):
             for line in parts[name](device):

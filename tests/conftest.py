@@ -163,4 +163,4 @@ def tiny_text(tmp_path_factory):
 
     folder = tmp_path_factory.mktemp("text")
     data = save_table(folder / "reviews.csv", reviews(300))
-    return *data, *save_model(folder / "model", "distilbert", steps=60), "game.spans=4"
+    return *data, *save_model(folder / "model", "distilbert", steps=150), "game.spans=4"

@@ -151,14 +151,19 @@ def _sampled_rows(task: Task, instances: int) -> float:
 
 
 def _rows_per_second(task: Task, x: Tensor, rows: float) -> float:
-    """The better of two short trials, each a small part of the `rows` to come."""
+    """The better of two short trials, each a small part of the `rows` to come.
+
+    They are spread over several instances, since a long text costs more than a short one.
+    """
     game = task.game
     coalitions = max(1, int(min(_PROBE_ROWS, game.checkpoint_rows, rows / 200)) // game.components)
-    keep = torch.from_numpy(stream(0, "probe").random((1, coalitions, game.players)) < 0.5).to(x.device)
+    instances = max(1, min(len(x), coalitions // game.players))
+    noise = stream(0, "probe").random((instances, coalitions // instances, game.players))
+    keep = torch.from_numpy(noise < 0.5).to(x.device)
 
     def trial() -> float:
         start = time.perf_counter()
-        game(x[:1], keep).cpu()
+        game(x[:instances], keep).cpu()
         return time.perf_counter() - start
 
-    return coalitions * game.components / min(trial(), trial())
+    return keep.shape[:2].numel() * game.components / min(trial(), trial())

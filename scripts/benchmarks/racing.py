@@ -18,6 +18,7 @@ from bones.runtime import (
 def loader_of(name: str) -> Any:
     section = yaml.safe_load((files("bones.conf") / "dataset" / f"{name}.yaml").read_text())
     section = section.get("dataset", section)
+    section.pop("defaults", None)
     return resolve_name(section.pop("_target_"))(**section)
 
 

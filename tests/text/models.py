@@ -96,6 +96,10 @@ def save_model(folder, family, steps=0, **settings):
         for step in range(steps):
             texts, labels = zip(*reviews(32, seed=step), strict=True)
             batch = tokenizer(list(texts), padding=True, return_tensors="pt", return_token_type_ids=False)
+            if tokenizer.mask_token:  # A model that has never met the mask answers it at random.
+                hidden = torch.rand(batch["input_ids"].shape) < torch.rand(len(texts), 1)
+                hidden &= batch["input_ids"] > tokenizer.mask_token_id
+                batch["input_ids"][hidden] = tokenizer.mask_token_id
             optimizer.zero_grad()
             model(
                 **batch, labels=torch.tensor([each == "positive" for each in labels]).long()

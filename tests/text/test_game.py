@@ -21,14 +21,10 @@ def models(tmp_path_factory):
     return {family: (folder / family, save_model(folder / family, family)) for family in FAMILIES}
 
 
-def spans_of(problem):
-    return problem.plan.arrays(None)["spans"]
-
-
 def assert_equals_brute_force(problem, path, removal):
     probabilities = pipeline_of(path)
     for spans, target, full, values in zip(
-        spans_of(problem), problem.target, problem.full, problem.reference, strict=True
+        problem.plan.spans(), problem.target, problem.full, problem.reference, strict=True
     ):
         assert abs(full - probabilities("".join(spans))[target]) < 1e-5
         assert_close(values, brute_force(probabilities, spans, removal)[:, target], atol=1e-5, rtol=0)
@@ -47,7 +43,7 @@ def test_exact_values_equal_brute_force_through_the_pipeline(models, tmp_path, f
         assert configured_plan(*asked[:-1]).removal.name == "delete"
         return
     problem = configured_problem(*asked, "problem_seed=1")
-    written = {"".join(spans) for spans in spans_of(problem)}
+    written = {"".join(spans) for spans in problem.plan.spans()}
     assert AWKWARD in written and len(written) > 1 and written <= {text for text, _ in texts}
     assert (problem.blackbox.network.packed is not None) == ("bert" in family)
     assert_equals_brute_force(problem, path, removal)

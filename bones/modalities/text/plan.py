@@ -93,9 +93,13 @@ class TextPlan(ModelPlan):
         faults = ("empty", "without_spaces", "too_short", "too_long")
         return super().params() | {f"texts_{fault}": self.left_out[fault] for fault in faults}
 
-    def arrays(self, estimate: Estimate) -> dict[str, Any]:
+    def spans(self) -> list[tuple[str, ...]]:
+        """The words of each instance's players."""
         places = self.places("validation", len(self.x), "instances").tolist()
-        return {"spans": [self.dataset.validation.x.texts[place].spans for place in places]}
+        return [self.dataset.validation.x.texts[place].spans for place in places]
+
+    def arrays(self, estimate: Estimate) -> dict[str, Any]:
+        return {"spans": self.spans()}
 
 
 def _fault_of(written: str, text: Tokenised, most_tokens: int) -> str | None:
