@@ -26,6 +26,12 @@ def built_in_class(group: str, option: str) -> Any:
 
 
 @cache
+def built_in_keys(group: str) -> set[str]:
+    """The settings that any of a group's YAML files has."""
+    return {key for option in built_in_options(group) for key in _contents(group, option)}
+
+
+@cache
 def requires_path(group: str, option: str) -> bool:
     """Whether the option is a built-in one that reads whatever the user names as its `path`."""
     section = _contents(group, option) if option in built_in_options(group) else {}

@@ -10,6 +10,7 @@ import torch
 from hydra.utils import get_object, instantiate
 
 from bones.blackboxes.own.recipes import OwnModel
+from bones.discovery import built_in_keys
 from bones.errors import BonesError, as_list, describe
 from bones.explainers.base import Explainer
 from bones.explainers.method import Method
@@ -86,11 +87,13 @@ def build_method(option: str, section: Mapping[str, Any], budget: int | str) -> 
 
 
 def _without_inherited(section: Any) -> Any:
-    """A `_target_` may be laid over a built-in option. Settings that it does not take are then null."""
+    """A `_target_` may be laid over a built-in option, and leave at null the settings that it lacks."""
     if not isinstance(section, Mapping) or "_target_" not in section or None not in section.values():
         return section
     taken = inspect.signature(_target("explainer", section)).parameters
-    return {key: value for key, value in section.items() if value is not None or key in taken}
+    takes_any = any(each.kind == each.VAR_KEYWORD for each in taken.values())
+    inherited = ({"background_rows"} if takes_any else built_in_keys("explainer")) - taken.keys()
+    return {key: value for key, value in section.items() if value is not None or key not in inherited}
 
 
 def build_metric(name: str, section: Any) -> tuple[Metric, str]:

@@ -20,6 +20,7 @@ _LATEX = {
     "|": r"\textbar{}",
 }
 _ACCENTS = "\u0300\u0301\u0302\u0303\u0308\u030a\u030c\u0327"
+_OTHER_GLYPHS = "ßæÆœŒøØłŁ\u2018\u2019“”„«»\u2013—…€£°§¡¿"
 _PREAMBLE = r"""\documentclass{article}
 \usepackage[T1]{fontenc}
 \usepackage[margin=2cm]{geometry}
@@ -69,10 +70,11 @@ def latex_text(text: str) -> str:
     def escaped(character: str) -> str:
         base, *marks = list(unicodedata.normalize("NFD", character))
         accented = base.isascii() and ord(character) < 0x180 and all(mark in _ACCENTS for mark in marks)
-        is_known = accented or character in "ßæÆøØłŁ"
+        is_known = accented or character in _OTHER_GLYPHS
         return _LATEX.get(character, character) if is_known else f"{{[}}U+{ord(character):04X}{{]}}"
 
-    return "".join(map(escaped, unicodedata.normalize("NFC", printable(text))))
+    written = "".join(map(escaped, unicodedata.normalize("NFC", printable(text))))
+    return re.sub(r"(,(?=,)|'(?=')|[`!?](?=`))", r"\1{}", written)  # These pairs would join into other signs.
 
 
 def latex(table: TextTable) -> str:
@@ -111,8 +113,12 @@ def _latex_paragraph(row: Sequence[Cell]) -> str:
     """Neither a table's row nor a box can be broken, so a text is a paragraph with a box for each word."""
     words = [rf"\textbf{{{latex_text(cell.text)}}}" for cell in row if not cell.parts]
     for part in (part for cell in row for part in cell.parts):
-        pieces = [*map(latex_text, re.findall(r"\S{1,40}", part.text)), rf"\tiny {latex_text(part.number)}"]
-        words += [rf"\colorbox[HTML]{{{part.colour[1:].upper()}}}{{\strut {each}}}" for each in pieces]
+        box = rf"\colorbox[HTML]{{{part.colour[1:].upper()}}}{{\strut "
+        for word in part.text.split():
+            words.append(
+                r"\allowbreak".join(f"{box}{latex_text(piece)}}}" for piece in re.findall(".{1,40}", word))
+            )
+        words.append(rf"{box}\tiny {latex_text(part.number)}}}")
     return "{\\raggedright\\setlength{\\fboxsep}{1pt}\n" + "\n".join(words) + "\\par}\\smallskip"
 
 

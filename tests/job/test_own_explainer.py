@@ -4,6 +4,9 @@ import shutil
 
 import pytest
 
+from bones.errors import BonesError
+from bones.explainers.traditional.kernelshap import KernelSHAP
+from bones.job.components import build_explainer
 from tests.support import ROOT, stored_runs
 
 EXAMPLE = ROOT / "docs/example"
@@ -89,3 +92,15 @@ def test_a_users_option_goes_on_working_when_a_built_in_takes_its_name(bones, wo
     (run,) = stored_runs(workdir)
     assert status == 0 and "used in place of the built-in explainer=shap" in err
     assert run.data.tags["family"] == "control" and run.data.params["budget_asked"] == "8d"
+
+
+class TakesAny(KernelSHAP):
+    def __init__(self, **options):
+        self.options = options
+
+
+def test_only_a_built_in_options_null_settings_are_dropped():
+    section = {"_target_": f"{__name__}.TakesAny", "clip": None, "depth": None, "background_rows": None}
+    assert build_explainer(section).options == {"clip": None, "depth": None}
+    with pytest.raises(BonesError, match="backgroud_rows is not a setting"):
+        build_explainer({"_target_": f"{KernelSHAP.__module__}.KernelSHAP", "backgroud_rows": None})

@@ -50,6 +50,7 @@ def untrained(request, tmp_path_factory):
     """A problem whose texts are padded to several lengths, and its model as transformers loads it."""
     folder = tmp_path_factory.mktemp(request.param)
     texts = [(f"{text} " * (1 + number % 3), label) for number, (text, label) in enumerate(reviews(20))]
+    texts = [(f"<pad> {text}" if request.param == "roberta" else text, label) for text, label in texts]
     asked = (*save_table(folder / "t.csv", texts), *save_model(folder, request.param, initializer_range=0.1))
     model = transformers.AutoModelForSequenceClassification.from_pretrained(folder).eval()
     return configured_problem(*asked, "game.spans=4", "reference.mode=none"), model
@@ -60,6 +61,7 @@ def test_gradient_shap_is_integrated_gradients_from_the_masked_text(untrained):
     explainer = explainer_of("gradient_shap", ())
     assert explainer.unsupported(problem.task(1)) is None
     found = explain(explainer, problem.task(1500), problem.x, problem.target)
+    totals = (problem.full - problem.empty).tolist()
     embeddings, mask_id = model.get_input_embeddings(), problem.blackbox.network.mask_id
     for text, target, values, errors in zip(
         problem.x, problem.target, found.values, found.standard_errors, strict=True
@@ -67,12 +69,14 @@ def test_gradient_shap_is_integrated_gradients_from_the_masked_text(untrained):
         ids, owners = text[text[:, OWNER] != PADDING][:, [ID, OWNER]].T
         blank = 0 if mask_id is None else embeddings.weight[mask_id]
         whole = embeddings(ids)[None].detach()
+        baseline = torch.where(owners[:, None] >= 0, blank, whole).detach()
+        if model.config.model_type == "roberta":  # Its positions are no function of the embeddings alone.
+            assert abs(values.sum() - totals.pop(0)) < 4 * errors.sum()
+            continue
         path = IntegratedGradients(
             lambda each: torch.cat([model(inputs_embeds=one[None]).logits for one in each]).softmax(1)
         )
-        per_token = path.attribute(
-            whole, torch.where(owners[:, None] >= 0, blank, whole).detach(), int(target)
-        )
+        per_token = path.attribute(whole, baseline, int(target))
         expected = torch.stack([per_token[0, owners == player].sum() for player in range(4)])
         assert ((values - expected).abs() < 4 * errors + 1e-6).all()
         assert errors.sum() < 0.2 * expected.abs().sum()

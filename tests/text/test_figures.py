@@ -52,16 +52,18 @@ def test_every_word_is_drawn_inside_the_figure_on_its_spans_colour():
     not (shutil.which("pdflatex") and shutil.which("pdftotext")), reason="needs LaTeX and Poppler"
 )
 def test_the_latex_compiles_and_shows_the_words(tmp_path):
-    arrays = arrays_of(AWKWARD, " " + "many words " * 400)
+    arrays = arrays_of(AWKWARD, " “fine” €5… a,,b !`", " " + "many words " * 400)
     tables = list(attribution_tables({"m_1": (arrays["values"], "")}, arrays, 0))
     (tmp_path / "report.tex").write_text(latex_document([("Texts", tables)]), encoding="utf-8")
     subprocess.run(
         ["pdflatex", "-halt-on-error", "report.tex"], cwd=tmp_path, check=True, stdin=subprocess.DEVNULL
     )
     text = subprocess.check_output(["pdftotext", "report.pdf", "-"], cwd=tmp_path, text=True)
-    assert all(word in text for word in ["[U+1F600]", "[MASK]", "$x^2$", "\\input{x}", "100%"])
-    assert text.count("many") == 800 and "Overfull" not in (tmp_path / "report.log").read_text(
-        errors="ignore"
+    assert all(word in text for word in ["[U+1F600]", "[MASK]", "$x^2$", "\\input{x}", "100%", "a,,b"])
+    assert (
+        text.count("U+") == 2
+        and text.count("many") == 800
+        and "Overfull" not in (tmp_path / "report.log").read_text(errors="ignore")
     )
 
 

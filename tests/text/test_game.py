@@ -80,6 +80,7 @@ def test_spans_are_even_runs_of_whole_words_that_own_their_tokens(tokenizers, wo
 def test_words_that_the_tokenizer_joins_are_one(tokenizers):
     """BERT drops this control character, at which Python splits."""
     assert tokenised(tokenizers[0], ["gre\x85at film"], 2)[0].spans == ("gre\x85at", " film")
+    assert tokenised(tokenizers[0], ["un\x85expect film"], 2)[0].spans == ("un\x85expect", " film")
 
 
 def test_texts_that_cannot_be_played_whole_are_counted(models, tmp_path, capsys):

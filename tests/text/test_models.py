@@ -97,3 +97,16 @@ def test_other_mistakes_name_their_cause(tiny_text, folder, monkeypatch):
     monkeypatch.setattr("bones.modalities.text.model_files.find_spec", lambda _: None)
     with pytest.raises(BonesError, match="extra `text`"):
         configured_plan(*tiny_text)
+
+
+def test_a_whole_copy_in_the_hubs_cache_is_used_without_the_hub(tiny_text, folder, monkeypatch):
+    model = transformers.AutoModelForSequenceClassification.from_pretrained(folder)
+    (folder / "model.safetensors").unlink()
+    model.save_pretrained(folder, max_shard_size="30KB")
+    monkeypatch.setattr("huggingface_hub.try_to_load_from_cache", lambda *_: str(folder / "config.json"))
+    monkeypatch.setattr("huggingface_hub.snapshot_download", lambda *_, **__: 1 / 0)
+    asked = (*tiny_text, "blackbox.path=some/model", "instances=1")
+    assert configured_problem(*asked).blackbox.accuracy > 0.9
+    next(folder.glob("model-*.safetensors")).unlink()
+    with pytest.raises(BonesError, match="the model hub did not give it"):
+        configured_plan(*asked)

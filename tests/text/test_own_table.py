@@ -37,14 +37,14 @@ def test_every_text_comes_back_as_it_was_written(tmp_path, saver):
 
 
 def test_a_workbook_has_numbers_for_text_and_labels(tmp_path):
-    table = pd.DataFrame({"Review ": ["so good", 10, None, "bad", "fine"], "label": [1, 1, 0, 0, 1]})
+    table = pd.DataFrame({"Review ": ["so_x000D_\ngood", 10, None, "bad", "fine"], "label": [1, 1, 0, 0, 1]})
     table.to_excel(tmp_path / "t.xlsx", index=False)
     assert read(tmp_path / "t.xlsx") == [
         ("", "0"),
         ("10", "1"),
         ("bad", "0"),
         ("fine", "1"),
-        ("so good", "1"),
+        ("so\ngood", "1"),
     ]
 
 
@@ -53,9 +53,18 @@ def test_quotes_are_never_dropped_unasked(tmp_path):
     (tmp_path / "t.tsv").write_text(
         "".join(f"{text}\t{label}\n" for text, label in [("review", "label"), *rows])
     )
-    with pytest.raises(BonesError, match=r"line 8 .*dataset.quotes=false"):
-        read(tmp_path / "t.tsv")
+    for quotes in (None, True):
+        with pytest.raises(BonesError, match=r"line 8 .*after its closing quote.*dataset.quotes=false"):
+            read(tmp_path / "t.tsv", quotes=quotes)
     assert read(tmp_path / "t.tsv", quotes=False) == sorted(rows)
+
+
+def test_spaces_after_quotes_and_very_long_texts_do_no_harm(tmp_path):
+    rows = [*reviews(6), ("long, " * 30_000 + "text", "positive")]
+    (tmp_path / "t.csv").write_text(
+        "review,label\n" + "".join(f'"{text}" , "{label}" \n' for text, label in rows)
+    )
+    assert read(tmp_path / "t.csv") == sorted(rows) and csv.field_size_limit() == 131_072
 
 
 def test_rows_without_a_label_are_counted(tmp_path, capsys):

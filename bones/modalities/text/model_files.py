@@ -84,7 +84,7 @@ def _folder_of(path: str) -> Path:
     try:
         if isinstance(found := try_to_load_from_cache(path, "config.json"), str):
             folder = Path(found).parent
-            if _files(folder, _WEIGHTS[:1]) and _files(folder, _VOCABULARIES):
+            if _has_all_weights(folder) and _files(folder, _VOCABULARIES):
                 return folder
         say(f"  Downloading {path} from the model hub")
         # The weights come last, so that a copy which has them is whole.
@@ -96,6 +96,12 @@ def _folder_of(path: str) -> Path:
             "Check the name, or save the model in a folder and name that."
         ) from error
     return folder
+
+
+def _has_all_weights(folder: Path) -> bool:
+    """Each of several files says in its name how many there are, as in model-00001-of-00003.safetensors."""
+    names = [file.stem for file in _files(folder, _WEIGHTS)]
+    return "model" in names or any(name.endswith(f"-of-{len(names):05}") for name in names)
 
 
 def _files(folder: Path, patterns: tuple[str, ...] | list[str]) -> list[Path]:

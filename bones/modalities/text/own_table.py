@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from openpyxl.utils.escape import unescape
 
 from bones.console import say
 from bones.data.dataset import cell_text
@@ -59,7 +60,7 @@ class OwnTexts(Settings, section="dataset"):
         if "header_line" in cells.form:
             refuse_second_header(cells.table, target, layout, file)
         if "sheet" in cells.form:
-            refuse_unsaved_formulas(cells.table[[text, target]], file)
+            refuse_unsaved_formulas(cells.table[[text, target]], file, can_be_dropped=False)
         require_within("texts", len(cells.table), file, _SAMPLE)
 
         missing, kept = ([str(word) for word in as_list(each)] for each in (self.missing, self.not_missing))
@@ -70,6 +71,8 @@ class OwnTexts(Settings, section="dataset"):
         require_within("classes", len(codes), f"The target {target!r}", "Is it the right column?")
         classes = tuple(map(cell_text, outcome.column.decoded(codes)))
         texts = [_as_written(cell, text) for cell in cells.table[text][known]]
+        if "sheet" in cells.form:  # A workbook spells a control character out, as in _x000D_.
+            texts = [_as_written(unescape(each), text) for each in texts]
         require_within("characters", sum(map(len, texts)), f"Column {text!r}", _SAMPLE)
 
         say(f"{path.name}: {len(texts):,} texts in the column {text}; {form_summary(cells.form)}")

@@ -16,6 +16,8 @@ from bones.runtime import CPU
 ID, TYPE, OWNER = range(3)
 SPECIAL, PADDING = -1, -2
 _TEXTS_AT_ONCE = 1024
+# Python takes these control characters for white space, but BERT deletes them and joins their neighbours.
+_WORD = re.compile(r"\S+(?:[\x0b\x0c\x1c-\x1f\x85]+\S+)*")
 
 Tokens = NDArray[np.int32]
 """One text's tokens [L, 3]."""
@@ -58,7 +60,7 @@ def _word_ends(text: str, offsets: list[tuple[int, int]]) -> list[int]:
     inside = {
         place for start, end in offsets if len(text[start:end].split()) > 1 for place in range(start, end)
     }
-    return [word.end() for word in re.finditer(r"\S+", text) if word.end() not in inside]
+    return [word.end() for word in _WORD.finditer(text) if word.end() not in inside]
 
 
 def padded(texts: Sequence[Tokens]) -> Tensor:

@@ -18,7 +18,7 @@ from bones.modalities.table.reader.grid import (
     caseless,
     table_from_rows,
 )
-from bones.modalities.table.reader.limits import require_size
+from bones.modalities.table.reader.limits import LIMITS, require_size
 
 _DELIMITERS = [",", ";", "\t", "|"]
 _UNICODE = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32"]
@@ -121,12 +121,11 @@ def _records(lines: io.TextIOWrapper, delimiter: str, form: TextFormat, file: Ta
         ended = True
 
     quoting: Literal[0, 3] = csv.QUOTE_NONE if form.quotes is False else csv.QUOTE_MINIMAL
-    is_strict, line = form.holds_prose and form.quotes is None, 1
-    reader = csv.reader(
-        watched(), delimiter=delimiter, skipinitialspace=True, quoting=quoting, strict=is_strict
-    )
+    reader, line = csv.reader(watched(), delimiter=delimiter, skipinitialspace=True, quoting=quoting), 1
+    usual_limit = csv.field_size_limit()
     advice = "Mend it, or take quotes for ordinary characters with dataset.quotes=false."
     try:
+        csv.field_size_limit(max(usual_limit, LIMITS["characters"] if form.holds_prose else 0))
         for cells in reader:
             if ended:
                 raise csv.Error("a quote is never closed")
@@ -135,11 +134,25 @@ def _records(lines: io.TextIOWrapper, delimiter: str, form: TextFormat, file: Ta
                     f"A quote on line {line} of {file} is not closed until line {reader.line_num}, though "
                     f"those lines look like rows. {advice} If they are one row, set dataset.quotes=true."
                 )
+            if form.holds_prose and form.quotes is not False and _goes_on_after_quote(taken, delimiter):
+                raise csv.Error("a cell goes on after its closing quote, and would lose its quotes")
             yield line, cells
             line = reader.line_num + 1
             taken.clear()
     except csv.Error as error:
         raise BonesError(f"Cannot read line {line} of {file}: {error}. {advice}") from error
+    finally:
+        csv.field_size_limit(usual_limit)
+
+
+def _goes_on_after_quote(lines: list[str], delimiter: str) -> bool:
+    """Whether a record has more than spaces between a cell's closing quote and its end."""
+    trimmed = (re.sub(rf'" +(?={re.escape(delimiter)}|\r|$)', '"', line) for line in lines)
+    try:
+        list(csv.reader(trimmed, delimiter=delimiter, skipinitialspace=True, strict=True))
+    except csv.Error:
+        return True
+    return False
 
 
 def _swallows_rows(lines: list[str], cells: list[str], delimiter: str) -> bool:

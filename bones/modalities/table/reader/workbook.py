@@ -62,13 +62,14 @@ def read_workbook(file: TableFile, layout: TableLayout, sheet: str | None) -> Pa
     return ParsedFile(table, {"format": "xlsx", "sheet": sheet, "header_line": str(line)})
 
 
-def refuse_unsaved_formulas(table: pd.DataFrame, file: TableFile) -> None:
+def refuse_unsaved_formulas(table: pd.DataFrame, file: TableFile, can_be_dropped: bool = True) -> None:
     """For the columns of a workbook that are used."""
     for name, cells in table.items():
         if (unsaved := cells.isna()).any():
+            other = f"use \"dataset.drop=['{name}']\"" if can_be_dropped else "format those cells as text"
             raise BonesError(
                 f"Column {name!r} of {file} has {unsaved.sum():,} formula(s) with no saved value, the first "
-                f"on line {unsaved.idxmax()}. {_RECALCULATE}, or use \"dataset.drop=['{name}']\"."
+                f"on line {unsaved.idxmax()}. {_RECALCULATE}, or {other}."
             )
 
 

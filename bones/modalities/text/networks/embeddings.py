@@ -67,13 +67,26 @@ class EmbeddedTexts(DifferentiablePart):
             ids, owners = text[text[:, OWNER] != PADDING][:, [ID, OWNER]].T
             whole = embed(ids)
             blank = torch.zeros_like(whole) if mask_id is None else embed(torch.full_like(ids, mask_id))
-            pair = torch.stack([whole, torch.where(owners[:, None] >= 0, blank, whole)])
+            pair = torch.stack(
+                [whole + self._shifts_of_position(ids), torch.where(owners[:, None] >= 0, blank, whole)]
+            )
             fitting = next(length for length in self.lengths if length >= len(ids))
             spare = fitting - len(ids) if self.has_few_shapes else 0
             pair = functional.pad(functional.pad(pair, (0, 1), value=1), (0, 0, 0, spare))
-            # Special tokens and padding equal the baseline's, so they add nothing to the player they join.
-            players = TokenPlayers(self.task.players.names, (*owners.clamp(min=0).tolist(), *[0] * spare))
+            # Padding and special tokens have no step to take, unless their position has shifted.
+            players = TokenPlayers(
+                self.task.players.names, (*owners.clamp(min=0).cummax(0).values.tolist(), *[0] * spare)
+            )
             yield EncodedBatch(slice(place, place + 1), pair[:1], pair[1:], players)
+
+    def _shifts_of_position(self, ids: Tensor) -> Tensor | int:
+        """RoBERTa counts no position for a <pad> in a text, but cannot see one among embeddings."""
+        embeddings = getattr(self.classifier.model.base_model, "embeddings", None)
+        table: Any = getattr(embeddings, "position_embeddings", None)
+        if (padding := getattr(table, "padding_idx", None)) is None or (counted := ids != padding).all():
+            return 0
+        in_turn = torch.arange(1, 1 + len(ids), device=ids.device)
+        return table(padding + counted.cumsum(0) * counted) - table(padding + in_turn)  # type: ignore[no-any-return]
 
     def examples(self) -> list[Tensor]:
         token = next(self.batches(self.task.train[:1])).background[:, :1]
