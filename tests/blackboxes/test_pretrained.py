@@ -105,11 +105,11 @@ def test_weights_out_of_reach_are_an_error(monkeypatch):
 
 def test_bf16_needs_the_hardware_and_makes_another_problem(squares, monkeypatch):
     chosen = (*squares, *TINY_VIT, "reference.mode=none")
-    monkeypatch.setattr("bones.modalities.image.blackboxes.timm_models.has_bf16", lambda device: False)
+    monkeypatch.setattr("bones.blackboxes.precision.has_bf16", lambda device: False)
     with pytest.raises(BonesError, match="needs hardware"):
         configured_problem(*chosen, "blackbox.precision=bf16")
     plain = configured_problem(*chosen, "blackbox.precision=auto")
-    monkeypatch.setattr("bones.modalities.image.blackboxes.timm_models.has_bf16", lambda device: True)
+    monkeypatch.setattr("bones.blackboxes.precision.has_bf16", lambda device: True)
     mixed = configured_problem(*chosen, "blackbox.precision=auto")
     assert plain.id == configured_problem(*chosen).id != mixed.id
     assert 0 < (plain.full - mixed.full).abs().max() < 0.05

@@ -89,7 +89,7 @@ def test_eight_jobs_start_at_once_on_an_empty_store_and_cache(tmp_path, empty_ca
 
 @pytest.mark.parametrize(
     ("place", "call"),
-    [("bones.modalities.image.explainers.base.draw_pairs", 3), ("bones.training:Learner._report_curves", 12)],
+    [("bones.explainers.neural.pool.draw_pairs", 3), ("bones.training:Learner._report_curves", 12)],
     ids=["labelling", "training"],
 )
 def test_image_training_goes_on_from_its_checkpoint_and_its_time_counts(
