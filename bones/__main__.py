@@ -1,4 +1,4 @@
-from bones.cli import main
+from bones.cli import command
 
 if __name__ == "__main__":
-    main()
+    command()

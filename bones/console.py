@@ -1,12 +1,17 @@
 """Status lines and progress bars, on standard error. Text is never read as markup."""
 
+import json
 import math
 import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
+from contextvars import ContextVar
+from pathlib import Path
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
+
+from bones.errors import BonesError
 
 Report = Callable[[int, int, dict[str, float]], None]
 """How training tells of its progress: the step, the number of steps and the curves' values at that step."""
@@ -17,6 +22,8 @@ _SECONDS_BETWEEN_LOG_LINES = 30
 _SECONDS_TO_JUDGE_PACE = 3
 _LONG_SECONDS = 60
 _WIDTH_OF_A_FILE = 160
+_relay: ContextVar[tuple[Path, str] | None] = ContextVar("relay", default=None)
+_most_hours: ContextVar[float | None] = ContextVar("most hours", default=None)
 
 
 def output_console() -> Console:
@@ -34,7 +41,41 @@ def quietly() -> AbstractContextManager[object]:
 
 def say(text: str, style: str | None = None) -> None:
     """Prints a status line."""
+    if relay := _relay.get():
+        path, prefix = relay
+        line = text if text.startswith(prefix) else prefix + text.lstrip()
+        with suppress(OSError), path.open("a", encoding="utf-8") as file:
+            return print(json.dumps([line, style]), file=file)
     _console.print(text, style=style, soft_wrap=True)
+
+
+@contextmanager
+def relayed(path: Path, prefix: str) -> Iterator[None]:
+    """Inside, status lines get a `prefix` and go to a file, for another process to show. No bar is drawn."""
+    token = _relay.set((path, prefix))
+    try:
+        yield
+    finally:
+        _relay.reset(token)
+
+
+@contextmanager
+def time_limit(hours: float | None) -> Iterator[None]:
+    """Inside, a phase that is expected to take longer is refused. None is no limit."""
+    token = _most_hours.set(hours)
+    try:
+        yield
+    finally:
+        _most_hours.reset(token)
+
+
+def require_time(description: str, seconds: float) -> None:
+    """Refuses the phase of that `description` if its expected time is past the `time_limit`."""
+    if (hours := _most_hours.get()) is not None and seconds > 3600 * hours:
+        raise BonesError(
+            f"{description} would take about {duration(seconds)}, past limits.expected_hours={hours:g}. "
+            "Ask for less, such as a lower budget or fewer instances, or raise that limit."
+        )
 
 
 def warn(text: str) -> None:
@@ -51,13 +92,16 @@ def duration(seconds: float) -> str:
 
 
 @contextmanager
-def progress(description: str, announced: bool = False) -> Iterator[Callable[[float], None]]:
-    """Yields a function that takes the fraction done.
+def progress(
+    description: str, announced: bool = False, steps: int | None = None
+) -> Iterator[Callable[[float], None]]:
+    """Yields a function that takes the fraction done, which is shown as a count if there are `steps`.
 
     Long work says how long it will take as soon as its pace is known, unless that is `announced`
     already. Then a terminal gets a bar and a log file an occasional line. A fraction that falls starts
     another phase. Nothing is drawn between calls, so a caller that pauses its clock around them times none.
     """
+    has_bar = _console.is_terminal and not _relay.get()
     bar = Progress(
         TextColumn("  {task.description}", markup=False),
         BarColumn(),
@@ -66,35 +110,37 @@ def progress(description: str, announced: bool = False) -> Iterator[Callable[[fl
         console=_console,
         auto_refresh=False,
         transient=True,
-        disable=not _console.is_terminal,
+        disable=not has_bar,
     )
     task = bar.add_task(description, total=1, left="")
-    interval = _SECONDS_BETWEEN_REDRAWS if _console.is_terminal else _SECONDS_BETWEEN_LOG_LINES
+    interval = _SECONDS_BETWEEN_REDRAWS if has_bar else _SECONDS_BETWEEN_LOG_LINES
     started = shown = time.monotonic()
-    first, reached, judged = 0.0, math.inf, announced
+    first, reached, judged = 0.0, math.inf, False
 
     def update(done: float) -> None:
         nonlocal started, shown, first, reached, judged
         now = time.monotonic()
         if done < reached:  # The pace is taken from a phase's first call on, which leaves out its set-up.
-            started, first, judged = now, done, announced
+            started, first, judged = now, done, False
         if (reached := done) <= first:
             return
         seconds = (now - started) / (done - first)
         if not judged and now - started >= _SECONDS_TO_JUDGE_PACE:
             judged = True
-            if seconds >= _LONG_SECONDS:
+            require_time(description, seconds * (1 - first))
+            if seconds >= _LONG_SECONDS and not announced:
                 say(f"  {description} will take about {duration(seconds)}")
-        if now - shown < interval:
+        if now - shown < interval or _relay.get():
             return
         shown = now
         left = f"about {duration(seconds * (1 - done))} left"
-        if _console.is_terminal:
-            bar.update(task, completed=done, left=left, refresh=True)
+        count = f"{round(done * steps)} of {steps} done" if steps else ""
+        if has_bar:
+            bar.update(task, completed=done, left=f"{count}, {left}" if count else left, refresh=True)
         else:
-            say(f"  {description}: {done:.0%}, {left}")
+            say(f"  {description}: {count or f'{done:.0%}'}, {left}")
 
-    if not _console.is_terminal:
+    if not has_bar:
         yield update
         return
     with bar:

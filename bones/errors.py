@@ -1,8 +1,10 @@
 """The error that users are meant to read, and the parts of its messages."""
 
+import traceback
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from difflib import get_close_matches
+from pathlib import Path
 from typing import Any
 
 
@@ -17,6 +19,28 @@ class BonesError(Exception):
         ...     print(error)
         budget must be a whole number of at least 1, not 0.
     """
+
+
+class Terminated(SystemExit):
+    """A signal of that `number` has asked the process to end."""
+
+    def __init__(self, number: int) -> None:
+        super().__init__(128 + number)
+
+
+@contextmanager
+def exit_as_error() -> Iterator[None]:
+    """Inside, a user's code that calls `sys.exit` fails its own job, and does not end the program."""
+    try:
+        yield
+    except Terminated:
+        raise
+    except SystemExit as stop:
+        frame = traceback.extract_tb(stop.__traceback__)[-1]
+        place = f"{Path(frame.filename).name}, line {frame.lineno}"
+        raise BonesError(
+            f"sys.exit({stop.code!r}) was called in {place}. Return or raise an error instead."
+        ) from stop
 
 
 def describe(error: BaseException) -> str:

@@ -1,35 +1,29 @@
-"""One explainer on one problem: fit, warm up, explain, score. The clock and the meters live here."""
+"""One explainer on one problem: fit, warm up, explain, score."""
 
-import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from bones.checkpoints import resumable
-from bones.console import progress, say
+from bones.console import say
 from bones.errors import as_list
 from bones.explainers.base import Estimate, Explainer, Task
-from bones.explainers.batches import checked_array, explain_in_batches
+from bones.explainers.batches import checked_array
 from bones.explainers.coalition_sampler import CoalitionSampler
 from bones.explainers.neural.cost import announce_training
+from bones.explainers.phases import CurveLogger, Numbers, timed_explain, timed_fit
 from bones.gpu import strict_arithmetic
 from bones.metrics.base import Metric, ReferenceMetric
 from bones.metrics.curves import CurveArea, fractions
 from bones.problem.problem import Problem
-from bones.runtime import Stopwatch, seeded_torch, stream
+from bones.runtime import seeded_torch, stream
 
-_MOST_ROWS = int(sys.float_info.max)  # A closed form can stand for more rows than a float holds.
 # A method may try the black box on a few rows to see whether it suits. More than that is work.
 _FREE_PROBE_ROWS = 10
-
-Numbers = dict[str, float]
-CurveLogger = Callable[[int, Numbers], None]
 
 
 @dataclass(frozen=True)
@@ -105,8 +99,8 @@ def _run(
     rows_to_decide = task.game.meter.rows
     announce_training(explainer, task)
     with seeded_torch(stream(seed, "torch")):
-        costs = _fit(explainer, task, seed, log_curves, checkpoints)
-        estimate, inference_costs = _explain(explainer, task, problem, seed)
+        costs = timed_fit(explainer, task, seed, log_curves, checkpoints)
+        estimate, inference_costs = timed_explain(explainer, task, problem.x, problem.target, seed)
     if rows_to_decide > _FREE_PROBE_ROWS:
         costs["train_model_rows"] += rows_to_decide
     if sample is not None:  # The method knows nothing of the larger error, which is that of the draw.
@@ -158,52 +152,6 @@ def _starved(explainer: Explainer, task: Task) -> str | None:
         remedy = "the setting explainer.background_rows gives it a sample of them"
         return f"{reason}. Each coalition costs all {components:,} background rows; {remedy}"
     return reason
-
-
-def _fit(
-    explainer: Explainer, task: Task, seed: int, log_curves: CurveLogger, checkpoints: Path | None
-) -> Numbers:
-    clock = Stopwatch(task.device)
-    task.game.meter.restart()
-    if type(explainer).fit is not Explainer.fit:
-        rng = stream(seed, "fit")
-        with progress("Training") as update:
-
-            def report(step: int, steps: int, curves: Numbers) -> None:
-                with clock.paused():
-                    update(step / steps)
-                    if curves:
-                        log_curves(step, curves)
-
-            task = replace(task, report=report)
-            with resumable(checkpoints, clock, task.game.meter), clock.running():
-                explainer.fit(task, rng)
-    return {"train_seconds": clock.seconds, "train_model_rows": task.game.meter.rows}
-
-
-def _explain(explainer: Explainer, task: Task, problem: Problem, seed: int) -> tuple[Estimate, Numbers]:
-    # Warming up on a training row leaves nothing about an explained instance to remember.
-    x = problem.x
-    row = task.train[:1] if len(task.train) else x[:1]
-    first_class = torch.zeros(1, dtype=torch.long, device=task.device)
-    _, rows = explain_in_batches(explainer, task, row, first_class, stream(seed, "warm-up"), size=1)
-    clock, rng, size = (
-        Stopwatch(task.device),
-        stream(seed, "explain"),
-        explainer.instances_at_once(task, rows),
-    )
-    with progress("Explaining") as update:
-
-        def on_batch(done: float) -> None:
-            with clock.paused():
-                update(done)
-
-        with clock.running():
-            estimate, rows = explain_in_batches(explainer, task, x, problem.target, rng, size, on_batch)
-    return estimate, {
-        "inference_seconds": clock.seconds / len(x),
-        "inference_model_rows": min(rows, _MOST_ROWS) / len(x),
-    }
 
 
 def _summaries(scores: Mapping[str, Tensor]) -> Numbers:

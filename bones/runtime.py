@@ -3,6 +3,7 @@
 import ctypes
 import hashlib
 import platform
+import subprocess
 import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
@@ -48,6 +49,11 @@ def device_name(device: torch.device) -> str:
 def processor_name() -> str:
     with suppress(OSError, StopIteration), Path("/proc/cpuinfo").open(encoding="utf-8") as lines:
         return next(line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
+    if platform.system() == "Darwin":  # Python calls every Apple chip "arm".
+        with suppress(OSError, subprocess.CalledProcessError):
+            return subprocess.check_output(
+                ["/usr/sbin/sysctl", "-n", "machdep.cpu.brand_string"], text=True
+            ).strip()
     return platform.processor() or platform.machine()
 
 
@@ -72,6 +78,11 @@ def threads(count: int | None) -> Iterator[None]:
         yield
     finally:
         torch.set_num_threads(before)
+
+
+def booster_threads() -> int:
+    """For LightGBM and XGBoost. On macOS their OpenMP library and torch's crash if both start threads."""
+    return 1 if platform.system() == "Darwin" else torch.get_num_threads()
 
 
 def keep_freed_memory() -> None:

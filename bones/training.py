@@ -4,6 +4,7 @@ import copy
 import logging
 import math
 import signal
+import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -21,13 +22,14 @@ from torch import Tensor, nn
 
 from bones.checkpoints import Checkpoints, checkpoints, named_under, tensors_under
 from bones.console import Report
-from bones.errors import BonesError
+from bones.errors import BonesError, Terminated
 from bones.gpu import driver_fault, repeatable_gradients
 
 Batch = TypeVar("Batch")
 Optimizer = Literal["adamw", "soap"]
 
 _CLEAR_STANDARD_ERRORS = 3
+_SECONDS_BETWEEN_REPORTS = 1
 
 
 @dataclass(frozen=True)
@@ -83,7 +85,7 @@ class Learner(LightningModule, Generic[Batch]):
         self._best: tuple[Tensor, dict[str, Tensor]] | None = None
         self._last_losses = torch.empty(0)
         self._checkpoints = Checkpoints()
-        self._earlier_steps = 0
+        self._earlier_steps, self._reported_at = 0, time.monotonic()
         self._earlier_moments: dict[str, Tensor] = {}
 
     def loss(self, batch: Batch) -> Tensor:
@@ -116,6 +118,9 @@ class Learner(LightningModule, Generic[Batch]):
         step = self._earlier_steps + batch_idx + 1
         if step % self.schedule.interval == 0 or step == self.schedule.steps:
             self._report_curves(step)
+        elif time.monotonic() - self._reported_at >= _SECONDS_BETWEEN_REPORTS:
+            self._reported_at = time.monotonic()
+            self.report(step, self.schedule.steps, {})
         if step < self.schedule.steps and self._checkpoints.due():
             self._checkpoints.save("training", self._state(step))
 
@@ -197,7 +202,7 @@ class Learner(LightningModule, Generic[Batch]):
             try:
                 trainer.fit(self, batches)
             except SIGTERMException as stop:
-                raise SystemExit(128 + signal.SIGTERM) from stop  # Lightning's own exit code is 0.
+                raise Terminated(signal.SIGTERM) from stop  # Lightning's own exit code is 0.
             except SystemExit as stop:
                 if isinstance(stop.__context__, KeyboardInterrupt):
                     raise KeyboardInterrupt from stop

@@ -32,6 +32,10 @@ reference:
   max_rows: 3.0e+10
   budget: 32768
 
+limits:
+  job_minutes: null
+  expected_hours: 168
+
 tracking:
   experiment: ${oc.env:MLFLOW_EXPERIMENT_NAME,bones}
   summary: true

@@ -30,8 +30,9 @@ def learned(held_out, target=5.0):
 def test_it_converges_reports_its_curves_and_ends_frozen():
     learner = learned([torch.full((4,), 5.0)])
     assert learner.network[0].item() == pytest.approx(5, abs=0.05)
-    assert [step for step, _, _ in learner.points] == list(range(5, 201, 5))
-    assert learner.points[-1][2]["held_out_loss"] < learner.points[0][2]["held_out_loss"] / 100
+    assert [step for step, _, curves in learner.points if curves] == list(range(5, 201, 5))
+    first, *_, last = (curves["held_out_loss"] for _, _, curves in learner.points if curves)
+    assert last < first / 100
     assert not learner.network.training and not learner.network[0].requires_grad
 
 

@@ -8,15 +8,20 @@ from types import FrameType
 from typing import NoReturn
 
 from bones.cli.help import help_text
-from bones.errors import BonesError, describe
+from bones.errors import BonesError, Terminated, describe
 
 
-def main() -> NoReturn:
-    """The `bones` command. An error that the user can mend is shown as one line."""
+def command() -> NoReturn:
+    """The `bones` command. Its jobs run in a worker process, so that it outlives their crashes."""
+    main(isolate=True)
+
+
+def main(isolate: bool = False) -> NoReturn:
+    """The same for a program or a profiler, with the jobs in this process. An error is shown as one line."""
     signal.signal(signal.SIGTERM, _exit_on_signal)
     traceback = os.environ.get("HYDRA_FULL_ERROR") == "1"
     try:
-        sys.exit(_dispatch(sys.argv[1:], traceback))
+        sys.exit(_dispatch(sys.argv[1:], traceback, isolate))
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)
         sys.exit(128 + signal.SIGINT)
@@ -28,40 +33,40 @@ def main() -> NoReturn:
 
 def _exit_on_signal(number: int, frame: FrameType | None) -> NoReturn:
     """Unwinds the stack, so that an open run is closed as KILLED."""
-    sys.exit(128 + number)
+    raise Terminated(number)
 
 
-def _dispatch(arguments: Sequence[str], traceback: bool) -> int:
-    command = arguments[0] if arguments else None
-    if command == "ui":
+def _dispatch(arguments: Sequence[str], traceback: bool, isolate: bool = False) -> int:
+    name = arguments[0] if arguments else None
+    if name == "ui":
         return _ui(arguments[1:])
-    if command == "report":
+    if name == "report":
         from bones.cli import report
 
         return report.run(arguments[1:])
-    if command in ("export", "import"):
+    if name in ("export", "import"):
         from bones.cli.sharing import run_export, run_import
 
-        return (run_export if command == "export" else run_import)(arguments[1:])
-    if command == "rerun":
+        return (run_export if name == "export" else run_import)(arguments[1:])
+    if name == "rerun":
         from bones.job import rerun
 
         return rerun.run(arguments[1:])
     if {"-h", "--help"} & set(arguments):
         print(help_text())
         return 0
-    if command == "--version":
+    if name == "--version":
         from importlib.metadata import version
 
         print(f"bones {version('bones')}")
         return 0
-    if command == "check":
+    if name == "check":
         from bones.job import check
 
         return check.run(arguments[1:])
     from bones.job.app import run
 
-    return run(arguments, traceback)
+    return run(arguments, traceback, isolate)
 
 
 def _ui(arguments: Sequence[str]) -> int:

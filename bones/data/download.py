@@ -42,12 +42,22 @@ def fetch_folder(name: str, url: str, md5: str) -> Path:
         with atomic_write(path) as scratch:
             _download(url, f"md5:{md5}", archive := scratch.with_name(f"{path.name}.tar.gz"))
             with tarfile.open(archive) as members:
-                members.extractall(unpacked := scratch.with_name("unpacked"), filter="data")
+                _unpack(members, unpacked := scratch.with_name("unpacked"))
             (top,) = (each for each in unpacked.iterdir() if each.is_dir())
             top.rename(scratch)
 
     _download_once(name, path, f"Unpack {url} and name its folder {path}", unpack)
     return path
+
+
+def _unpack(archive: tarfile.TarFile, folder: Path) -> None:
+    """Plain files only, and none outside the folder. tarfile's own filter for that needs Python 3.11.4."""
+    for member in archive:
+        if not (path := (folder / member.name).resolve()).is_relative_to(folder.resolve()):
+            raise tarfile.TarError(f"its {member.name} would lie outside its folder")
+        if member.isfile() and (contents := archive.extractfile(member)):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(contents.read())
 
 
 def _download_once(name: str, path: Path, advice: str, download: Callable[[], None]) -> None:

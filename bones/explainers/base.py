@@ -14,6 +14,7 @@ from bones.console import Report
 from bones.data.dataset import LazyInstances
 from bones.errors import BonesError
 from bones.explainers.budget import Budget
+from bones.games.enumeration import enumerated_rows
 from bones.games.game import Game
 from bones.games.meter import Meter
 from bones.games.model import Model
@@ -135,6 +136,9 @@ class Explainer(ABC):
     uses_budget: ClassVar[bool] = True
     """Whether `task.budget` applies. If so the meter enforces it, and it is part of the method's name."""
 
+    enumerates: ClassVar[bool] = False
+    """Whether it stops once it has played every coalition, however large the budget is."""
+
     check_settings: ClassVar[Mapping[str, Any]] = {}
     """Settings that make `fit` brief, for `bones check`, which calls it several times."""
 
@@ -170,6 +174,15 @@ class Explainer(ABC):
 
     def fit(self, task: Task, rng: np.random.Generator) -> None:  # noqa: B027
         """Work that is done once, timed as training."""
+
+    def expected_rows(self, task: Task, x: Tensor) -> float | None:
+        """The model rows that explaining all of `x` will take, if known. They give its expected time."""
+        if not self.uses_budget:
+            return None
+        every_coalition = (
+            enumerated_rows(task.game.components, task.game.players) if self.enumerates else math.inf
+        )
+        return len(x) * min(task.row_budget, every_coalition)
 
     def instances_at_once(self, task: Task, rows_each: float) -> int:
         """The size of a batch, given the model rows that the warm-up took."""

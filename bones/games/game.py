@@ -3,7 +3,7 @@
 import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -17,6 +17,7 @@ from bones.games.players import Players, numbered_players
 
 _CELLS_PER_BATCH = 2**24
 _LARGEST_BATCH = 128
+_FEW_CLASSES = 16
 _CHUNKS_PER_CHECKPOINT = 4096
 
 
@@ -41,6 +42,8 @@ class Game(ABC):
     has_closed_form = False
     """Whether `shapley_values` has a formula, and so works for any number of players."""
 
+    _only_class: int | None = None
+
     def __init__(
         self, players: int | Players, classes: int, components: int = 1, chunk_rows: int = 8192
     ) -> None:
@@ -58,7 +61,7 @@ class Game(ABC):
 
     def worth(self, x: Tensor, keep: Tensor, target: Tensor) -> Tensor:
         """The same for each instance's target class [B] alone: [B, M]."""
-        return of_class(self(x, keep), target)
+        return self._by_target(lambda game, rows: game(x[rows], keep[rows]), target)
 
     def component(self, x: Tensor, keep: Tensor, index: Tensor) -> Tensor:
         """Each coalition's value in the component that `index` [B, M] names: [B, M, C]."""
@@ -68,7 +71,7 @@ class Game(ABC):
 
     def component_worth(self, x: Tensor, keep: Tensor, index: Tensor, target: Tensor) -> Tensor:
         """The same for each instance's target class [B] alone: [B, M]."""
-        return of_class(self.component(x, keep, index), target)
+        return self._by_target(lambda game, rows: game.component(x[rows], keep[rows], index[rows]), target)
 
     def sample(self, x: Tensor, keep: Tensor, rng: np.random.Generator) -> Tensor:
         """[B, M, C], equal to the game in expectation, at one model row per coalition."""
@@ -98,6 +101,10 @@ class Game(ABC):
             return self(x[games], keep).unflatten(1, (len(high), len(low)))
 
         return enumerate_games(evaluate, len(x), self.players, self.chunk_rows, x.device)
+
+    def target_values(self, x: Tensor, target: Tensor) -> Tensor:
+        """The same for each instance's target class [B] alone: [B, d]."""
+        return self._by_target(lambda game, rows: game.shapley_values(x[rows]), target)
 
     def exact_rows(self, x: Tensor) -> float:
         """The model rows that `shapley_values` is counted as, for all of `x`."""
@@ -133,6 +140,29 @@ class Game(ABC):
     def _rows_at_once(self) -> int:
         return self.chunk_rows
 
+    def _by_target(self, work: Callable[["Game", Any], Tensor], target: Tensor) -> Tensor:
+        """`work` gives [B, ..., C] for some instances. Among many classes, only their target is kept."""
+        is_per_instance = isinstance(target, Tensor) and target.ndim == 1 and len(target) > 0
+        if self.classes <= _FEW_CLASSES or self.has_closed_form or not is_per_instance:
+            return of_class(work(self, slice(None)), target)
+        parts = []
+        for one in target.unique().tolist():
+            twin = copy.copy(self)
+            twin._only_class = one
+            parts.append(twin._kept_classes(work(twin, target == one))[..., 0])
+        return torch.cat(parts)[target.argsort(stable=True).argsort()]
+
+    def _kept_classes(self, values: Tensor) -> Tensor:
+        """[..., C] as it is, or [..., 1] in a twin for one class. An early call saves the most."""
+        return (
+            values
+            if self._only_class is None or values.shape[-1] == 1
+            else values[..., self._only_class, None]
+        )
+
+    def _width(self) -> int:
+        return self.classes if self._only_class is None else 1
+
     @torch.no_grad()
     def _in_chunks(
         self, x: Tensor, keep: Tensor, rows_each: int, evaluate: Callable[[slice, slice], Tensor]
@@ -143,10 +173,11 @@ class Game(ABC):
                 f"not {keep.dtype} of shape {list(keep.shape)}"
             )
         instances, coalitions, _ = keep.shape
-        self.meter.charge(instances * coalitions * rows_each)
-        values = torch.empty(instances, coalitions, self.classes, dtype=torch.float64, device=x.device)
+        self.meter.charge(pending := instances * coalitions * rows_each)
+        values = torch.empty(instances, coalitions, self._width(), dtype=torch.float64, device=x.device)
         for tile in tiles(instances, coalitions, self._rows_at_once() // rows_each):
-            values[tile] = evaluate(*tile)
+            values[tile] = self._kept_classes(evaluate(*tile))
+            self.meter.show(pending := pending - keep[tile].shape[:2].numel() * rows_each)
         return finite(values)
 
 

@@ -11,6 +11,7 @@ from bones.games.model import Model
 from bones.games.players import Players, numbered_players
 
 CHUNKS_PER_BLOCK = 16
+_CLASSES_OF_A_WHOLE_BLOCK = 32
 _PAIRS_AT_ONCE = 2**17
 
 
@@ -87,12 +88,12 @@ class MarginalGame(Game):
         background, repeats = _distinct(self.background)
         differs = _differs(x[:, None], background, self.named_players)
         counts = differs.sum(2)
-        values = torch.zeros(len(x), self.players, self.classes, dtype=torch.float64, device=x.device)
+        values = torch.zeros(len(x), self.players, self._width(), dtype=torch.float64, device=x.device)
         for count in counts[counts > 0].unique().tolist():
             instance, row = (counts == count).nonzero(as_tuple=True)
             active = differs[instance, row].nonzero()[:, 1].view(-1, count)
-            solved = self._solve(x[instance], background[row], active) * repeats[row, None, None]
-            values.index_put_((instance[:, None], active), solved, accumulate=True)
+            solved = self._kept_classes(self._solve(x[instance], background[row], active))
+            values.index_put_((instance[:, None], active), solved * repeats[row, None, None], accumulate=True)
         return finite(values / self.components)
 
     def _solve(self, x: Tensor, baseline: Tensor, active: Tensor) -> Tensor:
@@ -102,8 +103,11 @@ class MarginalGame(Game):
             self.meter.charge(len(x[games]) * len(low) * len(high))
             return self._evaluate_halves(x[games], baseline[games], active[games], low, high)
 
-        block = CHUNKS_PER_BLOCK * self.chunk_rows
-        return enumerate_games(evaluate, len(x), active.shape[1], block, x.device)
+        return enumerate_games(evaluate, len(x), active.shape[1], self._rows_per_block(), x.device)
+
+    def _rows_per_block(self) -> int:
+        """Every row has an output for each class, so many classes make a block shorter."""
+        return CHUNKS_PER_BLOCK * self.chunk_rows // -(-self.classes // _CLASSES_OF_A_WHOLE_BLOCK)
 
     def _evaluate_halves(
         self, x: Tensor, baseline: Tensor, active: Tensor, low: Tensor, high: Tensor
@@ -123,7 +127,8 @@ class MarginalGame(Game):
     def _predict(self, keep: Tensor, x: Tensor, baseline: Tensor) -> Tensor:
         """The output [..., C] on rows with the players `keep` [..., d] from x and the rest from baseline."""
         rows = torch.where(self.named_players.kept_inputs(keep), x, baseline)
-        outputs = [self._call_model(chunk) for chunk in rows.flatten(0, -2).split(self.chunk_rows)]
+        chunks = rows.flatten(0, -2).split(self.chunk_rows)
+        outputs = [self._kept_classes(self._call_model(chunk)).contiguous() for chunk in chunks]
         return torch.cat(outputs).view(*rows.shape[:-1], -1)
 
     def _call_model(self, rows: Tensor) -> Tensor:

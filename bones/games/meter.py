@@ -1,6 +1,7 @@
 """Counts the model's work."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 
 from bones.errors import BonesError
 
@@ -15,6 +16,7 @@ class Meter:
 
     limit: int | None = None
     rows: int = 0
+    watcher: Callable[[int], None] | None = field(default=None, compare=False, repr=False)
 
     def restart(self, limit: int | None = None) -> None:
         """Sets the count to zero, under a new limit."""
@@ -22,8 +24,14 @@ class Meter:
 
     def charge(self, rows: int) -> None:
         """Counts model rows that are about to be evaluated."""
+        self.show()
         self.rows += rows
         self.check()
+
+    def show(self, pending: int = 0) -> None:
+        """Tells the `watcher` how many rows are finished: all that were charged, less those `pending`."""
+        if self.watcher:
+            self.watcher(self.rows - pending)
 
     def check(self) -> None:
         """Raises `OverBudgetError` if the count is past the limit."""

@@ -12,7 +12,7 @@ from torch.nn import functional
 from bones.games.foreign import ForeignGame
 from bones.games.game import Game
 from bones.games.kernels.choice import kernel_for
-from bones.games.marginal import CHUNKS_PER_BLOCK, MarginalGame
+from bones.games.marginal import MarginalGame
 from bones.games.model import Model
 from bones.games.players import Groups, Players, numbered_players
 from bones.games.trees import tree_game
@@ -91,7 +91,7 @@ class PerceptronGame(MarginalGame):
 
     def _rows_at_once(self) -> int:
         """No row is ever built, so a call can take more of them."""
-        return CHUNKS_PER_BLOCK * self.chunk_rows // (8 if self.background.is_cuda else 1)
+        return self._rows_per_block() // (8 if self.background.is_cuda else 1)
 
     def _evaluate(self, x: Tensor, keep: Tensor) -> Tensor:
         if keep.shape[1] < self.players:  # Too few coalitions to pay for each pair's weights.
@@ -160,8 +160,11 @@ class PerceptronGame(MarginalGame):
     def _outputs(self, inputs: Tensor, weights: Tensor, biases: Tensor) -> Tensor:
         """The game's output [P, h, K, M], from a kernel's arguments."""
         logits = self.kernel(inputs, weights, biases)
+        own = logits if self._only_class is None else logits[:, :, self._only_class, None].clone()
         if self._model.output != "probability":
-            return logits
+            return own
+        if self._only_class is not None:
+            return logits.sub_(own).exp_().sum(2, keepdim=True).reciprocal_()
         return logits.sigmoid_() if self._binary else logits.softmax(2)
 
     def _all_classes(self, values: Tensor, total: float) -> Tensor:

@@ -1,51 +1,45 @@
 """The Hydra application: composes the configuration, runs the jobs and sums up."""
 
-import logging
 import os
 import secrets
 import sys
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import replace
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from unittest.mock import patch
 
 import hydra
-from hydra.core.hydra_config import HydraConfig
+from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
 from hydra.core.utils import JobReturn
 from hydra.experimental.callback import Callback
-from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
-from bones.console import say
 from bones.errors import BonesError, describe
-from bones.job.config import HardwareSettings, TrackingSettings, check_config_keys, resolve_config
-from bones.job.folders import make_importable, take_config_dir
-from bones.job.launchers import cancel_slurm_jobs, check_launcher_keys, check_slurm, worker_count, worker_slot
+from bones.job.composing import check_jobs
+from bones.job.config import HardwareSettings, TrackingSettings, check_config_keys
+from bones.job.folders import take_config_dir
+from bones.job.launched import (
+    ISOLATE,
+    LAUNCHER_ID,
+    SWEEP,
+    TRACEBACK,
+    WORKER,
+    JobFailedError,
+    Refusal,
+    launched_job,
+)
+from bones.job.launchers import cancel_slurm_jobs, check_slurm, worker_count
 from bones.job.messages import plain_errors
-from bones.job.outcomes import JobOutcome, LeftOutError, load_outcomes
+from bones.job.monitor import monitored
+from bones.job.outcomes import JobOutcome, load_outcomes
 from bones.job.overrides import hydra_arguments
 from bones.job.summary import close_killed_workers_runs, print_failures, summarise
-
-if TYPE_CHECKING:
-    from bones.job.job import Job
-
-# Workers of every launcher inherit the environment, so it carries what the jobs share.
-_SWEEP, _TRACEBACK = "BONES_SWEEP", "BONES_TRACEBACK"
-_log = logging.getLogger("bones")
+from bones.job.worker import WorkerLostError
 
 OmegaConf.register_new_resolver("bones.workers", worker_count, replace=True)
 OmegaConf.register_new_resolver("bones.or_null", lambda count: count or None, replace=True)
-
-
-class JobFailedError(Exception):
-    """Tells Hydra that a sweep's job failed. Its cause is already in the job's outcome."""
-
-
-class _Refusal(BaseException):
-    """Carries a message past Hydra, which adds to a job's error and turns a callback's into a warning."""
 
 
 class Start(Callback):
@@ -73,7 +67,7 @@ class Start(Callback):
                 check_slurm()
                 Start.slurm_name = config.hydra.launcher.name
         except BonesError as error:
-            raise _Refusal(describe(error)) from error
+            raise Refusal(describe(error)) from error
 
     def on_job_end(self, config: DictConfig, job_return: JobReturn, **_: Any) -> None:
         """Hydra holds what every job returns until the sweep ends, and its two configurations are large."""
@@ -85,28 +79,42 @@ def new_sweep_name() -> str:
     return f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
 
 
-def run(arguments: Sequence[str], traceback: bool = False) -> int:
-    """Runs the job or sweep that the command line describes, and returns the exit status."""
+def run(arguments: Sequence[str], traceback: bool = False, isolate: bool = False) -> int:
+    """Runs the job or sweep that the command line describes, and returns the exit status.
+
+    With `isolate` the jobs run in a worker process, whose crash this one survives.
+    """
     sweep, started, ran_to_end = new_sweep_name(), time.time_ns() // 1_000_000, False
     # HYDRA_FULL_ERROR, so that Hydra raises and prints nothing.
-    environment = {_SWEEP: sweep, "HYDRA_FULL_ERROR": "1", _TRACEBACK: "1" if traceback else ""}
+    environment = {SWEEP: sweep, "HYDRA_FULL_ERROR": "1", LAUNCHER_ID: str(os.getpid())}
+    environment |= {TRACEBACK: "1" if traceback else "", ISOLATE: "1" if isolate else ""}
     config_dir, arguments = take_config_dir(arguments)
     Start.folder, Start.wants_summary, Start.launcher, Start.slurm_name = None, False, "basic", None
     outcomes: list[JobOutcome] = []
+
+    def before_launch(sweeper: Any, jobs: Sequence[Sequence[str]]) -> None:
+        check_jobs(sweeper, jobs)
+        if Start.launcher != "basic" and Start.folder:
+            display.enter_context(monitored(Start.folder, sweep, len(jobs)))
+
     try:
         with (
+            ExitStack() as display,
+            patch.object(BasicSweeper, "validate_batch_is_legal", before_launch),
             patch.dict(os.environ, environment),
             patch.object(sys, "argv", ["bones", *hydra_arguments(arguments, config_dir)]),
             plain_errors(arguments, config_dir),
         ):
-            hydra.main(config_path="pkg://bones.conf", config_name="config", version_base="1.3")(_job)()
+            hydra.main(config_path="pkg://bones.conf", config_name="config", version_base="1.3")(
+                launched_job
+            )()
         ran_to_end = True
     except JobFailedError:
         ran_to_end = True
         if traceback:
             raise
         return 1
-    except _Refusal as refusal:
+    except Refusal as refusal:
         raise BonesError(str(refusal)) from refusal.__cause__
     except (KeyboardInterrupt, SystemExit):
         if Start.slurm_name:
@@ -122,65 +130,19 @@ def run(arguments: Sequence[str], traceback: bool = False) -> int:
             f"Logs are in {Start.folder}, and resume=true runs what is missing."
         ) from error
     finally:
-        if Start.folder:
-            outcomes = load_outcomes(Start.folder, sweep)
-            summarise(outcomes, sweep, started, with_summary=Start.wants_summary and ran_to_end)
-            print_failures(outcomes)
+        try:
+            if Start.folder:
+                outcomes = load_outcomes(Start.folder, sweep)
+                _sum_up(outcomes, sweep, started, Start.wants_summary and ran_to_end)
+                print_failures(outcomes)
+        finally:
+            WORKER.stop()
     return int(bool(outcomes) and all(outcome.left_out for outcome in outcomes))
 
 
-def _job(config: DictConfig) -> None:
-    hydra_config = HydraConfig.get()
-    folder, sweep = Path(hydra_config.runtime.output_dir), os.environ[_SWEEP]
-    in_sweep = hydra_config.mode == RunMode.MULTIRUN
-    number = int(hydra_config.job.num) if in_sweep else 0
-    overrides = " ".join(map(str, OmegaConf.to_container(hydra_config.overrides.task) or []))
-    prefix, outcome = f"[{number + 1}] " if in_sweep else "", JobOutcome(number, overrides)
-    logging.captureWarnings(True)
-    logging.raiseExceptions = False  # On a full disk, the log's own failure would bury the job's.
-    for source in hydra_config.runtime.config_sources:
-        if source.schema == "file" and source.provider != "main":
-            make_importable(Path(source.path))
-    make_importable(Path.cwd())
-    try:
-        with _started(settings := resolve_config(config), hydra_config) as job:
-            experiment = str(settings["tracking"]["experiment"])
-            outcome = replace(outcome, experiment=experiment, suite=job.settings.suite, series=job.series)
-            say(f"{prefix}{job.name}", style="bold")
-            problem_id = job.run()
-        replace(outcome, problem_id=problem_id).save(folder, sweep)
-        return
-    except Exception as error:
-        if in_sweep and isinstance(error, LeftOutError):
-            replace(outcome, left_out=describe(error)).save(folder, sweep)
-            return
-        _log.exception("The job failed")
-        message = describe(error)
-        if not isinstance(error, BonesError | OSError):
-            message += f" (traceback in {os.path.relpath(folder / 'bones.log')})"
-        if not in_sweep:
-            raise _Refusal(message) from error
-        say(f"{prefix}failed: {message}", style="red")
-        with suppress(OSError):
-            replace(outcome, error=message).save(folder, sweep)
-        if os.environ.get(_TRACEBACK):
-            raise JobFailedError(message) from error
-    # Out here it has no cause, whose traceback would keep the job's tensors until the sweep ends.
-    raise JobFailedError(message)
-
-
-@contextmanager
-def _started(settings: dict[str, Any], hydra_config: Any) -> Iterator["Job"]:
-    """The job, which holds its worker's slot while the block lasts."""
-    from bones.job.description import Launch
-    from bones.job.job import Job
-
-    options, sweep = hydra_config.runtime.choices, os.environ[_SWEEP]
-    launch = Launch(options, sweep, options["hydra/launcher"])
-    check_launcher_keys(settings["hardware"], launch.launcher)
-    with ExitStack() as stack:
-        if "workers" in settings["hardware"]:
-            workers = worker_count(settings["hardware"]["workers"], settings["hardware"]["device"])
-            slot = stack.enter_context(worker_slot(Path(hydra_config.sweep.dir), workers))
-            launch = replace(launch, workers=workers, slot=slot)
-        yield Job(settings, launch)
+def _sum_up(*arguments: Any) -> None:
+    """In the worker if there is one, since it has imported the libraries already."""
+    if WORKER.is_running:
+        with suppress(WorkerLostError):
+            return WORKER.call(summarise, *arguments)
+    summarise(*arguments)

@@ -1,7 +1,7 @@
 """The schema of a job's configuration. Hydra accepts any key after a `+`, even a misspelt one."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields, is_dataclass
+from dataclasses import dataclass, field, fields, is_dataclass
 from typing import Annotated, Any
 
 from omegaconf import DictConfig, OmegaConf
@@ -10,10 +10,20 @@ from pydantic import Field
 
 from bones.errors import BonesError
 from bones.problem.settings import GameSettings, ReferenceSettings
-from bones.schema import Count, DeviceName, Flag, NonNegative, Settings, check_keys
+from bones.schema import Count, DeviceName, Flag, NonNegative, Positive, Settings, check_keys
 
 # Saved configurations from releases without these keys must still run, and a launcher's keys come with it.
-_OPTIONAL = ("blackbox", "metric", "grid", "spans", "groups", "target_class", "summary", "suite")
+_OPTIONAL: tuple[str, ...] = (
+    "blackbox",
+    "metric",
+    "grid",
+    "spans",
+    "groups",
+    "target_class",
+    "summary",
+    "suite",
+)
+_OPTIONAL += ("limits", "job_minutes", "expected_hours")
 _OPTIONAL_FOR_LAUNCHERS = ("workers", "partition", "time", "memory", "cpus", "gpus")
 
 
@@ -41,6 +51,14 @@ class TrackingSettings(Settings, section="tracking"):
     summary: Flag = True
 
 
+@dataclass(frozen=True)
+class LimitSettings(Settings, section="limits"):
+    """How long a job may run, and how long one of its phases may be expected to. None is no limit."""
+
+    job_minutes: Positive | None = None
+    expected_hours: Positive | None = 168
+
+
 @dataclass(frozen=True, kw_only=True)
 class JobSettings(Settings):
     """The first four are components, whose keys are their constructors' parameters."""
@@ -59,6 +77,7 @@ class JobSettings(Settings):
     reference: ReferenceSettings
     hardware: HardwareSettings
     tracking: TrackingSettings
+    limits: LimitSettings = field(default_factory=LimitSettings)
 
 
 _SECTIONS: dict[str, Any] = {each.name: each.type for each in fields(JobSettings) if is_dataclass(each.type)}
@@ -66,7 +85,7 @@ _SECTIONS: dict[str, Any] = {each.name: each.type for each in fields(JobSettings
 
 def job_settings(config: Mapping[str, Any]) -> JobSettings:
     """What `resolve_config` returned, with its values checked."""
-    sections = {name: schema(**config[name]) for name, schema in _SECTIONS.items()}
+    sections = {name: schema(**config.get(name, {})) for name, schema in _SECTIONS.items()}
     return JobSettings(**{**config, **sections})
 
 
@@ -88,7 +107,7 @@ def check_config_keys(config: DictConfig) -> None:
     values.pop("hydra", None)
     check_keys("", values, JobSettings, _OPTIONAL)
     for name, schema in _SECTIONS.items():
-        check_keys(f"{name}.", values[name], schema, _OPTIONAL + _OPTIONAL_FOR_LAUNCHERS)
+        check_keys(f"{name}.", values.get(name, {}), schema, _OPTIONAL + _OPTIONAL_FOR_LAUNCHERS)
 
 
 def flattened(section: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """One job: one problem, one explainer, one seed, one MLflow run."""
 
 import io
+import os
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -9,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from bones.checkpoints import delete_checkpoints
-from bones.console import say, warn
-from bones.errors import BonesError, describe
+from bones.console import say, time_limit, warn
+from bones.errors import BonesError, describe, exit_as_error
 from bones.experiment import Skipped, measurable, run_experiment
 from bones.explainers.budget import Budget
 from bones.files import locked
@@ -20,6 +21,7 @@ from bones.job.description import Launch, display_name, new_record
 from bones.job.launchers import share_of_threads
 from bones.job.resume import can_stand_for, is_finished
 from bones.job.suite import chosen_problem, spec_with_data
+from bones.job.worker import tell_parent
 from bones.problem.problem import Problem, build_problem
 from bones.report.measures import measures_of
 from bones.report.plots.selection import run_figure
@@ -52,6 +54,8 @@ class Job:
             self.spec = spec_with_data(self.frozen, self.spec, launch.sweep)
         else:
             self.method.explainer.validate(self.spec.plan.workload(budget.asked))
+        # Slurm starts a job again with the same settings when it has been pre-empted.
+        self.resume = settings.resume or os.environ.get("SLURM_RESTART_COUNT", "0") != "0"
         # The run records values, and not `auto`.
         config["instances"] = len(self.spec.plan.x)
         config["game"] |= self.spec.plan.settled_game()
@@ -66,7 +70,8 @@ class Job:
         """Returns the problem's id."""
         keep_freed_memory()
         store, workers = Store(str(self.settings.tracking.experiment)), self.launch.workers
-        with threads(self.settings.hardware.threads or (share_of_threads(workers) if workers else None)):
+        count = self.settings.hardware.threads or (share_of_threads(workers) if workers else None)
+        with threads(count), time_limit(self.settings.limits.expected_hours):
             problem = frozen_problem(self.frozen, self.spec) if self.frozen else build_problem(self.spec)
             measures = measures_of(measurable(self.metrics, problem), problem.reference, problem.empty)
             measures = {name: replace(measures[name], version=self.versions[name]) for name in measures}
@@ -89,14 +94,15 @@ class Job:
     def _record(self, store: Store, problem: Problem, record: RunRecord, path: Path) -> None:
         """The results are on disk before they are logged, so they outlive a lost store and a killed job."""
         waiting, progress = path.with_suffix(".zip"), path.with_suffix(".checkpoints")
-        kept, is_kept = RunRecord.load(waiting) if self.settings.resume else None, False
+        kept, is_kept = RunRecord.load(waiting) if self.resume else None, False
         if kept and (is_kept := can_stand_for(kept, record)):
             say("  Logging the results that were kept on disk")
             record, kept.tags["sweep"] = kept, self.launch.sweep
-        elif not self.settings.resume:
+        elif not self.resume:
             delete_checkpoints(progress)
         try:
-            with store.start_run(record.name, record.tags) as run:
+            with store.start_run(record.name, record.tags) as run, exit_as_error():
+                tell_parent(run_id=run.id)
                 with store.writing():
                     run.log_setup(record)
                 if not is_kept:

@@ -31,9 +31,13 @@ class JobOutcome:
         (folder / f"outcome-{sweep}.json").write_text(json.dumps(asdict(self)), encoding="utf-8")
 
 
+def outcome_files(folder: Path, sweep: str) -> list[Path]:
+    """One for each of a sweep's jobs under `folder` that has ended."""
+    return list(folder.rglob(f"outcome-{sweep}.json"))
+
+
 def load_outcomes(folder: Path, sweep: str) -> list[JobOutcome]:
     """Those that a sweep's jobs left under `folder`, in the jobs' order."""
-    files = folder.rglob(f"outcome-{sweep}.json")
-    texts = (file.read_text(encoding="utf-8") for file in files)
+    texts = (file.read_text(encoding="utf-8") for file in outcome_files(folder, sweep))
     outcomes = [JobOutcome(**json.loads(text)) for text in texts if text]
     return sorted(outcomes, key=lambda outcome: outcome.number)

@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bones.console import say
+from bones.tracking.artifacts import array_reader
 from bones.tracking.record import RunRecord
 from bones.tracking.store import Store
 from bones.tracking.table import runs_table, series_of, stored_measures, timed_on
@@ -35,7 +37,18 @@ def is_finished(store: Store, record: RunRecord, resume: bool, skip_reason: Call
     since = _last_run_of_other_code(store, tags)
     is_this_version = [_has_version(tags, version) for version in runs["method_version"]]
     runs = runs[(runs["start_time"] > since) & np.array(is_this_version)]
-    return len(runs) > 0 and (runs["skipped"].notna().any() or _has_metrics(tags, runs["measures"]))
+    if runs["skipped"].notna().any():
+        return True
+    return len(runs) > 0 and _has_metrics(tags, runs["measures"]) and _has_arrays(store, runs)
+
+
+def _has_arrays(store: Store, runs: pd.DataFrame) -> bool:
+    """Whether the newest of the runs, which is the one that reports read, still has its attributions."""
+    with array_reader(store.client, runs) as read:
+        if read(runs["run_id"][runs["start_time"].idxmax()], ("values",)):
+            return True
+    say("  Its earlier run has lost its artifacts, so it is made again")
+    return False
 
 
 def can_stand_for(kept: RunRecord, record: RunRecord) -> bool:

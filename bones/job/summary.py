@@ -7,7 +7,7 @@ from contextlib import suppress
 from bones.console import output_console, say, warn
 from bones.errors import BonesError, describe
 from bones.job.outcomes import JobOutcome
-from bones.tracking.location import DEFAULT_PORT, is_server, without_password
+from bones.tracking.location import DEFAULT_PORT, is_server
 
 
 def summarise(outcomes: Sequence[JobOutcome], sweep: str, started: int, with_summary: bool) -> None:
@@ -35,7 +35,7 @@ def _summarise_experiment(
     from bones.report.terminal import terminal
     from bones.tracking.artifacts import array_reader
     from bones.tracking.store import Store
-    from bones.tracking.views import KEEP_COLUMNS, saved_view_link
+    from bones.tracking.views import KEEP_COLUMNS, saved_view_link, server_link
 
     store, console = Store(experiment), output_console()
     store.close_dead_runs()
@@ -53,7 +53,7 @@ def _summarise_experiment(
         log_summary(store, sweep, started, pd.concat(tables, ignore_index=True))
     summarise_suite(store, outcomes, sweep, started, with_summary)
     if is_server(store.uri):
-        print(f"These runs in MLflow: {saved_view_link(store, without_password(store.uri), sweep)}")
+        print(f"These runs in MLflow: {server_link(store, sweep)}")
     else:
         link = saved_view_link(store, f"http://127.0.0.1:{DEFAULT_PORT}", sweep)
         print(f"These runs in MLflow, once bones ui is running: {link}")

@@ -14,7 +14,6 @@ from bones.explainers.base import Estimate, Explainer, Task
 from bones.explainers.budget import Budget
 from bones.explainers.traditional.exact import Exact
 from bones.explainers.traditional.rowwise import RowWise
-from bones.games.game import of_class
 from bones.games.perceptron import marginal_game
 from bones.games.speed import rows_per_second
 from bones.problem.problem import Problem
@@ -55,7 +54,7 @@ class ExactInParts(Explainer):
 
     def explain(self, task: Task, x: Tensor, target: Tensor, rng: np.random.Generator) -> Estimate:
         games = [game.metered(task.game.meter) for game in self.games]
-        parts = torch.stack([of_class(game.shapley_values(x), target) for game in games])
+        parts = torch.stack([game.target_values(x, target) for game in games])
         shares = parts.new_tensor([game.components for game in games])[:, None, None] / task.game.components
         values = (shares * parts).sum(0)
         spread = (shares * (parts - values).square()).sum(0)

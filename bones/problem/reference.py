@@ -8,7 +8,7 @@ from torch import Tensor
 
 from bones.cache import cached
 from bones.checkpoints import Tensors, checkpoints
-from bones.console import duration, progress, say
+from bones.console import duration, progress, require_time, say
 from bones.explainers.base import Explainer, Task
 from bones.explainers.batches import explain_in_batches
 from bones.explainers.traditional.exact import Exact
@@ -42,6 +42,7 @@ def cached_reference(
     def build() -> Tensors:
         rows, seconds = _expected_cost(plan, task, x)
         cost = "by its closed form" if seconds is None else f"{rows:.2g} rows, about {duration(seconds)}"
+        require_time(f"The {plan.reference_mode} reference", seconds or 0)
         say(f"  Computing the {plan.reference_mode} reference: {cost}")
         return _computed(plan, task, x, target, rows, seconds)
 
@@ -87,7 +88,7 @@ def _computed(
     is_exact = plan.reference_mode == "exact"
     compute = _exact if is_exact else partial(_sampled, _fitted_sampler(plan, task))
     if _is_timed(plan) and (seconds or 0) / len(x) < _MOST_SECONDS_TO_WARM_UP:
-        task.game.shapley_values(x[:1])
+        task.game.target_values(x[:1], target[:1])
 
     def timed(part: slice) -> Tensors:
         clock, count = Stopwatch(x.device), len(x[part])

@@ -109,7 +109,10 @@ def problem_results(stored: pd.DataFrame, read: ReadArrays) -> ProblemResults:
     times = dict(sorted(times.items(), key=lambda item: -len(item[1])))
     newest = counted.drop_duplicates(["method", "seed"], keep="last")
     if lost := sorted({run.method for run in newest.itertuples() if not per_instance[run.run_id]}):
-        notes.append(f"No intervals, so tied with all, for lack of stored arrays: {', '.join(lost)}.")
+        notes.append(
+            f"No intervals, so tied with all, for lack of stored arrays: {', '.join(lost)}. "
+            "Put their artifacts back, or give their command again with resume=true."
+        )
     return ProblemResults(runs, methods, measures, list(draws), ranked_by, draws, times, notes, ties)
 
 

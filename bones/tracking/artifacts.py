@@ -25,15 +25,20 @@ def is_local(uri: str) -> bool:
     return urlsplit(uri).scheme in ("", "file")
 
 
+def local_path(uri: str) -> Path:
+    """The file or folder at a local URI."""
+    parts = urlsplit(uri)
+    return Path(url2pathname(parts.path) if parts.scheme else uri)
+
+
 def artifact_path(client: MlflowClient, run_id: str, uri: str, name: str, downloads: Path) -> Path:
     """A local file is read in place, and a remote one downloaded once."""
     if is_local(uri):
-        parts = urlsplit(uri)
-        # MLflow records absolute paths, which a store that has been moved or copied outlives.
+        # A store that was moved and cannot be written to still holds its old paths.
         database = sqlite_path(client.tracking_uri)
         if database and (beside := database.parent / ARTIFACT_FOLDER / run_id / "artifacts" / name).exists():
             return beside
-        return Path(url2pathname(parts.path) if parts.scheme else uri) / name
+        return local_path(uri) / name
     if not (path := downloads / run_id / name).exists():
         path.parent.mkdir(exist_ok=True)
         client.download_artifacts(run_id, name, str(path.parent))

@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import re
 from pathlib import Path
 from urllib.parse import quote, unquote, urlsplit, urlunsplit
 
@@ -29,12 +30,13 @@ def sqlite_uri(path: Path) -> str:
 
 def sqlite_path(uri: str) -> Path | None:
     """The database's file, if the store is SQLite."""
-    path = unquote(uri.removeprefix(_SQLITE).partition("?")[0])
-    return Path(path).resolve() if uri.startswith(_SQLITE) else None
+    found = re.match(r"sqlite(?:\+\w+)?:///([^?]*)", uri)
+    return Path(unquote(found[1])).resolve() if found else None
 
 
 def is_server(uri: str) -> bool:
-    return uri.startswith(("http://", "https://"))
+    """Whether the store has a UI of its own, and keeps the artifacts itself."""
+    return uri.startswith(("http://", "https://", "databricks://")) or uri == "databricks"
 
 
 def without_password(uri: str) -> str:

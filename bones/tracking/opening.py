@@ -1,5 +1,6 @@
 """Finds or creates a store and an experiment, however many processes try at once."""
 
+import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
@@ -9,6 +10,7 @@ from mlflow.exceptions import MlflowException
 from sqlalchemy.exc import SQLAlchemyError
 
 from bones.cache import cache_folder
+from bones.console import warn
 from bones.errors import BonesError, describe
 from bones.files import atomic_write, locked
 from bones.tensor_files import digest
@@ -24,7 +26,7 @@ def store_errors(uri: str, doing: str) -> Iterator[None]:
     """Names the store, and the cause at the bottom of its libraries' long messages."""
     try:
         yield
-    except (MlflowException, SQLAlchemyError, OSError) as error:
+    except (MlflowException, SQLAlchemyError, sqlite3.Error, OSError) as error:
         cause: BaseException = error
         while deeper := cause.__cause__ or cause.__context__:
             cause = deeper
@@ -60,12 +62,20 @@ def find_experiment(uri: str, name: str) -> str | None:
 def create_experiment(uri: str, name: str) -> str:
     """MLflow creates its tables and experiments without a lock, and a race can leave them broken."""
     database = sqlite_path(uri)
-    artifacts = (database.parent / ARTIFACT_FOLDER).as_uri() if database else None
+    folder = (database.parent if database else Path.cwd()) / ARTIFACT_FOLDER
+    if not database and not is_server(uri):
+        warn(
+            f"that database has no place for files, so the artifacts go to {folder}. For other machines to "
+            "see them, put an MLflow server in front of it."
+        )
+    artifacts = None if is_server(uri) else folder.as_uri()
     with locked(lock_path(uri)), store_errors(uri, "create"):
         if database and not database.exists():
             # Built aside and renamed, because an interrupted migration leaves a database that never opens.
             with atomic_write(database) as scratch:
-                MlflowClient(sqlite_uri(scratch)).search_experiments()
+                client = MlflowClient(sqlite_uri(scratch))
+                client.search_experiments()
+                client._tracking_client.store.engine.dispose()  # Windows renames no file that is open.
         try:
             kind = {"mlflow.experimentKind": "custom_model_development"}
             return MlflowClient(uri).create_experiment(name, artifacts, tags=kind)

@@ -18,7 +18,8 @@ from bones.report.comparable import ComparableRuns
 from bones.tracking.agreement import contradicted_imports
 from bones.tracking.artifacts import array_reader
 from bones.tracking.liveness import close_dead_runs, liveness_lock
-from bones.tracking.location import tracking_uri
+from bones.tracking.location import sqlite_path, tracking_uri
+from bones.tracking.moved import gather_artifacts
 from bones.tracking.opening import create_experiment, find_experiment, lock_path, store_errors
 from bones.tracking.record import FORMAT_VERSION
 from bones.tracking.run import Run
@@ -39,6 +40,9 @@ class Store:
     def __init__(self, experiment: str) -> None:
         self.uri = tracking_uri()
         self.experiment_id = find_experiment(self.uri, experiment) or create_experiment(self.uri, experiment)
+        if database := sqlite_path(self.uri):
+            with store_errors(self.uri, "follow the move of"):
+                gather_artifacts(database)
         self.client = MlflowClient(self.uri)
         self._lock_path = lock_path(self.uri)
         self.folder = self._lock_path.with_name(f"{self._lock_path.name}.jobs")
@@ -70,6 +74,13 @@ class Store:
                 raise
             with self.writing():
                 self.client.set_terminated(run.id, "FINISHED")
+
+    def close_as_failed(self, run_id: str, cause: str) -> None:
+        """For a run whose process crashed. Another job may have marked it as KILLED already."""
+        with self.writing():
+            if self.client.get_run(run_id).info.status != "FINISHED":
+                self.client.set_tag(run_id, "error", cause)
+                self.client.set_terminated(run_id, "FAILED")
 
     def close_dead_runs(self) -> None:
         """Marks as KILLED the running runs whose process is gone, and deletes those of a killed import."""

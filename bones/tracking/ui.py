@@ -13,7 +13,7 @@ from bones.console import say
 from bones.errors import BonesError
 from bones.tracking.location import is_server, without_password
 from bones.tracking.store import Store
-from bones.tracking.views import KEEP_COLUMNS, saved_view_link
+from bones.tracking.views import KEEP_COLUMNS, saved_view_link, server_link
 
 _HOST = "127.0.0.1"
 _START_SECONDS = 180
@@ -24,7 +24,7 @@ def serve(experiment: str, port: int) -> None:
     store = Store(experiment)
     store.close_dead_runs()
     if is_server(store.uri):
-        print(f"The runs are at {saved_view_link(store, without_password(store.uri))}\n{KEEP_COLUMNS}")
+        print(f"The runs are at {server_link(store)}\n{KEEP_COLUMNS}")
         return
     _require_free(port)
     if not store.client.search_runs([store.experiment_id], max_results=1):

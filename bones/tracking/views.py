@@ -11,7 +11,7 @@ import json
 from bones.report.comparable import ComparableRuns
 from bones.report.measures import TIMES, measured, ranking_metric
 from bones.report.scores import distances
-from bones.tracking.location import runs_link
+from bones.tracking.location import runs_link, without_password
 from bones.tracking.store import Store
 from bones.tracking.table import runs_table
 
@@ -44,6 +44,13 @@ def saved_view_link(store: Store, server: str, sweep: str | None = None) -> str:
     key = sweep or "bones"
     store.client.set_experiment_tag(store.experiment_id, f"mlflow.sharedViewState.{key}", json.dumps(view))
     return f"{runs_link(server, store.experiment_id)}&viewStateShareKey={key}"
+
+
+def server_link(store: Store, sweep: str | None = None) -> str:
+    """The same in the UI of the store's own server. Databricks has other addresses, and no saved views."""
+    if store.uri.startswith("http"):
+        return saved_view_link(store, without_password(store.uri), sweep)
+    return f"the experiment {store.experiment_id} of your Databricks workspace"
 
 
 def _has_suite_score(store: Store, chosen: str) -> bool:

@@ -14,7 +14,7 @@ from benchmarks.racing import agreed, lines, loader_of, race
 from bones.games.enumeration import enumerate_games, join_halves
 from bones.games.game import Game
 from bones.games.kernels.blocks import TorchBlocks
-from bones.games.kernels.compiled import compile_library
+from bones.games.kernels.compiler import compile_library
 from bones.games.marginal import MarginalGame
 from bones.games.perceptron import marginal_game
 from bones.modalities.table.blackboxes.mlp import MLP

@@ -1,5 +1,8 @@
+import numpy as np
 import pytest
+import timm
 import torch
+from PIL import Image
 from safetensors.torch import save_file
 from torch import nn
 from torch.testing import assert_close
@@ -7,6 +10,7 @@ from torch.testing import assert_close
 from bones.blackboxes.weights import hub_file
 from bones.errors import BonesError
 from bones.job.components import build
+from bones.modalities.image.blackboxes.own import TimmModel
 from bones.modalities.image.files import ImageFiles, read_image
 from bones.modalities.image.networks.image_classifier import ImageClassifier
 from bones.runtime import CPU
@@ -113,3 +117,23 @@ def test_bf16_needs_the_hardware_and_makes_another_problem(squares, monkeypatch)
     mixed = configured_problem(*chosen, "blackbox.precision=auto")
     assert plain.id == configured_problem(*chosen).id != mixed.id
     assert 0 < (plain.full - mixed.full).abs().max() < 0.05
+
+
+@pytest.mark.parametrize("mode", ["border", "squash"])
+def test_a_timm_model_that_pads_or_squashes_frames_an_image_as_timm_does(mode, tmp_path):
+    configurations = {name: timm.get_pretrained_cfg(name) for name in timm.list_pretrained()}
+    name = next(
+        name
+        for name, each in configurations.items()
+        if each.crop_mode == mode and (mode == "border" or each.crop_pct < 1)
+    )
+    Image.fromarray(np.random.default_rng(0).integers(256, size=(90, 200, 3), dtype=np.uint8)).save(
+        tmp_path / "a.png"
+    )
+    spec = TimmModel(name, "unread").input_spec
+    theirs = timm.data.create_transform(
+        **timm.data.resolve_data_config(pretrained_cfg=configurations[name].to_dict())
+    )
+    mean, std = (torch.tensor(each)[:, None, None] for each in (spec.mean, spec.std))
+    ours = (ImageFiles([tmp_path / "a.png"], spec.preprocessing)[0] - mean) / std
+    assert (ours - theirs(Image.open(tmp_path / "a.png"))).abs().max() < 1e-5

@@ -69,6 +69,7 @@ def test_a_live_run_is_left_running_and_a_dead_one_is_not(workdir):
         Store("bones").close_dead_runs()
         assert stored_runs(workdir)[0].info.status == "RUNNING"
         process.kill()
+        process.communicate(timeout=60)  # The pipes close when its worker has ended too.
     Store("bones").close_dead_runs()
     assert stored_runs(workdir)[0].info.status == "KILLED"
 
@@ -113,6 +114,16 @@ def test_image_training_goes_on_from_its_checkpoint_and_its_time_counts(
     )
     assert resumed.data.metrics["train_model_rows"] == whole.data.metrics["train_model_rows"]
     assert resumed.data.metrics["train_seconds"] > 0 and not list(workdir.rglob("*.checkpoints"))
+
+
+def test_a_job_that_slurm_starts_again_keeps_its_checkpoints(bones, squares, monkeypatch):
+    job = (*squares, *TINY_VIT, "explainer=vit_shapley", "explainer.steps=4", "explainer.labelled_images=64")
+    monkeypatch.setenv("BONES_CHECKPOINT_SECONDS", "0")
+    with monkeypatch.context() as patch:
+        patch.setattr("bones.training.Learner.on_train_end", lambda _: 1 / 0)
+        assert bones(*job)[0] == 1
+    monkeypatch.setenv("SLURM_RESTART_COUNT", "1")
+    assert "from a checkpoint" in bones(*job)[2]
 
 
 def test_fine_tuning_goes_on_to_the_same_weights(squares, workdir, tmp_path, monkeypatch, capsys):

@@ -9,7 +9,8 @@ from torch.testing import assert_close
 
 from bones.games.kernels.blocks import TorchBlocks
 from bones.games.kernels.choice import kernel_for
-from bones.games.kernels.compiled import CompiledTiles, compile_library
+from bones.games.kernels.compiled import CompiledTiles
+from bones.games.kernels.compiler import compile_library
 from bones.games.marginal import MarginalGame
 from bones.games.model import Model
 from bones.games.perceptron import marginal_game

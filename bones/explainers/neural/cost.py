@@ -4,7 +4,7 @@ from abc import abstractmethod
 
 from torch import Tensor
 
-from bones.console import duration, say
+from bones.console import duration, require_time, say
 from bones.explainers.base import Explainer, Task
 from bones.games.game import Game
 from bones.games.speed import rows_per_second
@@ -25,10 +25,10 @@ def announce_training(explainer: Explainer, task: Task) -> None:
     if not isinstance(explainer, TrainsOnModelRows) or not isinstance(task.train, Tensor):
         return
     rows, setting = explainer.training_rows(task.game)
-    if (
-        rows >= _FEWEST_ROWS
-        and (seconds := rows / rows_per_second(task.game, task.train[:1])) >= _FEWEST_SECONDS
-    ):
+    if rows < _FEWEST_ROWS:
+        return
+    require_time("Training", seconds := rows / rows_per_second(task.game, task.train[:1]))
+    if seconds >= _FEWEST_SECONDS:
         say(
             f"  Training asks for about {rows:,.0f} model rows, which take this model about "
             f"{duration(seconds)}. To shorten it, lower {setting} from {getattr(explainer, setting)}, with "

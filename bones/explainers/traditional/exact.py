@@ -6,7 +6,6 @@ from torch import Tensor
 from bones.console import duration
 from bones.errors import BonesError
 from bones.explainers.base import Estimate, Explainer, Task, Workload
-from bones.games.game import of_class
 from bones.schema import Positive, Settings
 
 MOST_EXACT_ROWS = 3e10
@@ -35,7 +34,8 @@ class Exact(Explainer, Settings, section="explainer"):
         if workload.exact_rows > workload.most_exact_rows:
             raise BonesError(
                 f"explainer=exact would take {workload.exact_rows:.2g} model rows, over the limit "
-                f"reference.max_rows={workload.most_exact_rows:g}. Use a smaller game.grid, or raise it."
+                f"reference.max_rows={workload.most_exact_rows:g}. "
+                "Use a smaller game.grid or game.spans, or raise it."
             )
         if workload.exact_rows > self.max_rows:
             raise BonesError(
@@ -44,8 +44,11 @@ class Exact(Explainer, Settings, section="explainer"):
                 f"or explain fewer instances. {workload.advice}".strip()
             )
 
+    def expected_rows(self, task: Task, x: Tensor) -> float | None:
+        return None if task.game.has_closed_form else task.game.exact_rows(x)
+
     def instances_at_once(self, task: Task, rows_each: float) -> int:
         return CLOSED_FORM_BATCH if task.game.has_closed_form else task.game.batch_size(rows_each)
 
     def explain(self, task: Task, x: Tensor, target: Tensor, rng: np.random.Generator) -> Estimate:
-        return Estimate(of_class(task.game.shapley_values(x), target))
+        return Estimate(task.game.target_values(x, target))

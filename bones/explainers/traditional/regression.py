@@ -19,6 +19,8 @@ _HIGHEST_LEVERAGE = 1 - 1e-6
 class PairedRegression(CoalitionSampler):
     """Draws distinct pairs, evaluates them and solves. Methods differ in how sizes share the budget."""
 
+    enumerates = True
+
     @abstractmethod
     def share(self, sizes: NDArray[np.int64], players: int) -> NDArray[np.float64]:
         """Each size's part of the budget, up to a factor."""

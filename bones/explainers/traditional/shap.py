@@ -19,6 +19,7 @@ from torch import Tensor
 from bones.errors import BonesError
 from bones.explainers.base import Estimate, Task
 from bones.explainers.coalition_sampler import CoalitionSampler
+from bones.games.enumeration import enumerated_rows
 from bones.games.game import Game
 from bones.schema import Count, Settings
 
@@ -54,6 +55,12 @@ class Shap(CoalitionSampler, Settings, section="explainer"):
         if self.algorithm == "sampling":
             return components + 4 * players + 2 * _SPARE_SAMPLES + 1
         return (2 * players + (self.algorithm == "permutation")) * components
+
+    def expected_rows(self, task: Task, x: Tensor) -> float | None:
+        every_coalition = enumerated_rows(task.game.components, task.game.players)
+        return len(x) * (
+            min(task.row_budget, every_coalition) if self.algorithm == "kernel" else task.row_budget
+        )
 
     def explain(self, task: Task, x: Tensor, target: Tensor, rng: np.random.Generator) -> Estimate:
         if task.game.players == 1:

@@ -40,6 +40,8 @@ class Shapiq(CoalitionSampler, Settings, section="explainer"):
     options: Mapping[str, Any] | None = None
     background_rows: Count | None = field(default=None, kw_only=True)
 
+    enumerates = True
+
     def __post_init__(self) -> None:
         super().__post_init__()
         self._class = _find(str(self.approximator))

@@ -1,39 +1,17 @@
-"""In C, compiled for this processor once per process. That takes a fraction of a second."""
+"""In C, compiled for this processor."""
 
 import copy
 import ctypes
 import math
-import os
-import shlex
-import subprocess
-from functools import cache
 from importlib.resources import files
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import torch
 from torch import Tensor
 
+from bones.games.kernels.compiler import compile_library
 from bones.networks.mlp import Layers
 
 _TILE = 64
-_FLAGS = ("-O3", "-march=native", "-ffp-contract=fast", "-shared", "-fPIC", "-x", "c", "-")
-
-
-@cache
-def compile_library(source: str) -> ctypes.CDLL | None:
-    """None without a compiler that takes it. Nothing is kept, so no code is ever loaded from a cache."""
-    compiler = shlex.split(os.environ.get("CC") or "cc")
-    for threading in (["-fopenmp"], []):
-        try:
-            with TemporaryDirectory() as folder:
-                library = Path(folder) / "kernel.so"
-                command = [*compiler, *threading, *_FLAGS, "-o", str(library)]
-                subprocess.run(command, input=source, text=True, capture_output=True, check=True)
-                return ctypes.CDLL(str(library))
-        except (OSError, subprocess.CalledProcessError):
-            continue
-    return None
 
 
 def perceptron_library() -> ctypes.CDLL | None:

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from bones.games.kernels.compiled import compile_library
+from bones.games.kernels.compiler import compile_library
 from bones.trees.ensemble import Ensemble, Floats, Indices
 from bones.trees.leaf_games import gain_weights, leaf_shapley_values
 

@@ -41,6 +41,24 @@ class ImagePreprocessing(Settings, section="blackbox"):
         return image.resize((width, height), method).crop((left, top, left + self.size, top + self.size))
 
 
+@dataclass(frozen=True, kw_only=True)
+class TimmPreprocessing(ImagePreprocessing):
+    """timm's own transform, for the models that it squashes before the crop, or pads with their `mean`."""
+
+    crop_mode: str
+    crop_pct: float
+    mean: tuple[float, ...]
+
+    def apply(self, image: Image.Image) -> Image.Image:
+        from timm.data.transforms_factory import transforms_imagenet_eval
+
+        framing = self.size, self.crop_pct, self.crop_mode
+        whole = transforms_imagenet_eval(
+            *framing, interpolation=self.interpolation, mean=self.mean, normalize=False
+        )
+        return Image.fromarray(whole(image).permute(1, 2, 0).numpy())
+
+
 @dataclass(frozen=True)
 class ImageFiles:
     """Stands in for a tensor [n, 3, size, size] of RGB values from 0 to 1: indexing it reads the files."""

@@ -25,6 +25,8 @@ class RowWise(Explainer, Settings, section="explainer"):
 
     tolerance: Positive | None = None
 
+    enumerates = True
+
     def __post_init__(self) -> None:
         super().__post_init__()
         self._rows: Rows | None = None
@@ -51,6 +53,9 @@ class RowWise(Explainer, Settings, section="explainer"):
         for step, (players, length) in enumerate(sorted(needed, reverse=True), 1):
             rows.designs.get(players, length)
             task.report(step, len(needed), {})
+
+    def expected_rows(self, task: Task, x: Tensor) -> float | None:
+        return super().expected_rows(task, x) if self.tolerance is None else None
 
     def instances_at_once(self, task: Task, rows_each: float) -> int:
         return task.game.batch_size(task.row_budget if self.tolerance is None else rows_each)

@@ -21,7 +21,7 @@ from bones.modalities.image.blackboxes.features import validation_accuracy
 from bones.modalities.image.blackboxes.input_spec import ImageInputSpec
 from bones.modalities.image.blackboxes.timm_models import create_model
 from bones.modalities.image.dataset import ImageDataset
-from bones.modalities.image.files import ImagePreprocessing
+from bones.modalities.image.files import ImagePreprocessing, TimmPreprocessing
 from bones.modalities.image.networks.dropped_tokens import droppable_patch
 from bones.modalities.image.networks.image_classifier import ImageClassifier
 from bones.schema import check_keys
@@ -56,7 +56,12 @@ class TimmModel:
         resize = None if usual.get("crop_mode") == "squash" else int(size / min(1, usual["crop_pct"]))
         interpolation = self.interpolation or usual["interpolation"]
         preprocessing = ImagePreprocessing(size, self.resize or resize, interpolation)
-        return ImageInputSpec(preprocessing, self.mean or usual["mean"], self.std or usual["std"], patch)
+        mode, share, mean = usual.get("crop_mode"), usual["crop_pct"], self.mean or usual["mean"]
+        if not self.resize and (mode == "border" or (mode == "squash" and share != 1)):
+            preprocessing = TimmPreprocessing(
+                size, None, interpolation, crop_mode=mode, crop_pct=share, mean=tuple(mean)
+            )
+        return ImageInputSpec(preprocessing, mean, self.std or usual["std"], patch)
 
     def build(self, dataset: ImageDataset, seed: int, device: torch.device) -> BlackBox:
         file, size = local_file(self.path), self.input_spec.preprocessing.size

@@ -13,6 +13,7 @@ from bones.console import say
 from bones.modalities.table.blackboxes.boosted import BoostedTrees, as_tensor, boosted_blackbox
 from bones.modalities.table.columns import Floats
 from bones.modalities.table.dataset import TableDataset
+from bones.runtime import booster_threads
 from bones.schema import Count, Positive, Settings
 from bones.tensor_files import digest
 
@@ -42,7 +43,7 @@ class GradientBoostedTrees(BoostedTrees, Settings, section="blackbox"):
         booster = lightgbm.Booster(model_str=stored["text"].numpy().tobytes().decode())
 
         def raw_score(rows: Floats) -> Any:
-            return booster.predict(rows, raw_score=True, num_threads=torch.get_num_threads())
+            return booster.predict(rows, raw_score=True, num_threads=booster_threads())
 
         return boosted_blackbox(booster, raw_score, digest(stored), dataset)
 

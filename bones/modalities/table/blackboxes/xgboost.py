@@ -14,6 +14,7 @@ from bones.errors import BonesError
 from bones.modalities.table.blackboxes.boosted import BoostedTrees, as_tensor, boosted_blackbox
 from bones.modalities.table.columns import Floats
 from bones.modalities.table.dataset import TableDataset
+from bones.runtime import booster_threads
 from bones.schema import Count, Positive, Settings
 from bones.tensor_files import digest
 
@@ -42,7 +43,7 @@ class XGBoost(BoostedTrees, Settings, section="blackbox"):
             "blackbox", ["xgboost", _VERSION, asdict(self), dataset.digest], lambda: self._train(dataset)
         )
         booster = xgboost.Booster(
-            {"nthread": torch.get_num_threads()}, model_file=bytearray(stored["model"].numpy())
+            {"nthread": booster_threads()}, model_file=bytearray(stored["model"].numpy())
         )
 
         def raw_score(rows: Floats) -> Any:

@@ -1,0 +1,86 @@
+"""An explainer's two phases, training and explaining, each under the clock and the meter."""
+
+import sys
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from bones.checkpoints import resumable
+from bones.console import progress
+from bones.explainers.base import Estimate, Explainer, Task
+from bones.explainers.batches import explain_in_batches
+from bones.explainers.duration import announce_explaining, watched
+from bones.explainers.neural.cost import TrainsOnModelRows
+from bones.runtime import Stopwatch, stream
+
+_MOST_ROWS = int(sys.float_info.max)  # A closed form can stand for more rows than a float holds.
+
+Numbers = dict[str, float]
+CurveLogger = Callable[[int, Numbers], None]
+
+
+def timed_fit(
+    explainer: Explainer, task: Task, seed: int, log_curves: CurveLogger, checkpoints: Path | None
+) -> Numbers:
+    """The costs of training. Until the explainer reports a step, its progress is read off the meter."""
+    clock, meter = Stopwatch(task.device), task.game.meter
+    expected = explainer.training_rows(task.game)[0] if isinstance(explainer, TrainsOnModelRows) else 0
+    meter.restart()
+    if type(explainer).fit is not Explainer.fit:
+        rng = stream(seed, "fit")
+        with progress("Training") as update:
+
+            def report(step: int, steps: int, curves: Numbers) -> None:
+                meter.watcher = None
+                with clock.paused():
+                    update(step / steps)
+                    if curves:
+                        log_curves(step, curves)
+
+            def show_rows(rows: int) -> None:
+                if rows < expected:
+                    with clock.paused():
+                        update(rows / expected)
+
+            task = replace(task, report=report)
+            with resumable(checkpoints, clock, meter), watched(meter, show_rows), clock.running():
+                explainer.fit(task, rng)
+    return {"train_seconds": clock.seconds, "train_model_rows": meter.rows}
+
+
+def timed_explain(
+    explainer: Explainer, task: Task, x: Tensor, target: Tensor, seed: int
+) -> tuple[Estimate, Numbers]:
+    """The estimate for the instances `x` [n, ...] and their classes [n], and its costs per instance."""
+    # Warming up on a training row leaves nothing about an explained instance to remember.
+    row = task.train[:1] if len(task.train) else x[:1]
+    first_class = torch.zeros(1, dtype=torch.long, device=task.device)
+    rows_each, count = (explainer.expected_rows(task, x) or 0) / len(x), 1 + len(x)
+    announce_explaining(task.game, row, count * rows_each)
+    clock, finished, shown = Stopwatch(task.device), 0.0, 0.0
+    with progress("Explaining") as update:
+
+        def show(instances: float) -> None:
+            nonlocal shown
+            with clock.paused():
+                update(shown := min(1, max(shown, instances / count)))
+
+        def show_rows(rows: int) -> None:
+            if rows_each:
+                show(finished + rows / rows_each)
+
+        def on_batch(done: float) -> None:
+            nonlocal finished
+            show(finished := 1 + done * len(x))
+
+        with watched(task.game.meter, show_rows):
+            _, rows = explain_in_batches(explainer, task, row, first_class, stream(seed, "warm-up"), size=1)
+            rng, size = stream(seed, "explain"), explainer.instances_at_once(task, rows)
+            on_batch(0)
+            with clock.running():
+                estimate, rows = explain_in_batches(explainer, task, x, target, rng, size, on_batch)
+    costs = {"inference_seconds": clock.seconds, "inference_model_rows": min(rows, _MOST_ROWS)}
+    return estimate, {name: cost / len(x) for name, cost in costs.items()}

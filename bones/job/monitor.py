@@ -1,0 +1,43 @@
+"""One display for jobs that run side by side: their status lines, how many are done, and the time left."""
+
+import json
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from bones.console import progress, say
+from bones.job.outcomes import outcome_files
+
+_SECONDS_BETWEEN_LOOKS = 0.5
+
+
+def status_file(folder: Path, sweep: str) -> Path:
+    """Where the jobs of the sweep in that folder append their status lines."""
+    return folder / f"status-{sweep}.jsonl"
+
+
+@contextmanager
+def monitored(folder: Path, sweep: str, jobs: int) -> Iterator[None]:
+    """A thread keeps the display while the block waits for the sweep's `jobs`."""
+    ended, lines = threading.Event(), status_file(folder, sweep)
+
+    def watch() -> None:
+        lines.touch()
+        with lines.open("rb") as file, progress("Jobs", announced=True, steps=jobs) as update:
+            update(0)
+            is_last, unread = False, b""
+            while not is_last:
+                is_last = ended.wait(_SECONDS_BETWEEN_LOOKS)
+                *whole, unread = (unread + file.read()).split(b"\n")
+                for line in whole:
+                    with suppress(ValueError):
+                        say(*json.loads(line))
+                update(len(outcome_files(folder, sweep)) / jobs)
+
+    (thread := threading.Thread(target=watch, daemon=True)).start()
+    try:
+        yield
+    finally:
+        ended.set()
+        thread.join()

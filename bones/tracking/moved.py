@@ -1,0 +1,59 @@
+"""Keeps a store's artifacts beside its database, once that has been moved or copied.
+
+MLflow records absolute paths and has no call to change them, so this is the one place that writes its tables.
+"""
+
+import os
+import shutil
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+from bones.console import say
+from bones.files import atomic_write, locked
+from bones.tracking.artifacts import local_path
+from bones.tracking.location import ARTIFACT_FOLDER
+
+# Only the locations that BONES itself chose are changed.
+_EXPERIMENTS = f"FROM experiments WHERE artifact_location LIKE 'file:%/{ARTIFACT_FOLDER}'"
+_RUNS = f"FROM runs WHERE artifact_uri LIKE 'file:%/{ARTIFACT_FOLDER}/' || run_uuid || '/artifacts'"
+_WAIT_SECONDS = 60
+
+
+def gather_artifacts(database: Path) -> None:
+    """Points experiments and runs at the folder beside the `database`, and copies there what was left behind.
+
+    Nothing is removed from the old place. A run whose files are in neither keeps its record of where they
+    were, in case that disk comes back.
+    """
+    if not (os.access(database, os.W_OK) and os.access(database.parent, os.W_OK)):
+        return
+    folder = database.parent / ARTIFACT_FOLDER
+    root = folder.as_uri()
+    with closing(sqlite3.connect(database, _WAIT_SECONDS)) as connection:
+        elsewhere = f"{_EXPERIMENTS} AND artifact_location != ?"
+        experiments = connection.execute(f"SELECT experiment_id {elsewhere}", [root]).fetchall()
+        elsewhere = f"{_RUNS} AND artifact_uri != ? || '/' || run_uuid || '/artifacts'"
+        runs = connection.execute(f"SELECT run_uuid, artifact_uri {elsewhere}", [root]).fetchall()
+        if not experiments and not runs:
+            return
+        with locked(database.with_suffix(".moved")):
+            found = [
+                run for run, uri in runs if run.isalnum() and _brought(local_path(uri).parent, folder / run)
+            ]
+            with connection:
+                update = "UPDATE experiments SET artifact_location = ? WHERE experiment_id = ?"
+                connection.executemany(update, [(root, *each) for each in experiments])
+                update = "UPDATE runs SET artifact_uri = ? WHERE run_uuid = ?"
+                connection.executemany(update, [(f"{root}/{run}/artifacts", run) for run in found])
+    if experiments:
+        say(f"  The store has been moved or copied, so its artifacts are now kept in {folder}")
+
+
+def _brought(old: Path, new: Path) -> bool:
+    """Whether a run's folder is at its `new` place, to which it is copied if need be."""
+    if not new.exists() and old.is_dir():
+        new.parent.mkdir(exist_ok=True)
+        with atomic_write(new) as scratch:
+            shutil.copytree(old, scratch, symlinks=True)
+    return new.exists()

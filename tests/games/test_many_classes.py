@@ -1,0 +1,62 @@
+import pytest
+import torch
+from torch.testing import assert_close
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from bones.games.game import of_class
+from bones.games.marginal import MarginalGame
+from bones.games.model import Model
+from bones.games.perceptron import marginal_game
+from bones.networks.numpy_module import NumpyModule
+from tests.support import TableGame, marginal_shapley, normal, perceptron
+
+CLASSES, TARGET = 40, torch.tensor([31, 0, 31, 7])
+
+
+def foreign(model, background):
+    return marginal_game(
+        Model(NumpyModule(lambda rows: model.network(torch.from_numpy(rows))), model.output), background
+    )
+
+
+@pytest.mark.parametrize("output", ["probability", "logit"])
+@pytest.mark.parametrize("make", [marginal_game, MarginalGame, foreign])
+def test_the_target_alone_equals_its_share_of_all_classes(make, output):
+    model, x, background = Model(perceptron(5, 16, 16, CLASSES), output), normal(4, 5), normal(3, 5, seed=1)
+    game, keep, index = make(model, background), normal(4, 60, 5) > 0, torch.arange(240).view(4, 60) % 3
+    whole, close = game(x, keep), {"atol": 2e-6, "rtol": 1e-6}
+    rows = game.meter.rows
+    assert_close(game.worth(x, keep, TARGET), of_class(whole, TARGET), **close)
+    assert game.meter.rows == 2 * rows and game(x, keep).shape == (4, 60, CLASSES)
+    assert_close(
+        game.component_worth(x, keep, index, TARGET),
+        of_class(game.component(x, keep, index), TARGET),
+        **close,
+    )
+    assert_close(
+        game.target_values(x, TARGET), of_class(marginal_shapley(model, x, background), TARGET), **close
+    )
+
+
+def test_a_game_of_a_users_own_needs_no_change():
+    game = TableGame(normal(4, 16, CLASSES))
+    assert_close(
+        game.target_values(game.instances, TARGET), of_class(game.shapley_values(game.instances), TARGET)
+    )
+
+
+class LargestTensor(TorchDispatchMode):
+    bytes = 0
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        if isinstance(made := function(*args, **(kwargs or {})), torch.Tensor):
+            self.bytes = max(self.bytes, made.untyped_storage().nbytes())
+        return made
+
+
+def test_no_tensor_holds_every_class_of_every_coalition():
+    game = marginal_game(Model(perceptron(12, 8, 1000)), normal(2, 12, seed=1), chunk_rows=1024)
+    with LargestTensor() as largest:
+        game.target_values(normal(4, 12), TARGET)
+        game.worth(normal(4, 12), normal(4, 4096, 12) > 0, TARGET)
+    assert largest.bytes <= 512 * 1000 * 4
