@@ -97,10 +97,14 @@ def launched_job(config: DictConfig) -> None:
     try:
         WORKER.call(_import_libraries)  # A new worker's imports are not the job's time.
         seconds = None if minutes is None else 60 * minutes
-        # The worker has a second more, in which it writes down where it is stuck.
-        WORKER.call(
-            _run_in_worker, config, HydraConfig.instance().cfg, seconds, seconds=seconds and seconds + 1
+        # Plain values, since a launcher's own classes cannot be pickled. The cache holds what `now` gave.
+        plain = (
+            OmegaConf.to_container(config),
+            OmegaConf.to_container(hydra_config),
+            OmegaConf.get_cache(config),
         )
+        # The worker has a second more, in which it writes down where it is stuck.
+        WORKER.call(_run_in_worker, *plain, seconds, seconds=seconds and seconds + 1)
     except WorkerLostError as lost:
         place = _Place.of(hydra_config)
         notes, message = lost.notes, _cause_of(lost.status, minutes, place.log)
@@ -152,9 +156,12 @@ def _close_as_failed(experiment: str, run_id: str, message: str) -> None:
     Store(experiment).close_as_failed(run_id, message)
 
 
-def _run_in_worker(config: DictConfig, whole: DictConfig, seconds: float | None) -> None:
+def _run_in_worker(settings: Any, hydra_settings: Any, resolved: Any, seconds: float | None) -> None:
     """Sets Hydra up as it is in the launching process, since a user's code may ask it for its folders."""
     setup_globals()
+    config, whole = OmegaConf.create(settings), OmegaConf.create({**settings, "hydra": hydra_settings})
+    for each in (config, whole):
+        OmegaConf.set_cache(each, resolved)
     HydraConfig.instance().cfg = whole
     configure_log(whole.hydra.job_logging, whole.hydra.verbose)
     with _Place.of(whole.hydra).log.open("a") as log:
