@@ -1,5 +1,6 @@
 """Picks the command. Everything heavy is imported after the choice, so that --help is instant."""
 
+import faulthandler
 import os
 import signal
 import sys
@@ -8,11 +9,14 @@ from types import FrameType
 from typing import NoReturn
 
 from bones.cli.help import help_text
+from bones.collector import collect_garbage_rarely
 from bones.errors import BonesError, Terminated, describe
 
 
 def command() -> NoReturn:
-    """The `bones` command. Its jobs run in a worker process, so that it outlives their crashes."""
+    """The `bones` command. A sweep's jobs run in a worker process, so that it outlives their crashes."""
+    faulthandler.enable()
+    collect_garbage_rarely()
     main(isolate=True)
 
 

@@ -12,7 +12,6 @@ from functools import lru_cache
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from scipy.special import comb
 from torch import Tensor
 
 from bones.games.coalitions import Streams
@@ -68,6 +67,8 @@ def draw_pairs(streams: Streams, players: int, pairs: int, share: SizeShare, dev
 
 def weighted_by_size(keep: Tensor) -> Pairs:
     """Distinct pairs' smaller halves [n, d], however they were chosen, as a batch of one sample."""
+    from scipy.special import comb
+
     players, sizes = keep.shape[1], keep.sum(1).numpy(force=True)
     counts, halved = np.bincount(sizes)[sizes], np.where(2 * sizes == players, 2, 1)
     weight = shapley_kernel_share(sizes, players) / halved / counts

@@ -1,14 +1,12 @@
 """A job as Hydra launches it: where it runs, and what is left behind if it fails, crashes or hangs."""
 
 import faulthandler
-import gc
 import logging
 import os
 import signal
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import asdict, dataclass, replace
-from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +15,7 @@ from hydra.core.utils import configure_log, setup_globals
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
+from bones.collector import collect_after_job
 from bones.console import relayed, say
 from bones.errors import BonesError, describe, exit_as_error
 from bones.job.config import LimitSettings, resolve_config
@@ -85,14 +84,15 @@ class _Place:
 
 
 def launched_job(config: DictConfig) -> None:
-    """Hydra's task function. The job runs in the worker, unless a program has called `main` itself."""
+    """Hydra's task function. The command's sweeps use the worker. A program's call of `main` does not."""
     hydra_config = HydraConfig.get()
     if hydra_config.runtime.choices["hydra/launcher"] == "joblib":
         end_with_parent(int(os.environ[LAUNCHER_ID]))
     minutes = None
     with suppress(Exception):  # The job itself reports a wrong setting.
         minutes = LimitSettings(**config.get("limits", {})).job_minutes
-    if not os.environ.get(ISOLATE) and minutes is None:
+    # A single job has no others to spare, so it saves the second process's start.
+    if minutes is None and not (os.environ.get(ISOLATE) and hydra_config.mode == RunMode.MULTIRUN):
         return _run(config)
     try:
         WORKER.call(_import_libraries)  # A new worker's imports are not the job's time.
@@ -139,18 +139,11 @@ def _cause_of(status: int | None, minutes: float | None, log: Path) -> str:
     )
 
 
-@cache
 def _import_libraries() -> None:
-    """Their objects last for good, so the garbage collector need look at them neither now nor later."""
-    gc.disable()
     import bones.job.job  # noqa: F401
-
-    gc.freeze()
-    gc.enable()
 
 
 def _close_as_failed(experiment: str, run_id: str, message: str) -> None:
-    _import_libraries()
     from bones.tracking.store import Store
 
     Store(experiment).close_as_failed(run_id, message)
@@ -173,6 +166,7 @@ def _run_in_worker(settings: Any, hydra_settings: Any, resolved: Any, seconds: f
         finally:
             faulthandler.cancel_dump_traceback_later()
             faulthandler.disable()
+            collect_after_job()
 
 
 def _run(config: DictConfig) -> None:

@@ -4,7 +4,6 @@ It lasts from job to job, and is started again only after it has died. So the li
 This module is light to import, since the process that waits has no use for them.
 """
 
-import gc
 import json
 import os
 import pickle
@@ -22,6 +21,7 @@ from queue import SimpleQueue
 from types import FrameType
 from typing import Any, NoReturn, TypeVar
 
+from bones.collector import collect_garbage_rarely
 from bones.errors import Terminated
 
 Result = TypeVar("Result")
@@ -124,6 +124,7 @@ def tell_parent(**notes: Any) -> None:
 def serve() -> None:
     """The worker's side: answers calls until it is told to stop, and ends at once if its parent does."""
     global _to_parent
+    collect_garbage_rarely()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, _stop_once)
     _to_parent = connection = Client(sys.argv[2], authkey=os.environ.pop(_KEY).encode())
@@ -152,7 +153,6 @@ def serve() -> None:
             with suppress(OSError):
                 stream.flush()
         connection.send(answer)
-    gc.freeze()  # Spares the last collection, which would visit every object of every library.
 
 
 def _portable(error: BaseException) -> BaseException:

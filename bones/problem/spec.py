@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
@@ -17,6 +17,8 @@ from bones.runtime import CPU, stream
 
 if TYPE_CHECKING:
     from bones.problem.plan import Plan
+
+_USUAL_REMOVALS = ("auto", "marginal")
 
 
 @dataclass(frozen=True)
@@ -41,15 +43,21 @@ class ProblemSpec:
     @cached_property
     def plan(self) -> "Plan":
         """Loads the data and refuses what cannot work. Nothing is trained."""
-        plans = {name: module.PLAN for name in modality_names() if (module := modality_module(name, "plan"))}
-        rules = {name: [rule.name for rule in plan.removals] for name, plan in plans.items()}
-        removal, known = self.game.removal, ["auto", *(rule for own in rules.values() for rule in own)]
-        if removal not in known:
-            raise not_known("game.removal", removal, set(known))
+        removal = self.game.removal
+        # Only a rule that is not the default needs every modality to be imported.
+        if removal not in _USUAL_REMOVALS and not any(removal in _rules(name) for name in modality_names()):
+            known = {"auto", *(rule for name in modality_names() for rule in _rules(name))}
+            raise not_known("game.removal", removal, known)
         source = self.source.load(stream(self.seed, "split"))
-        if (own := rules[source.modality]) and removal not in ("auto", *own):
-            other = next(name for name in rules if removal in rules[name])
+        if (own := _rules(source.modality)) and removal not in ("auto", *own):
+            other = next(name for name in modality_names() if removal in _rules(name))
             advice = f"On {source.modality}s use one of {', '.join(own)}."
             raise BonesError(f"game.removal={removal} is for {other}s. {advice}")
         # The plan gets a copy, since a cycle of references would keep the data alive after the job.
-        return plans[source.modality](replace(self), source)
+        module: Any = modality_module(source.modality, "plan")
+        return module.PLAN(replace(self), source)
+
+
+def _rules(modality: str) -> list[str]:
+    module = modality_module(modality, "plan")
+    return [rule.name for rule in module.PLAN.removals] if module else []

@@ -6,7 +6,6 @@ from bones.blackboxes.base import TreeOutline
 from bones.errors import BonesError
 from bones.explainers.base import Estimate, Explainer
 from bones.explainers.traditional.exact import describe_cost
-from bones.explainers.traditional.rowwise import RowWise
 from bones.games.players import Groups, Players
 from bones.games.trees import TreeGame
 from bones.modalities.table.blackboxes.own import OwnTableModel, TriedModel
@@ -54,6 +53,8 @@ class TablePlan(ModelPlan):
         """Whole coalitions cost too much on all rows, so that gets the usual background's work, row-wise."""
         if self.spec.game.background != "all" or self.components <= self.usual_count:
             return super().reference_sampler()
+        from bones.explainers.traditional.rowwise import RowWise  # It imports SciPy, which few jobs need.
+
         return RowWise(), f"{self.spec.reference.budget * self.usual_count}rows"
 
     def advice(self) -> str:
