@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from bones.games.marginal import MarginalGame
+from bones.games.model import Model
 from bones.runtime import threads
 
 
@@ -29,9 +30,9 @@ class ForeignGame(MarginalGame):
         with self._on_one_thread():
             return super()._in_chunks(x, keep, rows_each, evaluate)
 
-    def _call_model(self, rows: Tensor) -> Tensor:
+    def _call_model(self, model: Model, rows: Tensor) -> Tensor:
         with threads(self._model_threads):  # The model may be a function that uses torch itself.
-            return super()._call_model(rows)
+            return super()._call_model(model, rows)
 
     @contextmanager
     def _on_one_thread(self) -> Iterator[None]:

@@ -157,7 +157,7 @@ class Game(ABC):
         return (
             values
             if self._only_class is None or values.shape[-1] == 1
-            else values[..., self._only_class, None]
+            else values[..., self._only_class, None].clone()
         )
 
     def _width(self) -> int:

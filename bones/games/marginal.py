@@ -1,17 +1,19 @@
 """Marginal removal on tables. With one background row it is baseline removal."""
 
+from dataclasses import replace
+
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from bones.games.enumeration import enumerate_games, enumerated_rows, join_halves
+from bones.games.enumeration import enumerate_games, enumerated_rows
 from bones.games.game import Game, finite
 from bones.games.model import Model
 from bones.games.players import Players, numbered_players
 
 CHUNKS_PER_BLOCK = 16
-_CLASSES_OF_A_WHOLE_BLOCK = 32
+_FEWEST_FOR_A_VECTOR, _CLASSES_OF_A_WHOLE_BLOCK = 8, 32
 _PAIRS_AT_ONCE = 2**17
 
 
@@ -112,11 +114,17 @@ class MarginalGame(Game):
     def _evaluate_halves(
         self, x: Tensor, baseline: Tensor, active: Tensor, low: Tensor, high: Tensor
     ) -> Tensor:
-        among_active = join_halves(low, high).expand(len(x), -1, -1)
-        keep = among_active.new_zeros(*among_active.shape[:2], self.players)
-        keep.scatter_(2, active[:, None].expand_as(among_active), among_active)
-        outputs = self._predict(keep, x[:, None], baseline[:, None])
-        return outputs.unflatten(1, (len(high), len(low)))
+        """Each half's players are looked up once, and only the rows are built for every coalition."""
+
+        def kept_inputs(half: Tensor, players: Tensor) -> Tensor:
+            keep, bits = half.new_zeros(len(x), len(half), self.players), half.expand(len(x), -1, -1)
+            return self.named_players.kept_inputs(keep.scatter_(2, players[:, None].expand_as(bits), bits))
+
+        low_players, high_players = active.split([low.shape[1], high.shape[1]], dim=1)
+        rows = torch.where(kept_inputs(low, low_players), x[:, None], baseline[:, None])
+        rows = torch.where(kept_inputs(high, high_players)[:, :, None], x[:, None, None], rows[:, None])
+        link = replace(self._model.link, classes_first=self.classes < _FEWEST_FOR_A_VECTOR)
+        return self._outputs_on(rows, replace(self._model, link=link))
 
     def _evaluate(self, x: Tensor, keep: Tensor) -> Tensor:
         return self._predict(keep[:, :, None], x[:, None, None], self.background).mean(2, dtype=torch.float64)
@@ -126,10 +134,13 @@ class MarginalGame(Game):
 
     def _predict(self, keep: Tensor, x: Tensor, baseline: Tensor) -> Tensor:
         """The output [..., C] on rows with the players `keep` [..., d] from x and the rest from baseline."""
-        rows = torch.where(self.named_players.kept_inputs(keep), x, baseline)
-        chunks = rows.flatten(0, -2).split(self.chunk_rows)
-        outputs = [self._kept_classes(self._call_model(chunk)).contiguous() for chunk in chunks]
-        return torch.cat(outputs).view(*rows.shape[:-1], -1)
+        return self._outputs_on(torch.where(self.named_players.kept_inputs(keep), x, baseline), self._model)
 
-    def _call_model(self, rows: Tensor) -> Tensor:
-        return self._model(rows)
+    def _outputs_on(self, rows: Tensor, model: Model) -> Tensor:
+        """[..., columns] -> [..., C]"""
+        chunks = rows.flatten(0, -2).split(self.chunk_rows)
+        outputs = [self._kept_classes(self._call_model(model, chunk)) for chunk in chunks]
+        return torch.cat(outputs).unflatten(0, rows.shape[:-1])
+
+    def _call_model(self, model: Model, rows: Tensor) -> Tensor:
+        return model(rows)

@@ -21,7 +21,8 @@ class Link:
     `logits` become probabilities by the softmax, and `log_odds` each by its own sigmoid. A `single`
     probability or logit is the second class's of two. `order` lists the model's column for each class.
     Outputs are `separate` if they are no classes that exclude each other, and so need not add up to 1.
-    `clipped` is set once a probability has been too near to 0 or 1 for its logit.
+    `clipped` is set once a probability has been too near to 0 or 1 for its logit. With
+    `classes_first` the softmax runs along the rows, which for few classes is quicker, and rounds otherwise.
     """
 
     returns: Literal["probabilities", "logits", "log_odds", "values"] = "logits"
@@ -29,6 +30,7 @@ class Link:
     order: tuple[int, ...] | None = None
     separate: bool = False
     clipped: Event = field(default_factory=Event, compare=False)
+    classes_first: bool = False
 
     def __call__(self, returned: Tensor, output: str) -> Tensor:
         """[..., K] -> [..., C]: probabilities if that is the `output`, and else logits or plain values."""
@@ -38,13 +40,16 @@ class Link:
         if gives_probabilities and output != "probability":
             scores = self._log_odds(scores)
         elif output == "probability" and not gives_probabilities:
-            scores = scores.sigmoid() if self.has_log_odds else scores.softmax(-1)
+            scores = scores.sigmoid() if self.has_log_odds else self._softmax(scores)
         return scores if self.order is None else scores[..., list(self.order)]
 
     @property
     def has_log_odds(self) -> bool:
         """Whether its logits turn into probabilities by the sigmoid, and not by the softmax."""
         return self.single or self.returns in ("probabilities", "log_odds")
+
+    def _softmax(self, scores: Tensor) -> Tensor:
+        return scores.mT.contiguous().softmax(-2).mT if self.classes_first else scores.softmax(-1)
 
     def _log_odds(self, probabilities: Tensor) -> Tensor:
         inside = probabilities.double().clamp(_CLIP, 1 - _CLIP)

@@ -105,6 +105,19 @@ def test_skipping_idle_units_changes_nothing_at_any_vector_width(lanes):
             assert_close(kernel(*given), TorchBlocks(layers, 999)(*given), atol=2e-6, rtol=0)
 
 
+@pytest.mark.parametrize("players", [1, 7, 12, 15])
+def test_coalitions_that_differ_in_null_players_alone_share_their_value(players):
+    """The first layers have from none to all of their weights, and so from one pattern to too many."""
+    layers, has_weight = (
+        later_layers(perceptron(3, 20, 9, 3)),
+        normal(60, players) > torch.linspace(-4, 4, 60)[:, None],
+    )
+    keep, weights = normal(2, players, 1100) > 0, normal(60, players, 20, seed=1) * has_weight[..., None]
+    given = keep.float(), weights.float(), normal(60, 1, 20).float()
+    with threads(3):
+        assert_close(CompiledTiles(layers)(*given), TorchBlocks(layers, 9999)(*given), atol=1e-5, rtol=0)
+
+
 def test_nan_is_not_swallowed_by_the_relu():
     kernel = CompiledTiles(later_layers(perceptron(2, 4, 4, 1)))
     assert kernel(torch.full((1, 1, 3), torch.nan), torch.ones(1, 1, 4), torch.ones(1, 1, 4)).isnan().all()

@@ -24,6 +24,7 @@ class CompiledTiles:
 
     def __init__(self, layers: Layers) -> None:
         parts = [part.flatten() for weight, bias in layers for part in (weight.T, bias)]
+        parts += [weight.flatten() for weight, _ in layers[-2:-1]]
         self.later = torch.cat([*parts, torch.zeros(_TILE)]).float()
         self.widths = [layers[0][0].shape[1], *(len(bias) for _, bias in layers)]
         self.library = perceptron_library()

@@ -9,12 +9,16 @@
 #include <stdlib.h>
 #include <string.h>
 
+/* UNITS x VECTORS sums, a weight for each unit and one input must all fit in the vector registers. AVX-512
+   and NEON have 32 of those, and AVX2 has 16. */
 #if defined(__AVX512F__)
 enum { LANES = 16, UNITS = 4 };
 #elif defined(__AVX__)
-enum { LANES = 8, UNITS = 2 };
+enum { LANES = 8, UNITS = 3 };
+#elif defined(__aarch64__)
+enum { LANES = 4, UNITS = 4 };
 #else
-enum { LANES = 4, UNITS = 2 };
+enum { LANES = 4, UNITS = 3 };
 #endif
 enum { VECTORS = 4, ROWS = VECTORS * LANES };
 
@@ -47,10 +51,12 @@ static inline __attribute__((always_inline)) void some_units(
         for (int v = 0; v < VECTORS; v++) sums[u][v] = (vector){0} + (bias ? bias[out->live[first + u]] : 0);
     }
     for (int64_t i = 0; i < in->count; i++) {
-        vector given[VECTORS];
-        for (int v = 0; v < VECTORS; v++) given[v] = in_register(in->values[i].of[v]);
-        for (int u = 0; u < count; u++)
-            for (int v = 0; v < VECTORS; v++) sums[u][v] += columns[u][in->live[i] * width] * given[v];
+        vector weight[UNITS];
+        for (int u = 0; u < count; u++) weight[u] = columns[u][in->live[i] * width] - (vector){0};
+        for (int v = 0; v < VECTORS; v++) {
+            const vector given = in_register(in->values[i].of[v]);
+            for (int u = 0; u < count; u++) sums[u][v] += weight[u] * given;
+        }
     }
     for (int u = 0; u < count; u++)
         for (int v = 0; v < VECTORS; v++)
@@ -103,9 +109,47 @@ static void bound(const layer *in, const float *weights, const float *bias, int6
     }
 }
 
+/* The last hidden layer and a single output, which ends up as the first unit of `out`. A unit that is above
+   zero throughout the tile is linear, so all of those together are one weight for each input. */
+static void last_two(const layer *in, const float *weights, int64_t inputs, int64_t width, layer *out) {
+    const float *bias = weights + inputs * width, *last = bias + width, *by_unit = last + width + 1;
+    bound(in, weights, bias, width, out);
+    int64_t count = 0, steady[width + 1], linear = 0;
+    for (int64_t u = 0; u < width; u++) {
+        const int is_linear = out->least[u] > 0;
+        out->live[count] = steady[linear] = u;
+        count += !is_linear & !(out->most[u] <= 0), linear += is_linear;
+    }
+    out->count = count;
+    float *joined = out->least, constant = last[width];
+    for (int64_t n = 0; n < linear; n++) constant += last[steady[n]] * bias[steady[n]];
+    for (int64_t i = 0; i < inputs; i += ROWS) {
+        vector sums[VECTORS] = {0};
+        for (int64_t n = 0; n < linear; n++)
+            for (int v = 0; v < VECTORS; v++)
+                sums[v] += last[steady[n]] * ((const unaligned *)(by_unit + steady[n] * inputs + i))[v];
+        for (int v = 0; v < VECTORS; v++) ((unaligned *)(joined + i))[v] = sums[v];
+    }
+    dense(in, weights, bias, width, 1, out);
+
+    vector total[VECTORS], through[VECTORS] = {0};
+    for (int v = 0; v < VECTORS; v++) total[v] = constant - (vector){0};
+    for (int64_t n = 0; n < count; n++)
+        for (int v = 0; v < VECTORS; v++) total[v] += last[out->live[n]] * out->values[n].of[v];
+    for (int64_t n = 0; n < in->count; n++)
+        for (int v = 0; v < VECTORS; v++) through[v] += joined[in->live[n]] * in->values[n].of[v];
+    for (int v = 0; v < VECTORS; v++) out->values->of[v] = total[v] + through[v];
+}
+
 static inline void copy_rows(void *to, const void *from, int64_t rows) {
     if (rows == ROWS) memcpy(to, from, sizeof(unit));
     else memcpy(to, from, rows * sizeof(float));
+}
+
+static inline int has_weight(const float *weights, int64_t H) {
+    int64_t zeros = 0;
+    while (zeros < H && weights[zeros] == 0) zeros++;
+    return zeros < H;
 }
 
 /* The first layer without its bias, for `rows` of the M `columns`. Inputs with no weight are left out. */
@@ -115,9 +159,7 @@ static void first_sums(
 ) {
     given->count = 0;
     for (int64_t i = 0; i < k; i++) {
-        int64_t zeros = 0;
-        while (zeros < H && weights[i * H + zeros] == 0) zeros++;
-        if (zeros == H) continue;
+        if (!has_weight(weights + i * H, H)) continue;
         float *values = (float *)(given->values + given->count);
         copy_rows(values, columns + i * M, rows);
         for (int64_t row = rows; row < ROWS; row++) values[row] = values[0];
@@ -149,53 +191,123 @@ static layer layer_at(char **memory, int64_t width) {
     return made;
 }
 
-/* The shapes are those in this package's docstring. `later` holds each later layer's weights and then its
-   bias, and 64 numbers of padding. `widths` holds the `depth` + 1 widths from H to K. `room`, a multiple
-   of 64, is at least k and every width. Returns 1 if memory runs out. */
+/* One call's arguments. The shapes are those in this package's docstring. `later` holds each later layer's
+   weights and then its bias, then the last hidden layer's weights transposed, and 64 numbers of padding.
+   `widths` holds the `depth` + 1 widths from H to K. `room`, a multiple of 64, is at least k and every width. */
+typedef struct {
+    const float *inputs, *weights, *biases, *later;
+    const int64_t *widths;
+    float *logits;
+    int64_t depth, room, Q, k, M, P, h;
+} call;
+
+static int64_t count_tiles(const call *c) { return c->P * ((c->M + ROWS - 1) / ROWS) * c->h; }
+
+/* The tiles from the `first` up to the `last`. */
+static void run_tiles(const call *c, int64_t first, int64_t last, char *memory) {
+    const int64_t *widths = c->widths, H = widths[0], K = widths[c->depth], k = c->k, M = c->M, h = c->h;
+    const int64_t tiles = (M + ROWS - 1) / ROWS;
+    layer given = layer_at(&memory, c->room), sums = layer_at(&memory, c->room);
+    layer in = layer_at(&memory, c->room), out = layer_at(&memory, c->room);
+    for (int64_t item = first; item < last; item++) {
+        const int64_t shift = item % h, start = item / h % tiles * ROWS, p = item / h / tiles;
+        const int64_t rows = M - start < ROWS ? M - start : ROWS;
+        const float *own = c->weights + p * k * H, *bias = c->biases + (p * h + shift) * H, *next = c->later;
+        if (shift == 0 || item == first) {
+            first_sums(c->inputs + p / (c->P / c->Q) * k * M + start, k, M, rows, own, H, &given, &sums);
+            if (h > 1) list_all(&sums, H), dense(&given, own, 0, H, 0, &sums);
+        }
+
+        for (int64_t i = 0; i < H; i++)
+            in.least[i] = sums.least[i] + bias[i], in.most[i] = sums.most[i] + bias[i];
+        list_live(&in, H);
+        if (h == 1) dense(&given, own, bias, H, 1, &in);
+        else for (int64_t n = 0; n < in.count; n++)
+            for (int v = 0; v < VECTORS; v++)
+                in.values[n].of[v] = relu(sums.values[in.live[n]].of[v] + bias[in.live[n]]);
+
+        for (int64_t n = 1; n <= c->depth; n++) {
+            if (K == 1 && n == c->depth - 1) {
+                last_two(&in, next, widths[n - 1], widths[n], &out), n++;
+            } else {
+                bias = next + widths[n - 1] * widths[n];
+                if (n < c->depth) bound(&in, next, bias, widths[n], &out), list_live(&out, widths[n]);
+                else list_all(&out, K);
+                dense(&in, next, bias, widths[n], n < c->depth, &out);
+                next = bias + widths[n];
+            }
+            const layer spent = in;
+            in = out, out = spent;
+        }
+        for (int64_t output = 0; output < K; output++)
+            copy_rows(c->logits + ((p * h + shift) * K + output) * M + start, in.values + output, rows);
+    }
+}
+
+/* Coalitions that differ only in inputs with no weight, which are null players, have one value. */
+enum { MOST_BITS = 11, MOST_PATTERNS = 1 << MOST_BITS };
+
+static int are_coalitions(const call *c) {
+    int64_t others = 0;
+    for (int64_t i = 0; i < c->Q * c->k * c->M; i++) others += (c->inputs[i] != 0) & (c->inputs[i] != 1);
+    return others == 0;
+}
+
+/* A call with one first layer, whose inputs are zeros and ones. Each distinct pattern of those that have a
+   weight is played once. `spare` has room for M whole numbers, and then for MOST_PATTERNS x (k + K) floats. */
+static void run_distinct(call c, char *memory, int32_t *spare) {
+    const int64_t H = c.widths[0], K = c.widths[c.depth], M = c.M;
+    int64_t live[MOST_BITS + 1], count = 0;
+    for (int64_t i = 0; i < c.k && count <= MOST_BITS; i++)
+        if (has_weight(c.weights + i * H, H)) live[count++] = i;
+    if (count > MOST_BITS || count == c.k || (1 << count) > 2 * M) {
+        run_tiles(&c, 0, count_tiles(&c), memory);
+        return;
+    }
+
+    int32_t *places = spare, place_of[MOST_PATTERNS], patterns[MOST_PATTERNS], distinct = 0;
+    memset(places, 0, M * sizeof(int32_t));
+    for (int bit = 0; bit < count; bit++)
+        for (int64_t m = 0; m < M; m++) places[m] |= (int32_t)c.inputs[live[bit] * M + m] << bit;
+    memset(place_of, -1, sizeof(int32_t) << count);
+    for (int64_t m = 0; m < M; m++) { /* In their first order, which keeps a tile's rows alike. */
+        if (place_of[places[m]] < 0) patterns[place_of[places[m]] = distinct++] = places[m];
+        places[m] = place_of[places[m]];
+    }
+
+    float *inputs = (float *)(spare + M), *found = inputs + c.k * distinct, *logits = c.logits;
+    for (int bit = 0; bit < count; bit++)
+        for (int n = 0; n < distinct; n++) inputs[live[bit] * distinct + n] = patterns[n] >> bit & 1;
+    c.inputs = inputs, c.logits = found, c.M = distinct;
+    run_tiles(&c, 0, count_tiles(&c), memory);
+    for (int64_t output = 0; output < K; output++)
+        for (int64_t m = 0; m < M; m++) logits[output * M + m] = found[output * distinct + places[m]];
+}
+
+/* Returns 1 if memory runs out. */
 int perceptron(
     const float *inputs, const float *weights, const float *biases, const float *later,
     const int64_t *widths, float *logits, int64_t depth, int64_t room,
     int64_t Q, int64_t k, int64_t M, int64_t P, int64_t h, int64_t threads
 ) {
-    const int64_t H = widths[0], K = widths[depth], tiles = (M + ROWS - 1) / ROWS, work = P * tiles * h;
-    const size_t each = 4 * room * (sizeof(unit) + sizeof(int64_t) + 2 * sizeof(float));
+    const call whole = {inputs, weights, biases, later, widths, logits, depth, room, Q, k, M, P, h};
+    const int64_t H = widths[0], K = widths[depth], work = count_tiles(&whole);
+    const int is_shared = h == 1 && P > Q && P >= 8 * threads && M > ROWS && are_coalitions(&whole);
+    const size_t for_layers = 4 * room * (sizeof(unit) + sizeof(int64_t) + 2 * sizeof(float));
+    const size_t spare = is_shared ? (M + MOST_PATTERNS * (k + K)) * sizeof(float) : 0;
+    const size_t each = for_layers + (spare + sizeof(unit) - 1) / sizeof(unit) * sizeof(unit);
     char *scratch = aligned_alloc(sizeof(unit), threads * each);
     if (!scratch) return 1;
 
 #pragma omp parallel for num_threads(threads)
     for (int64_t thread = 0; thread < threads; thread++) {
         char *memory = scratch + thread * each;
-        layer given = layer_at(&memory, room), sums = layer_at(&memory, room);
-        layer in = layer_at(&memory, room), out = layer_at(&memory, room);
-        const int64_t first = work * thread / threads, last = work * (thread + 1) / threads;
-        for (int64_t item = first; item < last; item++) {
-            const int64_t shift = item % h, start = item / h % tiles * ROWS, p = item / h / tiles;
-            const int64_t rows = M - start < ROWS ? M - start : ROWS;
-            const float *own = weights + p * k * H, *bias = biases + (p * h + shift) * H, *next = later;
-            if (shift == 0 || item == first) {
-                first_sums(inputs + p / (P / Q) * k * M + start, k, M, rows, own, H, &given, &sums);
-                if (h > 1) list_all(&sums, H), dense(&given, own, 0, H, 0, &sums);
-            }
-
-            for (int64_t i = 0; i < H; i++)
-                in.least[i] = sums.least[i] + bias[i], in.most[i] = sums.most[i] + bias[i];
-            list_live(&in, H);
-            if (h == 1) dense(&given, own, bias, H, 1, &in);
-            else for (int64_t n = 0; n < in.count; n++)
-                for (int v = 0; v < VECTORS; v++)
-                    in.values[n].of[v] = relu(sums.values[in.live[n]].of[v] + bias[in.live[n]]);
-
-            for (int64_t n = 1; n <= depth; n++) {
-                bias = next + widths[n - 1] * widths[n];
-                if (n < depth) bound(&in, next, bias, widths[n], &out), list_live(&out, widths[n]);
-                else list_all(&out, K);
-                dense(&in, next, bias, widths[n], n < depth, &out);
-                next = bias + widths[n];
-                const layer spent = in;
-                in = out, out = spent;
-            }
-            for (int64_t c = 0; c < K; c++)
-                copy_rows(logits + ((p * h + shift) * K + c) * M + start, in.values + c, rows);
+        if (!is_shared) run_tiles(&whole, work * thread / threads, work * (thread + 1) / threads, memory);
+        else for (int64_t p = thread; p < P; p += threads) {
+            call one = whole;
+            one.inputs += p / (P / Q) * k * M, one.weights += p * k * H, one.biases += p * H;
+            one.logits += p * K * M, one.P = one.Q = 1;
+            run_distinct(one, memory, (int32_t *)(memory + for_layers));
         }
     }
     free(scratch);
