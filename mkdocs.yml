@@ -50,6 +50,7 @@ nav:
       - Runs in MLflow: mlflow.md
       - Sharing runs: sharing.md
       - Running at scale: scale.md
+      - GPUs and other systems: machines.md
   - What is built in:
       - Explainers: explainers.md
       - Row-wise: rowwise.md

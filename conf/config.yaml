@@ -7,6 +7,8 @@ defaults:
   - hardware: auto
   - modality@_global_: table
   - optional explainer_variant@explainer: ${modality@_global_}/${explainer}
+  - training@_global_: usual
+  - optional explainer_variant/training@explainer: ${training@_global_}/${dataset}_${explainer}
   - dataset: monks
   - override hydra/hydra_logging: disabled
 

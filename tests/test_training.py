@@ -4,6 +4,7 @@ import pytest
 import torch
 from torch import nn
 
+from bones.checkpoints import checkpoints, resumable
 from bones.errors import BonesError
 from bones.runtime import CPU
 from bones.training import Learner, Schedule
@@ -47,3 +48,11 @@ def test_a_noisy_minimum_is_not_trusted():
 def test_divergence_is_an_error():
     with pytest.raises(BonesError, match="diverged"):
         learned([], target=torch.nan)
+
+
+def test_a_checkpoint_from_a_gpu_is_taken_up_on_a_cpu(tmp_path):
+    state = {"weights/0": torch.tensor(4.0), "step": torch.tensor(150), "random": torch.zeros(16).byte()}
+    with resumable(tmp_path):
+        checkpoints().save("training", state)
+        (learner := Constant()).learn_resumably(itertools.repeat(lambda: torch.tensor([5.0])), CPU)
+    assert learner.points[0][0] > 150 and 4 < learner.network[0].item() < 5.5

@@ -51,6 +51,8 @@ Settings:
   game.target_class=null      or the name of one class to explain in every instance
   reference.mode=auto         or exact, sampled, none
   resume=false                true skips jobs that have a finished run
+  limits.job_minutes=null     stops a job that runs for longer
+  limits.expected_hours=168   refuses a phase that is expected to take longer
 
 Flags:
   --cfg job                   print every setting and stop

@@ -22,8 +22,10 @@ def check_jobs(sweeper: Any, jobs: Sequence[Sequence[str]]) -> None:
         is_plain = not (name.startswith(("~", "hydra")) or value.startswith(("{", "[", "$")))
         return key if is_plain and not loader.get_group_options(name) else override
 
-    kinds = {tuple(map(what_matters, job)): job for job in reversed(jobs)}
+    kinds: dict[tuple[str, ...], Sequence[str]] = {}
+    for job in jobs:
+        kinds.setdefault(tuple(map(what_matters, job)), job)
     with progress("Checking the jobs") as update:
-        for done, job in enumerate(reversed(kinds.values()), 1):
+        for done, job in enumerate(kinds.values(), 1):
             loader.load_sweep_config(sweeper.config, list(job))
             update(done / len(kinds))

@@ -3,6 +3,7 @@
 from copy import deepcopy
 from dataclasses import dataclass, replace
 
+import torch
 from torch import Tensor
 
 from bones.cache import cache_in_use
@@ -89,7 +90,8 @@ def build_problem(spec: ProblemSpec) -> Problem:
         return problem
     x, target, task = problem.x, problem.target, problem.task(plan.reference_sampler()[1])
     with cache_in_use(spec.use_cache), strict_arithmetic(spec.device):
-        reference, error, seconds = cached_reference(plan, task, x, target, _key(problem, x, plan))
+        ends = torch.stack([problem.empty, problem.full])
+        reference, error, seconds = cached_reference(plan, task, x, target, ends, _key(problem, x, plan))
     return replace(problem, reference=reference, reference_l1=error, reference_seconds=seconds)
 
 

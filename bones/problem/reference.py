@@ -17,7 +17,7 @@ from bones.runtime import Stopwatch, device_name, processor_name, stream
 from bones.tensor_files import digest
 
 _VERSION = 1
-_LARGEST_PIECE = 128
+_LARGEST_PIECE, _ROUNDING = 128, 1e-5
 _PROBE_ROWS = 2**19
 _MOST_SECONDS_TO_WARM_UP = 1
 _SECONDS_TO_TIME_AGAIN, _MOST_SECONDS_TO_TIME_AGAIN = 5, 60
@@ -30,11 +30,12 @@ def reference_key(plan: Plan) -> list[object]:
 
 
 def cached_reference(
-    plan: Plan, task: Task, x: Tensor, target: Tensor, key: object
+    plan: Plan, task: Task, x: Tensor, target: Tensor, ends: Tensor, key: object
 ) -> tuple[Tensor, float, float | None]:
     """Values [n, d], the mean L1 of their own error, and the seconds per instance that exact ones take.
 
-    The task's budget is a sampled reference's. Only a problem that uses the cache is timed.
+    `ends` [2, n] are the empty and full coalitions' values. The task's budget is a sampled reference's. Only a
+    problem that uses the cache is timed.
     """
     if plan.reference_mode != "exact" and plan.spec.reference.mode == "auto" and (advice := plan.advice()):
         say(f"  Exact values are past reference.max_rows, so the reference is sampled. {advice}")
@@ -47,6 +48,10 @@ def cached_reference(
         return _computed(plan, task, x, target, rows, seconds)
 
     reference = cached("reference", key, build)
+    gap = (reference["values"].sum(1) - (ends[1] - ends[0])).abs().max()
+    # The first release, whose entries have no set-up, let a GPU compute them in TF32.
+    if "setup" not in reference and gap > _ROUNDING * ends.abs().max():
+        reference = cached("reference", [key, "without TF32"], build)
     values, error = reference["values"], reference["error"].mean().item()
     if not _is_timed(plan) or "setup" not in reference:  # Entries of earlier releases hold no times.
         return values, error, None

@@ -101,3 +101,13 @@ def test_an_archive_is_verified_and_its_folder_put_in_place(server, folder):
     server.answers = [packed.getvalue()]
     assert fetch_folder("photos", server.url, md5) == fetch_folder("photos", server.url, md5)
     assert (folder / "photos/train/a.txt").read_text().startswith("import hashlib")
+
+
+def test_an_archive_writes_nothing_outside_its_folder(server, folder):
+    packed = io.BytesIO()
+    with tarfile.open(fileobj=packed, mode="w:gz") as archive:
+        archive.add(__file__, "photos/../../../outside.txt")
+    server.answers = [packed.getvalue()]
+    with pytest.raises(BonesError, match="outside its folder"):
+        fetch_folder("photos", server.url, hashlib.md5(packed.getvalue()).hexdigest())
+    assert not list(folder.rglob("outside.txt"))

@@ -1,6 +1,7 @@
 """Long work says how long it will take, and is refused past `limits.expected_hours`."""
 
 import itertools
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -8,6 +9,7 @@ import torch
 from bones import console
 from bones.errors import BonesError
 from bones.explainers.duration import watched
+from bones.job.composing import check_jobs
 from tests.support import TableGame, normal, stored_runs
 
 BRIEF = ("blackbox.steps=5", "instances=50")
@@ -66,3 +68,14 @@ def test_the_meter_shows_finished_rows_within_one_call(monkeypatch):
         for _ in range(2):
             game(game.instances, torch.ones(1, 10, 3, dtype=torch.bool))
     assert seen == [0, 4, 8, 10, 10, 14, 18, 20]
+
+
+def test_one_job_is_composed_beforehand_for_all_that_differ_in_plain_values():
+    composed = []
+    loader = SimpleNamespace(
+        get_group_options=lambda name: ["exact", "random"] * (name == "explainer"),
+        load_sweep_config=lambda _, job: composed.append(job),
+    )
+    jobs = itertools.product(["explainer=exact", "explainer=random"], (f"seed={seed}" for seed in range(250)))
+    check_jobs(SimpleNamespace(hydra_context=SimpleNamespace(config_loader=loader), config=None), list(jobs))
+    assert composed == [["explainer=exact", "seed=0"], ["explainer=random", "seed=0"]]

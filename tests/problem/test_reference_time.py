@@ -89,3 +89,11 @@ def test_a_run_logs_it_and_the_report_weighs_it(computed, bones, workdir, monkey
     bones(*BRIEF, "budget=16")
     assert stored_runs(workdir)[0].data.metrics["reference_seconds"] == 1
     assert "the cheapest is exact, at 50.0 s" in bones("report", "--volume", "50", "--max-error", "1e-12")[1]
+
+
+def test_a_released_entry_that_misses_the_totals_is_made_again(computed, empty_cache):
+    true = configured_problem(*BRIEF).reference
+    (entry,) = empty_cache.glob("reference/*.safetensors")
+    write_tensors(entry, {"values": true + 1e-3, "error": read_tensors(entry)["error"]})
+    assert all(torch.equal(configured_problem(*BRIEF).reference, true) for _ in range(2))
+    assert len(computed) == 4

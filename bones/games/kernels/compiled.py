@@ -20,7 +20,7 @@ def perceptron_library() -> ctypes.CDLL | None:
 
 
 class CompiledTiles:
-    """The kernel in C, on tiles of 64 model rows."""
+    """The kernel in C, on tiles of up to 64 model rows."""
 
     def __init__(self, layers: Layers) -> None:
         parts = [part.flatten() for weight, bias in layers for part in (weight.T, bias)]

@@ -1,0 +1,2 @@
+# @package _global_
+# The explainers train as their own files say.
