@@ -69,7 +69,8 @@ def _ranks(cells: pd.Series | None, rows: int) -> Floats:
         cells = cells.cat.codes.where(cells.notna()) if cells.cat.ordered else None
     if cells is None or (cells := cells.infer_objects()).dtype.kind not in "biufmM" or cells.nunique() < 2:
         return np.full(rows, np.nan)
-    ranks = cells.rank().to_numpy(float, na_value=np.nan)
+    ranks = np.full(rows, np.nan)
+    ranks[cells.notna()] = cells.dropna().rank()  # pandas 2 gives a missing whole number a rank too.
     return np.asarray((ranks - np.nanmin(ranks)) / (np.nanmax(ranks) - np.nanmin(ranks)))
 
 

@@ -34,8 +34,8 @@ def cached_reference(
 ) -> tuple[Tensor, float, float | None]:
     """Values [n, d], the mean L1 of their own error, and the seconds per instance that exact ones take.
 
-    `ends` [2, n] are the empty and full coalitions' values. The task's budget is a sampled reference's. Only a
-    problem that uses the cache is timed.
+    `ends` [2, n] are the empty and full coalitions' values. The task's budget is a sampled reference's.
+    Only a problem that uses the cache is timed.
     """
     if plan.reference_mode != "exact" and plan.spec.reference.mode == "auto" and (advice := plan.advice()):
         say(f"  Exact values are past reference.max_rows, so the reference is sampled. {advice}")

@@ -121,19 +121,13 @@ def test_bf16_needs_the_hardware_and_makes_another_problem(squares, monkeypatch)
 
 @pytest.mark.parametrize("mode", ["border", "squash"])
 def test_a_timm_model_that_pads_or_squashes_frames_an_image_as_timm_does(mode, tmp_path):
-    configurations = {name: timm.get_pretrained_cfg(name) for name in timm.list_pretrained()}
-    name = next(
-        name
-        for name, each in configurations.items()
-        if each.crop_mode == mode and (mode == "border" or each.crop_pct < 1)
-    )
-    Image.fromarray(np.random.default_rng(0).integers(256, size=(90, 200, 3), dtype=np.uint8)).save(
-        tmp_path / "a.png"
-    )
-    spec = TimmModel(name, "unread").input_spec
-    theirs = timm.data.create_transform(
-        **timm.data.resolve_data_config(pretrained_cfg=configurations[name].to_dict())
+    framing = {"crop_mode": mode, "crop_pct": 0.9}
+    pixels = np.random.default_rng(0).integers(256, size=(90, 200, 3), dtype=np.uint8)
+    Image.fromarray(pixels).save(path := tmp_path / "wide.png")
+    spec = TimmModel("resnet18", "unread", {"pretrained_cfg_overlay": framing}).input_spec
+    settings = timm.data.resolve_data_config(
+        pretrained_cfg=timm.get_pretrained_cfg("resnet18").to_dict() | framing
     )
     mean, std = (torch.tensor(each)[:, None, None] for each in (spec.mean, spec.std))
-    ours = (ImageFiles([tmp_path / "a.png"], spec.preprocessing)[0] - mean) / std
-    assert (ours - theirs(Image.open(tmp_path / "a.png"))).abs().max() < 1e-5
+    ours = (ImageFiles([path], spec.preprocessing)[0] - mean) / std
+    assert_close(ours, timm.data.create_transform(**settings)(Image.open(path)), atol=1e-5, rtol=0)

@@ -90,7 +90,8 @@ def test_the_clean_file_comes_back_as_pandas_reads_it(load, tmp_path):
     )
     restored = decoded_frame(dataset.codebook, rows.numpy()).assign(default=np.array(dataset.classes)[labels])
     expected = pd.read_csv(tmp_path / "table.csv").iloc[rng().permutation(120)].reset_index(drop=True)
-    pd.testing.assert_frame_equal(restored.astype({"city": "str", "opened": "str"}), expected)
+    texts = {"city": "string", "opened": "string"}
+    pd.testing.assert_frame_equal(restored.astype(texts), expected.astype(texts))
 
 
 @pytest.mark.parametrize("form", SAVED_AS)

@@ -60,7 +60,8 @@ def test_only_the_kept_regions_pixels_matter(squares, model, removal):
     inside[..., 8:16, 16:], outside[..., 8:16, 15:] = 1, 1
     assert torch.equal(problem.game(inside, keep), problem.game(problem.x, keep))
     assert not torch.equal(problem.game(outside, keep), problem.game(problem.x, keep))
-    assert_close(problem.game.ends(problem.x)[0], problem.game(problem.x, keep & False)[:, 0])
+    empties = problem.game.ends(problem.x)[0], problem.game(problem.x, keep & False)[:, 0]
+    assert_close(*(each.float() for each in empties))  # The network is float32, and the batches differ.
 
 
 def test_the_reference_is_the_definition_on_painted_images(squares):

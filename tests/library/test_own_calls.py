@@ -65,8 +65,10 @@ def test_a_frame_that_the_model_rejects_is_not_retried_as_an_array(make, tables,
 
 def test_nor_is_a_frame_of_polars_or_a_file(problem_of):  # noqa: F811
     function = partial(Ridge().fit(TABLE, SCORE).predict)
-    with pytest.raises(bones.BonesError, match=r"same order.*takes='array'"):
-        exact(function, pl.from_pandas(REVERSED[:2]), pl.from_pandas(REVERSED[2:7]))
+    # An older scikit-learn sees no names in a newer Polars frame, and so has no objection to pass on.
+    if hasattr(Ridge().fit(pl.from_pandas(TABLE), SCORE), "feature_names_in_"):
+        with pytest.raises(bones.BonesError, match=r"same order.*takes='array'"):
+            exact(function, pl.from_pandas(REVERSED[:2]), pl.from_pandas(REVERSED[2:7]))
     model = Pipeline([("none", "passthrough"), ("model", booster())]).fit(TABLE, SCORE)
     with pytest.raises(bones.BonesError, match=r"mismatch.*blackbox\.takes=array"):
         problem_of(model, RENAMED)

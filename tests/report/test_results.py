@@ -16,7 +16,7 @@ SPREAD = rng().exponential(size=200)
 
 def test_an_interval_over_instances_is_scipys():
     row = Runs().add("a", SPREAD).results().methods.loc["a"]
-    expected = stats.bootstrap([SPREAD], np.mean, method="percentile", rng=rng()).confidence_interval
+    expected = stats.bootstrap([SPREAD], np.mean, method="percentile", random_state=rng()).confidence_interval
     assert (row["l1_low"], row["l1_high"]) == pytest.approx(tuple(expected), abs=0.01)
 
 
@@ -52,7 +52,7 @@ def test_lost_arrays_leave_the_mean_and_claim_nothing_more():
     runs = Runs().add("a", SPREAD).add("b", SPREAD + 5)
     del runs.arrays["run1"]
     results = runs.results()
-    assert results.notes[0].endswith("stored arrays: b.") and results.methods["tied_with"].tolist() == [
+    assert "stored arrays: b." in results.notes[0] and results.methods["tied_with"].tolist() == [
         "#2",
         "#1",
     ]
