@@ -65,9 +65,7 @@ def soak() -> None:
     for line in process.stderr:
         if re.match(r"\[\d+\] monks", line):
             starts.append(time.perf_counter())
-            sizes.append(
-                int(Path(f"/proc/{process.pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
-            )
+            sizes.append(_resident_bytes(process.pid))
     if process.wait():
         raise SystemExit("The sweep failed.")
     gaps, ended = np.diff(starts), time.perf_counter()
@@ -77,6 +75,14 @@ def soak() -> None:
         "MB at job "
         + ", ".join(f"{job}: {sizes[job - 1] / 2**20:.0f}" for job in (10, 100, 200, 300, 400, 500))
     )
+
+
+def _resident_bytes(process_id: int) -> int:
+    """Of the process and its worker together."""
+    folder = Path(f"/proc/{process_id}")
+    children = (folder / "task" / str(process_id) / "children").read_text().split()
+    pages = int((folder / "statm").read_text().split()[1])
+    return pages * os.sysconf("SC_PAGE_SIZE") + sum(_resident_bytes(int(child)) for child in children)
 
 
 def _clone_the_run(times: int) -> None:
