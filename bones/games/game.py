@@ -143,7 +143,10 @@ class Game(ABC):
     def _by_target(self, work: Callable[["Game", Any], Tensor], target: Tensor) -> Tensor:
         """`work` gives [B, ..., C] for some instances. Among many classes, only their target is kept."""
         is_per_instance = isinstance(target, Tensor) and target.ndim == 1 and len(target) > 0
-        if self.classes <= _FEW_CLASSES or self.has_closed_form or not is_per_instance:
+        # A user's own form of these methods may need every class, as a softmax over them does.
+        methods = self.__call__, self.component, self.shapley_values
+        is_usual = all(getattr(method, "__module__", "").startswith("bones.") for method in methods)
+        if self.classes <= _FEW_CLASSES or self.has_closed_form or not (is_per_instance and is_usual):
             return of_class(work(self, slice(None)), target)
         parts = []
         for one in target.unique().tolist():

@@ -115,7 +115,9 @@ def run(arguments: Sequence[str], traceback: bool = False, isolate: bool = False
             raise
         return 1
     except Refusal as refusal:
-        raise BonesError(str(refusal)) from refusal.__cause__
+        failure = BonesError(str(refusal))
+        failure.__notes__ = getattr(refusal, "__notes__", [])  # A worker's traceback comes as a note.
+        raise failure from refusal.__cause__
     except (KeyboardInterrupt, SystemExit):
         if Start.slurm_name:
             cancel_slurm_jobs(Start.slurm_name)

@@ -155,7 +155,7 @@ def _run_in_worker(settings: Any, hydra_settings: Any, resolved: Any, seconds: f
     config, whole = OmegaConf.create(settings), OmegaConf.create({**settings, "hydra": hydra_settings})
     for each in (config, whole):
         OmegaConf.set_cache(each, resolved)
-    HydraConfig.instance().cfg = whole
+    HydraConfig.instance().cfg = whole  # type: ignore[assignment]
     configure_log(whole.hydra.job_logging, whole.hydra.verbose)
     with _Place.of(whole.hydra).log.open("a") as log:
         faulthandler.enable(log)

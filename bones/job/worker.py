@@ -4,6 +4,7 @@ It lasts from job to job, and is started again only after it has died. So the li
 This module is light to import, since the process that waits has no use for them.
 """
 
+import ctypes
 import json
 import os
 import pickle
@@ -16,7 +17,8 @@ import time
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
-from multiprocessing.connection import Client, Connection, Listener
+from multiprocessing.connection import Client, Connection, Listener, Pipe
+from pathlib import Path
 from queue import SimpleQueue
 from types import FrameType
 from typing import Any, NoReturn, TypeVar
@@ -30,6 +32,7 @@ _KEY = "BONES_WORKER_KEY"
 _START = (
     "import json, sys; sys.path[:] = json.loads(sys.argv[1]); from bones.job.worker import serve; serve()"
 )
+_SIGNAL_AT_PARENTS_DEATH = 1
 _STOP, _SECONDS_TO_STOP = b"stop", 30
 
 _to_parent: "Connection[Any, Any] | None" = None
@@ -51,6 +54,8 @@ class Worker:
 
     def __init__(self) -> None:
         self._process: subprocess.Popen[bytes] | None = None
+        self._connection: Connection[Any, Any]
+        self._environment: dict[str, str] = {}
 
     @property
     def is_running(self) -> bool:
@@ -58,11 +63,16 @@ class Worker:
 
     def call(self, function: Callable[..., Result], *arguments: Any, seconds: float | None = None) -> Result:
         """What the function returns or raises there, in this process's directory and environment."""
-        process, notes = self._process if self.is_running else self._start(), {}
-        assert process is not None
+        process = self._process if self._process and self.is_running else self._start()
+        notes: dict[str, Any] = {}
         deadline = None if seconds is None else time.monotonic() + seconds
         try:
-            self._connection.send((function, arguments, os.getcwd(), dict(os.environ)))  # noqa: PTH109
+            # Changes alone, so that what the worker has set itself, such as a hidden GPU, lasts.
+            changes, self._environment = (
+                dict(os.environ.items() - self._environment.items()),
+                dict(os.environ),
+            )
+            self._connection.send((function, arguments, Path.cwd(), changes))
             while deadline is None or time.monotonic() < deadline:
                 # A process that the job has forked would keep the connection open after the worker's death.
                 if not self._connection.poll(0.2):
@@ -97,11 +107,19 @@ class Worker:
             self._wait()
 
     def _start(self) -> "subprocess.Popen[bytes]":
-        key = secrets.token_hex(16)
-        with Listener(authkey=key.encode()) as listener:
-            command = [sys.executable, "-P", "-c", _START, json.dumps(sys.path), str(listener.address)]
-            self._process = subprocess.Popen(command, env=os.environ | {_KEY: key})
-            self._connection = listener.accept()
+        command = [sys.executable, "-P", "-c", _START, json.dumps(sys.path)]
+        self._environment = dict(os.environ)
+        if os.name == "posix":
+            self._connection, theirs = Pipe()
+            with theirs:
+                self._process = subprocess.Popen([*command, str(theirs.fileno())], pass_fds=[theirs.fileno()])
+        else:  # Windows passes no open pipe on, so the worker calls back.
+            key = secrets.token_hex(16)
+            with Listener(authkey=key.encode()) as listener:
+                self._process = subprocess.Popen(
+                    [*command, str(listener.address)], env=os.environ | {_KEY: key}
+                )
+                self._connection = listener.accept()
         return self._process
 
     def _wait(self) -> None:
@@ -127,7 +145,7 @@ def serve() -> None:
     collect_garbage_rarely()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, _stop_once)
-    _to_parent = connection = Client(sys.argv[2], authkey=os.environ.pop(_KEY).encode())
+    _to_parent = connection = _connected(sys.argv[2])
     calls: SimpleQueue[Any] = SimpleQueue()
 
     def listen() -> None:
@@ -155,6 +173,15 @@ def serve() -> None:
         connection.send(answer)
 
 
+def _connected(address: str) -> "Connection[Any, Any]":
+    if os.name != "posix":
+        return Client(address, authkey=os.environ.pop(_KEY).encode())
+    if sys.platform == "linux":  # This ends even a worker that is stuck in C, where no other thread can run.
+        ctypes.CDLL(None).prctl(_SIGNAL_AT_PARENTS_DEATH, signal.SIGKILL)
+    os.set_inheritable(int(address), False)
+    return Connection(int(address))
+
+
 def _portable(error: BaseException) -> BaseException:
     """Pickling drops a traceback and a cause, so they go along as text."""
     error.add_note("".join(traceback.format_exception(error)).rstrip())
@@ -164,7 +191,7 @@ def _portable(error: BaseException) -> BaseException:
 def _stop_once(number: int, frame: FrameType | None) -> NoReturn:
     """Ctrl-C reaches the worker both from the terminal and through its parent."""
     for each in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(each, signal.SIG_IGN)
+        signal.signal(each, lambda *_: None)
     raise Terminated(number)
 
 

@@ -169,7 +169,7 @@ def _rows_per_second(task: Task, x: Tensor, rows: float) -> float:
 
     def trial() -> float:
         start = time.perf_counter()
-        game(x[:instances], keep).cpu()
+        game.worth(x[:instances], keep, keep.new_zeros(instances, dtype=torch.long)).cpu()
         return time.perf_counter() - start
 
     return keep.shape[:2].numel() * game.components / min(trial(), trial())

@@ -14,27 +14,35 @@ from bones.files import atomic_write, locked
 from bones.tracking.artifacts import local_path
 from bones.tracking.location import ARTIFACT_FOLDER
 
-# Only the locations that BONES itself chose are changed.
-_EXPERIMENTS = f"FROM experiments WHERE artifact_location LIKE 'file:%/{ARTIFACT_FOLDER}'"
-_RUNS = f"FROM runs WHERE artifact_uri LIKE 'file:%/{ARTIFACT_FOLDER}/' || run_uuid || '/artifacts'"
+# Only what BONES itself chose is changed: the experiments that it made, at the location that it gives them.
+_OURS = """experiment_id IN (
+    SELECT experiment_id FROM experiment_tags WHERE key = 'mlflow.experimentKind' INTERSECT SELECT * FROM (
+        SELECT :opened
+        UNION SELECT experiment_id FROM runs JOIN tags USING (run_uuid) WHERE key = 'format_version'
+    )
+)"""
+_EXPERIMENTS = f"""SELECT experiment_id FROM experiments
+    WHERE artifact_location LIKE 'file:%/{ARTIFACT_FOLDER}' AND artifact_location != :root AND {_OURS}"""
+_RUNS = f"""SELECT run_uuid, artifact_uri FROM runs
+    WHERE artifact_uri LIKE 'file:%/{ARTIFACT_FOLDER}/' || run_uuid || '/artifacts'
+    AND artifact_uri != :root || '/' || run_uuid || '/artifacts' AND {_OURS}"""
 _WAIT_SECONDS = 60
 
 
-def gather_artifacts(database: Path) -> None:
+def gather_artifacts(database: Path, opened: str) -> None:
     """Points experiments and runs at the folder beside the `database`, and copies there what was left behind.
 
-    Nothing is removed from the old place. A run whose files are in neither keeps its record of where they
-    were, in case that disk comes back.
+    That goes for the experiment whose id is `opened`, and for all others that hold runs of BONES. Nothing is
+    removed from the old place. A run whose files are in neither keeps its record of where they were, in case
+    that disk comes back.
     """
     if not (os.access(database, os.W_OK) and os.access(database.parent, os.W_OK)):
         return
     folder = database.parent / ARTIFACT_FOLDER
     root = folder.as_uri()
     with closing(sqlite3.connect(database, _WAIT_SECONDS)) as connection:
-        elsewhere = f"{_EXPERIMENTS} AND artifact_location != ?"
-        experiments = connection.execute(f"SELECT experiment_id {elsewhere}", [root]).fetchall()
-        elsewhere = f"{_RUNS} AND artifact_uri != ? || '/' || run_uuid || '/artifacts'"
-        runs = connection.execute(f"SELECT run_uuid, artifact_uri {elsewhere}", [root]).fetchall()
+        given = {"root": root, "opened": int(opened)}
+        experiments, runs = (connection.execute(query, given).fetchall() for query in (_EXPERIMENTS, _RUNS))
         if not experiments and not runs:
             return
         with locked(database.with_suffix(".moved")):

@@ -42,7 +42,7 @@ class Store:
         self.experiment_id = find_experiment(self.uri, experiment) or create_experiment(self.uri, experiment)
         if database := sqlite_path(self.uri):
             with store_errors(self.uri, "follow the move of"):
-                gather_artifacts(database)
+                gather_artifacts(database, self.experiment_id)
         self.client = MlflowClient(self.uri)
         self._lock_path = lock_path(self.uri)
         self.folder = self._lock_path.with_name(f"{self._lock_path.name}.jobs")

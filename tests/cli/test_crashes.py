@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from bones.job.worker import Worker
 from tests.processes import started
 from tests.support import COMMAND, stored_runs
 
@@ -132,3 +133,17 @@ def test_workers_end_with_the_command(workdir, workers, number):
         time.sleep(0.1)
     if number == signal.SIGINT:
         assert process.returncode == 130 and [status for _, status, _ in outcomes(workdir)] == ["KILLED"]
+
+
+def test_a_worker_keeps_its_own_variables_and_needs_no_short_temporary_folder(tmp_path, monkeypatch):
+    (folder := tmp_path / ("long" * 30)).mkdir()
+    monkeypatch.setattr("tempfile.tempdir", str(folder))
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
+    (worker := Worker()).call(exec, "import os; os.environ['CUDA_VISIBLE_DEVICES'] = ''")
+    monkeypatch.setenv("LATER", "set")
+    assert [worker.call(os.getenv, name) for name in ("CUDA_VISIBLE_DEVICES", "LATER")] == ["", "set"]
+    with pytest.raises(ValueError, match="invalid literal") as raised:
+        worker.call(int, "text")
+    assert "Traceback" in raised.value.__notes__[0]
+    worker.stop()
+    assert not worker.is_running

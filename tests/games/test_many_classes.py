@@ -38,8 +38,14 @@ def test_the_target_alone_equals_its_share_of_all_classes(make, output):
     )
 
 
-def test_a_game_of_a_users_own_needs_no_change():
-    game = TableGame(normal(4, 16, CLASSES))
+class Normalised(TableGame):
+    def __call__(self, x, keep):
+        return super().__call__(x, keep).softmax(-1)
+
+
+@pytest.mark.parametrize("kind", [TableGame, Normalised])
+def test_a_game_of_a_users_own_needs_no_change(kind):
+    game = kind(normal(4, 16, CLASSES))
     assert_close(
         game.target_values(game.instances, TARGET), of_class(game.shapley_values(game.instances), TARGET)
     )

@@ -39,6 +39,17 @@ def test_everything_is_beside_the_database_in_use(bones, workdir, tmp_path, monk
         assert "attributions.npz" in [file.path for file in client.list_artifacts(run.info.run_id)]
 
 
+def test_another_programs_experiment_is_left_alone(bones, workdir, tmp_path):
+    client, place = client_of(workdir), (tmp_path / "disk/mlartifacts").as_uri()
+    other = client.create_experiment("other", place, {"mlflow.experimentKind": "custom_model_development"})
+    client.log_text(run := client.create_run(other).info.run_id, "theirs", "notes.txt")
+    assert "moved" not in bones(*JOB)[2]
+    assert (
+        client.get_experiment(other).artifact_location == place
+        and not (workdir / "mlartifacts" / run).exists()
+    )
+
+
 def test_files_that_are_out_of_reach_are_fetched_once_they_are_back(bones, workdir, tmp_path, monkeypatch):
     bones(*JOB)
     database_alone(workdir, new := tmp_path / "new")
