@@ -11,9 +11,9 @@ from typing import Any
 from unittest.mock import patch
 
 import hydra
-from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
 from hydra.core.utils import JobReturn
 from hydra.experimental.callback import Callback
+from hydra.plugins.sweeper import Sweeper
 from omegaconf import DictConfig, OmegaConf
 
 from bones.errors import BonesError, describe
@@ -95,12 +95,13 @@ def run(arguments: Sequence[str], traceback: bool = False, isolate: bool = False
     def before_launch(sweeper: Any, jobs: Sequence[Sequence[str]]) -> None:
         check_jobs(sweeper, jobs)
         if Start.launcher != "basic" and Start.folder:
+            display.close()  # A sweeper that searches launches several batches.
             display.enter_context(monitored(Start.folder, sweep, len(jobs)))
 
     try:
         with (
             ExitStack() as display,
-            patch.object(BasicSweeper, "validate_batch_is_legal", before_launch),
+            patch.object(Sweeper, "validate_batch_is_legal", before_launch),
             patch.dict(os.environ, environment),
             patch.object(sys, "argv", ["bones", *hydra_arguments(arguments, config_dir)]),
             plain_errors(arguments, config_dir),

@@ -21,9 +21,10 @@ def status_file(folder: Path, sweep: str) -> Path:
 def monitored(folder: Path, sweep: str, jobs: int) -> Iterator[None]:
     """A thread keeps the display while the block waits for the sweep's `jobs`."""
     ended, lines = threading.Event(), status_file(folder, sweep)
+    earlier = len(outcome_files(folder, sweep))
+    lines.write_bytes(b"")
 
     def watch() -> None:
-        lines.touch()
         with lines.open("rb") as file, progress("Jobs", announced=True, steps=jobs) as update:
             update(0)
             is_last, unread = False, b""
@@ -33,7 +34,7 @@ def monitored(folder: Path, sweep: str, jobs: int) -> Iterator[None]:
                 for line in whole:
                     with suppress(ValueError):
                         say(*json.loads(line))
-                update(len(outcome_files(folder, sweep)) / jobs)
+                update(min(1, (len(outcome_files(folder, sweep)) - earlier) / jobs))
 
     (thread := threading.Thread(target=watch, daemon=True)).start()
     try:

@@ -27,7 +27,7 @@ from bones.tracking.table import runs_table
 from bones.tracking.unfinished_imports import discard_dead_imports, unfinished_imports
 
 _QUICK_REFRESH_SECONDS = 0.25
-_WORK_PER_REFRESH = 20
+_SECONDS_BETWEEN_SLOW_REFRESHES = 1800
 _refresh_again_at: dict[tuple[str, str], float] = {}
 
 
@@ -128,11 +128,11 @@ class Store:
         return runs
 
     def refresh_scores_if_due(self, problem_id: str) -> None:
-        """The same after a job. With many runs it is slow, and then takes its turn only now and again."""
+        """The same after a job. With many runs it is slow and takes much memory, and is then done rarely."""
         if (started := time.monotonic()) >= _refresh_again_at.get((self.uri, problem_id), 0):
             self.refresh_scores(problem_id)
-            if (seconds := time.monotonic() - started) > _QUICK_REFRESH_SECONDS:
-                _refresh_again_at[self.uri, problem_id] = started + _WORK_PER_REFRESH * seconds
+            if time.monotonic() - started > _QUICK_REFRESH_SECONDS:
+                _refresh_again_at[self.uri, problem_id] = started + _SECONDS_BETWEEN_SLOW_REFRESHES
 
     def repair_scores(self, runs: pd.DataFrame) -> None:
         """The same for every problem among `runs` whose P is outdated, as it is once a run is deleted."""

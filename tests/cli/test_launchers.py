@@ -7,6 +7,7 @@ import time
 import numpy as np
 import pytest
 import torch
+from hydra._internal.config_loader_impl import ConfigLoaderImpl
 
 from bones.job.launchers import share_of_threads, worker_count, worker_slot
 from bones.runtime import choose_device
@@ -99,3 +100,14 @@ def test_each_running_job_has_a_gpu_of_its_own(tmp_path, monkeypatch):
         with worker_slot(tmp_path, 3) as third, worker_slot(tmp_path, 3) as fourth:
             devices = [choose_device("auto", slot).index for slot in (first, second, third, fourth)]
     assert devices == [0, 1, 1, 2]
+
+
+def test_a_sweep_composes_each_job_once_and_one_more_beforehand(bones, monkeypatch):
+    composed, compose = [], ConfigLoaderImpl.load_sweep_config
+    monkeypatch.setattr(
+        ConfigLoaderImpl,
+        "load_sweep_config",
+        lambda *given, **named: composed.append(1) or compose(*given, **named),
+    )
+    monkeypatch.setattr("bones.job.app.launched_job", lambda config: None)
+    assert bones("-m", "seed=range(4)")[0] == 0 and len(composed) == 5
