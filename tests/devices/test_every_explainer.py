@@ -1,7 +1,5 @@
 """Every modality and every explainer on a GPU, against the same on the CPU."""
 
-from dataclasses import replace
-
 import pytest
 import torch
 from torch.testing import assert_close
@@ -47,7 +45,7 @@ def test_the_gpu_gives_what_the_cpu_does(name, squares, tiny_text, gpu, untraine
     there = build_problem(spec)  # This trains on the GPU, and the CPU then gets the same weights.
     for entry in (empty_cache / "reference").glob("*.safetensors"):
         entry.unlink()
-    here = build_problem(replace(spec, device=torch.device("cpu")))
+    here = build_problem(configured_spec(*overrides))
     assert there.x.is_cuda and there.id == here.id
     assert_close(there.reference, here.reference, atol=1e-5, rtol=1e-5)
 
