@@ -13,7 +13,7 @@ from bones.problem.settings import GameSettings, ReferenceSettings
 from bones.schema import Count, DeviceName, Flag, NonNegative, Positive, Settings, check_keys
 
 # Saved configurations from releases without these keys must still run, and a launcher's keys come with it.
-_OPTIONAL: tuple[str, ...] = (
+_OPTIONAL = (
     "blackbox",
     "metric",
     "grid",
@@ -22,8 +22,10 @@ _OPTIONAL: tuple[str, ...] = (
     "target_class",
     "summary",
     "suite",
+    "limits",
+    "job_minutes",
+    "expected_hours",
 )
-_OPTIONAL += ("limits", "job_minutes", "expected_hours")
 _OPTIONAL_FOR_LAUNCHERS = ("workers", "partition", "time", "memory", "cpus", "gpus")
 
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -70,9 +70,8 @@ class HuggingFaceModel:
         identity = digest(
             [_VERSION, loaded.checksums, network.stand_ins, link.order, precision_key(bf16, device)]
         )
-        blackbox = BlackBox(network, identity, link=link)
-        accuracy = _accuracy(blackbox, dataset, device)
-        return BlackBox(network, identity, accuracy, {"precision": "bf16" if bf16 else "fp32"}, link)
+        blackbox = BlackBox(network, identity, traits={"precision": "bf16" if bf16 else "fp32"}, link=link)
+        return replace(blackbox, accuracy=_accuracy(blackbox, dataset, device))
 
 
 def _accuracy(blackbox: BlackBox, dataset: Dataset[TokenisedTexts], device: torch.device) -> float:
