@@ -36,7 +36,7 @@ def enumerate_games(evaluate: Evaluate, games: int, players: int, block: int, de
             high = _bits(start, min(start + highs, 2**high_players), high_players, device)
             values = evaluate(slice(first, first + together), low, high).movedim(-1, 1).double()
             if players <= _MOST_TABULATED and highs == 2**high_players:
-                total = values.flatten(2) @ _whole_weights(players).to(device)
+                total = values.flatten(2) @ _whole_weights(players).to(device).T
                 continue
             sizes = high.sum(1)
             # Every player pays `leaving` for each coalition; members are refunded it and earn `joining`.
@@ -72,7 +72,7 @@ def _weights(players: int) -> Tensor:
 
 @lru_cache
 def _whole_weights(players: int) -> Tensor:
-    """[2^d, d]: each coalition's weight in each player's value."""
+    """[d, 2^d]: each coalition's weight in each player's value."""
     members = _bits(0, 2**players, players, torch.device("cpu"))
     joining, leaving = _weights(players)[:, members.sum(1, keepdim=True)]
-    return torch.where(members, joining, -leaving)
+    return torch.where(members, joining, -leaving).T.contiguous()

@@ -91,7 +91,12 @@ class PerceptronGame(MarginalGame):
 
     def _rows_at_once(self) -> int:
         """No row is ever built, so a call can take more of them."""
-        return self._rows_per_block() // (8 if self.background.is_cuda else 1)
+        return super()._rows_per_block() // (8 if self.background.is_cuda else 1)
+
+    def _rows_per_block(self) -> int:
+        """The kernel is so quick that with one output a CPU would spend much of its time on preparing blocks."""
+        is_longer = (self._binary or self.classes == 1) and not self.background.is_cuda
+        return super()._rows_per_block() * (4 if is_longer else 1)
 
     def _evaluate(self, x: Tensor, keep: Tensor) -> Tensor:
         if keep.shape[1] < self.players:  # Too few coalitions to pay for each pair's weights.

@@ -118,6 +118,16 @@ def test_coalitions_that_differ_in_null_players_alone_share_their_value(players)
         assert_close(CompiledTiles(layers)(*given), TorchBlocks(layers, 9999)(*given), atol=1e-5, rtol=0)
 
 
+@pytest.mark.parametrize("widths", [(3, 9, 30, 1), (3, 9, 30, 3), (3, 2, 30, 30, 1)], ids=str)
+@pytest.mark.parametrize("outlier", [1e4, 1e6, 1e9])
+def test_an_outlier_leaves_the_other_rows_of_its_tile_alone(widths, outlier):
+    layers, keep = later_layers(perceptron(*widths)), normal(1, 3, 64) > 0
+    given = keep.float(), normal(200, 3, widths[1]).float(), normal(200, 2, widths[1], seed=1).float()
+    given[1][:, 0] *= outlier
+    found, expected = CompiledTiles(layers)(*given), TorchBlocks(layers, 9999)(*given)
+    assert_close(found[..., ~keep[0, 0]], expected[..., ~keep[0, 0]], atol=1e-5, rtol=0)
+
+
 def test_nan_is_not_swallowed_by_the_relu():
     kernel = CompiledTiles(later_layers(perceptron(2, 4, 4, 1)))
     assert kernel(torch.full((1, 1, 3), torch.nan), torch.ones(1, 1, 4), torch.ones(1, 1, 4)).isnan().all()

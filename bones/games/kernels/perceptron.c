@@ -27,10 +27,19 @@ typedef float unaligned __attribute__((vector_size(4 * LANES), aligned(4)));
 typedef int32_t bits __attribute__((vector_size(4 * LANES)));
 typedef struct { vector of[VECTORS]; } unit;
 
-/* `values` holds the `count` units that `live` lists. `least` and `most` bound every unit. */
-typedef struct { unit *values; int64_t *live, count; float *least, *most; } layer;
+/* `values` holds the `count` units that `live` lists. Every unit stays within `reach` of its `centre`. */
+typedef struct { unit *values; int64_t *live, count; float *centre, *reach; } layer;
 
-static inline vector relu(vector x) { return (vector)((bits)x & ~(x < 0)); } /* NaN passes through. */
+/* Half of a range, and a margin. Without it, rounding in an outlier's range hides the other rows' values. */
+static inline float reach_of(float least, float most) { return (most - least) * 0.5001f; }
+
+static inline vector relu(vector x) { /* NaN passes through. */
+#if defined(__AVX__) && !defined(__AVX512F__)
+    return __builtin_ia32_maxps256((vector){0}, x);
+#else
+    return (vector)((bits)x & ~(x < 0));
+#endif
+}
 
 static inline vector in_register(vector x) { /* Or GCC loads it again for every product. */
 #ifdef __x86_64__
@@ -39,10 +48,11 @@ static inline vector in_register(vector x) { /* Or GCC loads it again for every 
     return x;
 }
 
-/* `count` outputs from the `first` on, whose sums stay in registers. `weights` is [inputs, width]. */
+/* `count` outputs from the `first` on, whose sums stay in registers. `weights` is [inputs, width]. Given the
+   weights of a `last` unit, the outputs are not stored, but added into that unit, the first of `out`. */
 static inline __attribute__((always_inline)) void some_units(
-    const layer *in, const float *weights, const float *bias, int64_t width, int rectify, layer *out,
-    int64_t first, const int count
+    const layer *in, const float *weights, const float *bias, int64_t width, int rectify, const float *last,
+    layer *out, int64_t first, const int count
 ) {
     vector sums[UNITS][VECTORS];
     const float *columns[UNITS];
@@ -58,18 +68,30 @@ static inline __attribute__((always_inline)) void some_units(
             for (int u = 0; u < count; u++) sums[u][v] += weight[u] * given;
         }
     }
+    unit *values = out->values;
     for (int u = 0; u < count; u++)
+        for (int v = 0; v < VECTORS; v++) {
+            if (rectify) sums[u][v] = relu(sums[u][v]);
+            if (!last) values[first + u].of[v] = sums[u][v];
+        }
+    if (!last) return;
+    for (int u = 0; u < count; u++) {
+        const float weight = last[out->live[first + u]];
         for (int v = 0; v < VECTORS; v++)
-            out->values[first + u].of[v] = rectify ? relu(sums[u][v]) : sums[u][v];
+            sums[u][v] = weight * sums[u][v] + (u ? sums[u - 1][v] : values->of[v]);
+    }
+    for (int v = 0; v < VECTORS; v++) values->of[v] = sums[count - 1][v];
 }
 
-static void dense(
-    const layer *in, const float *weights, const float *bias, int64_t width, int rectify, layer *out
+static inline __attribute__((always_inline)) void dense(
+    const layer *in, const float *weights, const float *bias, int64_t width, int rectify, const float *last,
+    layer *out
 ) {
     int64_t o = 0;
-    for (; o + UNITS <= out->count; o += UNITS) some_units(in, weights, bias, width, rectify, out, o, UNITS);
-    if (o + 2 <= out->count) some_units(in, weights, bias, width, rectify, out, o, 2), o += 2;
-    if (o < out->count) some_units(in, weights, bias, width, rectify, out, o, 1);
+    for (; o + UNITS <= out->count; o += UNITS)
+        some_units(in, weights, bias, width, rectify, last, out, o, UNITS);
+    if (o + 2 <= out->count) some_units(in, weights, bias, width, rectify, last, out, o, 2), o += 2;
+    if (o < out->count) some_units(in, weights, bias, width, rectify, last, out, o, 1);
 }
 
 static void list_all(layer *units, int64_t width) {
@@ -77,15 +99,34 @@ static void list_all(layer *units, int64_t width) {
     units->count = width;
 }
 
+/* Lists the places whose flag is 1, and returns their number. It takes four at a time, so `flags` needs room
+   for three more, and `list` for a multiple of four. */
+static inline int64_t list_flagged(int32_t *flags, int64_t width, int64_t *list) {
+    static const int64_t members[16][4] = {
+        {0}, {0}, {1}, {0, 1}, {2}, {0, 2}, {1, 2}, {0, 1, 2},
+        {3}, {0, 3}, {1, 3}, {0, 1, 3}, {2, 3}, {0, 2, 3}, {1, 2, 3}, {0, 1, 2, 3},
+    };
+    int64_t count = 0;
+    flags[width] = flags[width + 1] = flags[width + 2] = 0;
+    for (int64_t i = 0; i < width; i += 4) {
+        const int set = flags[i] + 2 * flags[i + 1] + 4 * (flags[i + 2] + 2 * flags[i + 3]);
+        for (int n = 0; n < 4; n++) list[count + n] = i + members[set][n];
+        count += __builtin_popcount(set);
+    }
+    return count;
+}
+
 /* Takes the bounds through the ReLU, and lists the units that may be above zero. */
 static void list_live(layer *units, int64_t width) {
-    int64_t count = 0;
+    int32_t is_live[width + 3];
+    float *restrict centre = units->centre, *restrict reach = units->reach;
     for (int64_t i = 0; i < width; i++) {
-        units->live[count] = i;
-        count += !(units->most[i] <= 0);
+        const float most = centre[i] + reach[i], lowest = centre[i] - reach[i];
+        const float least = (lowest + fabsf(lowest)) / 2; /* GCC would not vectorise a comparison here. */
+        is_live[i] = !(most <= 0);
+        centre[i] = (most + least) / 2, reach[i] = reach_of(least, most);
     }
-    for (int64_t i = 0; i < width; i++) units->least[i] = units->least[i] < 0 ? 0 : units->least[i];
-    units->count = count;
+    units->count = list_flagged(is_live, width, units->live);
 }
 
 /* Interval arithmetic. It reads up to a tile's length past `width`, into padding. */
@@ -95,17 +136,15 @@ static void bound(const layer *in, const float *weights, const float *bias, int6
         for (int v = 0; v < VECTORS; v++) middle[v] = ((const unaligned *)(bias + o))[v];
         for (int64_t n = 0; n < in->count; n++) {
             const int64_t i = in->live[n];
-            const float centre = (in->most[i] + in->least[i]) / 2, reach = (in->most[i] - in->least[i]) / 2;
+            const float centre = in->centre[i], reach = in->reach[i];
             for (int v = 0; v < VECTORS; v++) {
-                const vector weight = ((const unaligned *)(weights + i * width + o))[v];
+                const vector weight = in_register(((const unaligned *)(weights + i * width + o))[v]);
                 middle[v] += centre * weight;
                 radius[v] += reach * (vector)((bits)weight & INT32_MAX);
             }
         }
-        for (int v = 0; v < VECTORS; v++) {
-            ((unaligned *)(out->least + o))[v] = middle[v] - radius[v];
-            ((unaligned *)(out->most + o))[v] = middle[v] + radius[v];
-        }
+        for (int v = 0; v < VECTORS; v++)
+            ((unaligned *)(out->centre + o))[v] = middle[v], ((unaligned *)(out->reach + o))[v] = radius[v];
     }
 }
 
@@ -114,14 +153,15 @@ static void bound(const layer *in, const float *weights, const float *bias, int6
 static void last_two(const layer *in, const float *weights, int64_t inputs, int64_t width, layer *out) {
     const float *bias = weights + inputs * width, *last = bias + width, *by_unit = last + width + 1;
     bound(in, weights, bias, width, out);
-    int64_t count = 0, steady[width + 1], linear = 0;
+    int32_t is_steady[width + 3], is_bent[width + 3];
     for (int64_t u = 0; u < width; u++) {
-        const int is_linear = out->least[u] > 0;
-        out->live[count] = steady[linear] = u;
-        count += !is_linear & !(out->most[u] <= 0), linear += is_linear;
+        is_steady[u] = out->centre[u] - out->reach[u] > 0;
+        is_bent[u] = !is_steady[u] & !(out->centre[u] + out->reach[u] <= 0);
     }
-    out->count = count;
-    float *joined = out->least, constant = last[width];
+    out->count = list_flagged(is_bent, width, out->live);
+    int64_t steady[width + 3];
+    const int64_t linear = list_flagged(is_steady, width, steady);
+    float *joined = out->centre, constant = last[width];
     for (int64_t n = 0; n < linear; n++) constant += last[steady[n]] * bias[steady[n]];
     for (int64_t i = 0; i < inputs; i += ROWS) {
         vector sums[VECTORS] = {0};
@@ -130,15 +170,13 @@ static void last_two(const layer *in, const float *weights, int64_t inputs, int6
                 sums[v] += last[steady[n]] * ((const unaligned *)(by_unit + steady[n] * inputs + i))[v];
         for (int v = 0; v < VECTORS; v++) ((unaligned *)(joined + i))[v] = sums[v];
     }
-    dense(in, weights, bias, width, 1, out);
 
-    vector total[VECTORS], through[VECTORS] = {0};
+    vector total[VECTORS];
     for (int v = 0; v < VECTORS; v++) total[v] = constant - (vector){0};
-    for (int64_t n = 0; n < count; n++)
-        for (int v = 0; v < VECTORS; v++) total[v] += last[out->live[n]] * out->values[n].of[v];
     for (int64_t n = 0; n < in->count; n++)
-        for (int v = 0; v < VECTORS; v++) through[v] += joined[in->live[n]] * in->values[n].of[v];
-    for (int v = 0; v < VECTORS; v++) out->values->of[v] = total[v] + through[v];
+        for (int v = 0; v < VECTORS; v++) total[v] += joined[in->live[n]] * in->values[n].of[v];
+    for (int v = 0; v < VECTORS; v++) out->values->of[v] = total[v];
+    dense(in, weights, bias, width, 1, last, out);
 }
 
 static inline void copy_rows(void *to, const void *from, int64_t rows) {
@@ -169,25 +207,34 @@ static void first_sums(
             least = values[row] < least ? values[row] : least;
             most = values[row] > most ? values[row] : most;
         }
-        given->least[i] = least, given->most[i] = most, given->live[given->count++] = i;
+        given->centre[i] = (most + least) / 2, given->reach[i] = reach_of(least, most);
+        given->live[given->count++] = i;
     }
-    for (int64_t o = 0; o < H; o++) sums->least[o] = sums->most[o] = 0;
+    float *restrict centre = sums->centre, *restrict reach = sums->reach;
+    for (int64_t o = 0; o < H; o++) centre[o] = reach[o] = 0;
     for (int64_t n = 0; n < given->count; n++) {
         const int64_t i = given->live[n];
-        const float least = given->least[i], most = given->most[i];
-        for (int64_t o = 0; o < H; o++) {
-            const float low = weights[i * H + o] * least, high = weights[i * H + o] * most;
-            sums->least[o] += low < high ? low : high;
-            sums->most[o] += low < high ? high : low;
-        }
+        const float middle = given->centre[i], radius = given->reach[i];
+#pragma omp simd
+        for (int64_t o = 0; o < H; o++)
+            centre[o] += middle * weights[i * H + o], reach[o] += radius * fabsf(weights[i * H + o]);
+    }
+}
+
+/* The first layer's live units, from its sums without the bias. */
+static void add_bias(const unit *sums, const float *bias, layer out) {
+    for (int64_t n = 0; n < out.count; n++) {
+        const unit *sum = sums + out.live[n];
+        const float shift = bias[out.live[n]];
+        for (int v = 0; v < VECTORS; v++) out.values[n].of[v] = relu(sum->of[v] + shift);
     }
 }
 
 static layer layer_at(char **memory, int64_t width) {
     layer made = {.values = (unit *)*memory};
     made.live = (int64_t *)(made.values + width);
-    made.least = (float *)(made.live + width), made.most = made.least + width;
-    *memory = (char *)(made.most + width);
+    made.centre = (float *)(made.live + width), made.reach = made.centre + width;
+    *memory = (char *)(made.reach + width);
     return made;
 }
 
@@ -215,16 +262,14 @@ static void run_tiles(const call *c, int64_t first, int64_t last, char *memory) 
         const float *own = c->weights + p * k * H, *bias = c->biases + (p * h + shift) * H, *next = c->later;
         if (shift == 0 || item == first) {
             first_sums(c->inputs + p / (c->P / c->Q) * k * M + start, k, M, rows, own, H, &given, &sums);
-            if (h > 1) list_all(&sums, H), dense(&given, own, 0, H, 0, &sums);
+            if (h > 1) list_all(&sums, H), dense(&given, own, NULL, H, 0, NULL, &sums);
         }
 
-        for (int64_t i = 0; i < H; i++)
-            in.least[i] = sums.least[i] + bias[i], in.most[i] = sums.most[i] + bias[i];
+#pragma omp simd
+        for (int64_t i = 0; i < H; i++) in.centre[i] = sums.centre[i] + bias[i], in.reach[i] = sums.reach[i];
         list_live(&in, H);
-        if (h == 1) dense(&given, own, bias, H, 1, &in);
-        else for (int64_t n = 0; n < in.count; n++)
-            for (int v = 0; v < VECTORS; v++)
-                in.values[n].of[v] = relu(sums.values[in.live[n]].of[v] + bias[in.live[n]]);
+        if (h == 1) dense(&given, own, bias, H, 1, NULL, &in);
+        else add_bias(sums.values, bias, in);
 
         for (int64_t n = 1; n <= c->depth; n++) {
             if (K == 1 && n == c->depth - 1) {
@@ -233,7 +278,7 @@ static void run_tiles(const call *c, int64_t first, int64_t last, char *memory) 
                 bias = next + widths[n - 1] * widths[n];
                 if (n < c->depth) bound(&in, next, bias, widths[n], &out), list_live(&out, widths[n]);
                 else list_all(&out, K);
-                dense(&in, next, bias, widths[n], n < c->depth, &out);
+                dense(&in, next, bias, widths[n], n < c->depth, NULL, &out);
                 next = bias + widths[n];
             }
             const layer spent = in;
