@@ -20,7 +20,7 @@ enum { LANES = 4, UNITS = 4 };
 #else
 enum { LANES = 4, UNITS = 3 };
 #endif
-enum { VECTORS = 4, ROWS = VECTORS * LANES };
+enum { VECTORS = 4, ROWS = VECTORS * LANES, PADDING = 64 };
 
 typedef float vector __attribute__((vector_size(4 * LANES)));
 typedef float unaligned __attribute__((vector_size(4 * LANES), aligned(4)));
@@ -161,19 +161,21 @@ static void last_two(const layer *in, const float *weights, int64_t inputs, int6
     out->count = list_flagged(is_bent, width, out->live);
     int64_t steady[width + 3];
     const int64_t linear = list_flagged(is_steady, width, steady);
-    float *joined = out->centre, constant = last[width];
-    for (int64_t n = 0; n < linear; n++) constant += last[steady[n]] * bias[steady[n]];
-    for (int64_t i = 0; i < inputs; i += ROWS) {
-        vector sums[VECTORS] = {0};
-        for (int64_t n = 0; n < linear; n++)
-            for (int v = 0; v < VECTORS; v++)
-                sums[v] += last[steady[n]] * ((const unaligned *)(by_unit + steady[n] * inputs + i))[v];
-        for (int v = 0; v < VECTORS; v++) ((unaligned *)(joined + i))[v] = sums[v];
+    float *joined = out->centre, constant = 0;
+    for (int64_t i = 0; i < inputs; i += PADDING) {
+        vector sums[PADDING / LANES] = {0};
+        constant = last[width];
+        for (int64_t n = 0; n < linear; n++) {
+            const unaligned *row = (const unaligned *)(by_unit + steady[n] * inputs + i);
+            for (int v = 0; v < PADDING / LANES; v++) sums[v] += last[steady[n]] * row[v];
+            constant += last[steady[n]] * bias[steady[n]];
+        }
+        for (int v = 0; v < PADDING / LANES; v++) ((unaligned *)(joined + i))[v] = sums[v];
     }
 
     vector total[VECTORS];
     for (int v = 0; v < VECTORS; v++) total[v] = constant - (vector){0};
-    for (int64_t n = 0; n < in->count; n++)
+    for (int64_t n = 0; linear && n < in->count; n++)
         for (int v = 0; v < VECTORS; v++) total[v] += joined[in->live[n]] * in->values[n].of[v];
     for (int v = 0; v < VECTORS; v++) out->values->of[v] = total[v];
     dense(in, weights, bias, width, 1, last, out);
@@ -239,7 +241,7 @@ static layer layer_at(char **memory, int64_t width) {
 }
 
 /* One call's arguments. The shapes are those in this package's docstring. `later` holds each later layer's
-   weights and then its bias, then the last hidden layer's weights transposed, and 64 numbers of padding.
+   weights and then its bias, then the last hidden layer's weights transposed, and PADDING more numbers.
    `widths` holds the `depth` + 1 widths from H to K. `room`, a multiple of 64, is at least k and every width. */
 typedef struct {
     const float *inputs, *weights, *biases, *later;
