@@ -3,34 +3,52 @@
 from importlib.util import find_spec
 
 import torch
+from torch import Tensor
 
 from bones.console import warn
 from bones.errors import describe
 from bones.games.kernels.blocks import Kernel, TorchBlocks
 from bones.games.kernels.compiled import CompiledTiles, perceptron_library
 from bones.networks.mlp import Layers
-from bones.runtime import stream
+from bones.runtime import Stopwatch, stream
 
 # Past these, a tile outgrows the fast memory, and the libraries' matrix products are as quick.
 _WIDEST_COMPILED, _WIDEST_FUSED = 512, 128
+_RACE_ROWS, _RACE_ROUNDS = 2**18, 4
 
 
 def kernel_for(layers: Layers, rows: int) -> Kernel:
-    """A kernel that was built on this machine must first agree with torch, on a small trial."""
-    plain, width = TorchBlocks(layers, rows), layers[0][0].shape[1]
+    """A kernel that was built on this machine must first agree with torch, and on a GPU also beat it."""
+    plain, like = TorchBlocks(layers, rows), layers[0][0]
     try:
         if (fast := _fast_kernel(layers)) is None:
             return plain
-        rng, like = stream(0, "kernel"), layers[0][0]
-        shapes = (1, 3, 70), (2, 3, width), (2, 2, width)
-        trial = [torch.from_numpy(rng.normal(size=shape)).to(like) for shape in shapes]
+        trial = _arguments(like, games=2, biases=2, columns=70)
         expected = plain(*trial)
         if not (fast(*trial) - expected).abs().max() <= 1e-5 * expected.abs().max():  # NaN fails too.
             raise ArithmeticError("it disagrees with torch")
+        if like.is_cuda:  # On some cards a wide layer does not fit in the registers, and torch is quicker.
+            race = _arguments(like, games=1, biases=max(1, min(rows, _RACE_ROWS) // 256), columns=256)
+            return min((fast, plain), key=lambda kernel: _least_seconds(kernel, race))
     except Exception as error:
         warn(f"the perceptron's fast kernel is not used ({describe(error)[:200]}).")
         return plain
     return fast
+
+
+def _arguments(like: Tensor, games: int, biases: int, columns: int) -> list[Tensor]:
+    """Random arguments for a kernel whose first weights are `like` [out, H]."""
+    rng, width = stream(0, "kernel"), like.shape[1]
+    shapes = (1, 3, columns), (games, 3, width), (games, biases, width)
+    return [torch.from_numpy(rng.normal(size=shape)).to(like) for shape in shapes]
+
+
+def _least_seconds(kernel: Kernel, arguments: list[Tensor]) -> float:
+    clocks = [Stopwatch(arguments[0].device) for _ in range(_RACE_ROUNDS)]
+    for clock in clocks:
+        with clock.running():
+            kernel(*arguments)
+    return min(clock.seconds for clock in clocks)
 
 
 def _fast_kernel(layers: Layers) -> Kernel | None:
