@@ -23,6 +23,7 @@ _CPU_ROWS_PER_THREAD = 4096
 _GPU_ROWS, _TRIAL_ROWS, _SHARE_OF_GPU = 2**20, 64, 1 / 16
 _FOREIGN_ROWS = 16_384  # scikit-learn checks its input for as long as it takes to predict thousands of rows.
 _COLUMNS_OF_A_WHOLE_CHUNK = 1000
+_LARGEST_TERM = 256  # The built-in datasets reach 63. A code for missing, such as 999999, is far past it.
 _SHORTEST_RUN = 48  # Fewer coalitions of one pair of rows would leave much of a tile empty.
 
 
@@ -46,7 +47,8 @@ def marginal_game(
     layers = model.split_encoder(players)[1].affine_layers()
     if layers is None or len(layers) < 2:
         return MarginalGame(model, background, chunk_rows, players)
-    return PerceptronGame(model, background, layers, chunk_rows, players)
+    game = PerceptronGame(model, background, layers, chunk_rows, players)
+    return game if game.is_precise() else MarginalGame(model, background, chunk_rows, players)
 
 
 @torch.no_grad()
@@ -89,12 +91,21 @@ class PerceptronGame(MarginalGame):
         self._scaled_background = self._scaled(background)
         self._on_background = self._scaled_background @ self._weight + self._bias
 
+    def is_precise(self) -> bool:
+        """False if a background row has an extreme cell.
+
+        The first layer adds that cell's term, and takes it off again where a coalition replaces the cell.
+        In float32, the other cells' terms would be rounded away in between.
+        """
+        terms = self._scaled_background, self._on_background
+        return all(each.abs().max() <= _LARGEST_TERM for each in terms)
+
     def _rows_at_once(self) -> int:
-        """No row is ever built, so a call can take more of them."""
+        """No row is ever built, so a call can take as many as the general game has in a whole block."""
         return super()._rows_per_block() // (8 if self.background.is_cuda else 1)
 
     def _rows_per_block(self) -> int:
-        """The kernel is so quick that with one output a CPU would spend much of its time on preparing blocks."""
+        """With one output, the kernel is so quick that a CPU would spend much time on preparing blocks."""
         is_longer = (self._binary or self.classes == 1) and not self.background.is_cuda
         return super()._rows_per_block() * (4 if is_longer else 1)
 

@@ -49,7 +49,7 @@ def cached_reference(
 
     reference = cached("reference", key, build)
     gap = (reference["values"].sum(1) - (ends[1] - ends[0])).abs().max()
-    # The first release, whose entries have no set-up, let a GPU compute them in TF32.
+    # The first release, whose entries have no set-up, erred in TF32 and on a background with extreme cells.
     if "setup" not in reference and gap > _ROUNDING * ends.abs().max():
         reference = cached("reference", [key, "without TF32"], build)
     values, error = reference["values"], reference["error"].mean().item()

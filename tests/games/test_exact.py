@@ -94,6 +94,27 @@ def test_both_evaluators_match_the_definition_when_columns_coincide(widths, outp
         assert game.meter.rows == game.exact_rows(x) < 4 * 12 * 2**6 / 2
 
 
+@pytest.mark.parametrize("cell", [300, 9999, -999_999, 999_999_999])
+@pytest.mark.parametrize("rows", [1, 7, 12], ids="in {} rows".format)
+def test_an_extreme_cell_in_the_background_rounds_nothing_else_away(cell, rows):
+    x, background = normal(2, 5).float(), normal(12, 5, seed=1).float()
+    background[:rows, 2] = cell
+    network = perceptron(5, 33, 17, 2)
+    expected = marginal_shapley(Model(network), x.double(), background.double())
+    game = marginal_game(Model(network.float()), background)
+    assert_close(game.shapley_values(x), expected, atol=1e-6, rtol=0)
+
+
+def test_a_column_in_large_units_keeps_the_fast_path():
+    x, background, network = normal(2, 5), normal(12, 5, seed=1), perceptron(5, 33, 17, 2)
+    expected = marginal_shapley(Model(network), x, background)
+    network[0].weight /= 1e3
+    network[0].bias -= 1e9 * network[0].weight.sum(1)
+    game = marginal_game(Model(network), 1e9 + 1e3 * background)
+    assert isinstance(game, PerceptronGame)
+    assert_close(game.shapley_values(1e9 + 1e3 * x), expected, atol=1e-6, rtol=0)
+
+
 @pytest.mark.parametrize(
     "overrides",
     [
