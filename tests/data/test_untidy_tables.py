@@ -231,7 +231,7 @@ def test_offsets_from_utc_have_their_everyday_sign(tmp_path, day):
     assert values(dataset) == days(*(f"2021-03-15 {time}" for time in zones.values()))
 
 
-@pytest.mark.parametrize("zone", ["CET+1", "EST", "Etc/GMT+2"])
+@pytest.mark.parametrize("zone", ["CET+1", "EST", "PM ET", "Etc/GMT+2"])
 def test_other_time_zones_are_not_guessed(tmp_path, zone):
     with pytest.raises(BonesError, match="holds dates, but line 2"):
         read(tmp_path, column([f"2021-03-1{day} 10:00:00 {zone}" for day in range(6)]))

@@ -19,6 +19,7 @@ _SHORT_YEAR_LAST = (
 )
 _SHORT_YEAR_FIRST = rf"(?i)^()([0-9]{{2}})([-/.](?:[0-9]{{1,2}}|{_MONTH})[-/.][0-9]{{1,2}}{_TIME})$"
 _OFFSET_FROM_UTC = r"(?i)(?: |([0-9]))(?:GMT|UTC?) ?([+-][0-9:]+)(?: \(.*\))?$"
+_ZONE_WITHOUT_OFFSET = r"^[^:]*:[^+-]*?(?<![A-Za-z])(?!UTC|GMT|[AP]M)[A-Z]{2,5}\b[^+-]*$"
 _DAYS_WIDER_THAN_YEARS = 10
 
 LAST_YEAR = 2075
@@ -98,6 +99,7 @@ def parse_dates(text: pd.Series, day_first: bool) -> pd.Series:
     others = text[found.isna() & is_known].astype(object)
     if others.empty:
         return found
+    others = others.mask(others.str.contains(_ZONE_WITHOUT_OFFSET), "")  # pandas 2 takes EST for UTC.
     month_and_day = r"\2/\1/" if day_first else r"\1/\2/"
     month_first = others.str.replace(r"^(\d\d?)\D(\d\d?)\D", month_and_day, regex=True)
     # pandas would swap an impossible month with the day, unasked.
