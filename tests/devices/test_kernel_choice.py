@@ -27,4 +27,5 @@ def test_the_quicker_kernel_is_chosen_however_slow_its_first_calls(gpu, monkeypa
     monkeypatch.setattr(Stopwatch, "_now", lambda _: sum(spent))
     monkeypatch.setattr("bones.games.kernels.choice._fast_kernel", lambda layers: OwnKernel(layers, 1024))
     layers = [(normal(2, 5).float().to(gpu), normal(2).float().to(gpu))]
-    assert type(kernel_for(layers, 1024)) is winner and not capsys.readouterr().err
+    assert type(kernel_for(layers, 1024)) is winner
+    assert ("slower than torch" in capsys.readouterr().err) == (winner is TorchBlocks)

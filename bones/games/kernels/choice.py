@@ -29,7 +29,8 @@ def kernel_for(layers: Layers, rows: int) -> Kernel:
             raise ArithmeticError("it disagrees with torch")
         if like.is_cuda:  # On some cards a wide layer does not fit in the registers, and torch is quicker.
             race = _arguments(like, games=1, biases=max(1, min(rows, _RACE_ROWS) // 256), columns=256)
-            return min((fast, plain), key=lambda kernel: _least_seconds(kernel, race))
+            if _least_seconds(fast, race) > _least_seconds(plain, race):
+                raise RuntimeError("it is slower than torch on this GPU")
     except Exception as error:
         warn(f"the perceptron's fast kernel is not used ({describe(error)[:200]}).")
         return plain
