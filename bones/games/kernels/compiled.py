@@ -11,7 +11,7 @@ from torch import Tensor
 from bones.games.kernels.compiler import compile_library
 from bones.networks.mlp import Layers
 
-_TILE = 64
+_PADDING = 64  # As in perceptron.c.
 
 
 def perceptron_library() -> ctypes.CDLL | None:
@@ -25,7 +25,7 @@ class CompiledTiles:
     def __init__(self, layers: Layers) -> None:
         parts = [part.flatten() for weight, bias in layers for part in (weight.T, bias)]
         parts += [weight.flatten() for weight, _ in layers[-2:-1]]
-        self.later = torch.cat([*parts, torch.zeros(_TILE)]).float()
+        self.later = torch.cat([*parts, torch.zeros(_PADDING)]).float()
         self.widths = [layers[0][0].shape[1], *(len(bias) for _, bias in layers)]
         self.library = perceptron_library()
 
@@ -36,7 +36,7 @@ class CompiledTiles:
         logits = torch.empty(games, each, self.widths[-1], columns, dtype=torch.float32)
         arrays = [part.float().contiguous() for part in (inputs, weights, biases)]
         arrays += [self.later, torch.tensor(self.widths), logits]
-        room = _TILE * math.ceil(max(given, *self.widths) / _TILE)
+        room = _PADDING * math.ceil(max(given, *self.widths) / _PADDING)
         sizes = len(self.widths) - 1, room, shared, given, columns, games, each
         addresses = (ctypes.c_void_p(array.data_ptr()) for array in arrays)
         if self.library.perceptron(*addresses, *map(ctypes.c_int64, (*sizes, torch.get_num_threads()))):

@@ -20,7 +20,10 @@ enum { LANES = 4, UNITS = 4 };
 #else
 enum { LANES = 4, UNITS = 3 };
 #endif
-enum { VECTORS = 4, ROWS = VECTORS * LANES, PADDING = 64 };
+enum { VECTORS = 4, ROWS = VECTORS * LANES };
+
+/* Loops may run past an array's end by up to this many numbers. compiled.py leaves room for that. */
+enum { PADDING = 64 };
 
 typedef float vector __attribute__((vector_size(4 * LANES)));
 typedef float unaligned __attribute__((vector_size(4 * LANES), aligned(4)));
@@ -75,6 +78,7 @@ static inline __attribute__((always_inline)) void some_units(
             if (!last) values[first + u].of[v] = sums[u][v];
         }
     if (!last) return;
+    /* No register is free, so each of the sums becomes the total so far. */
     for (int u = 0; u < count; u++) {
         const float weight = last[out->live[first + u]];
         for (int v = 0; v < VECTORS; v++)
@@ -149,34 +153,37 @@ static void bound(const layer *in, const float *weights, const float *bias, int6
 }
 
 /* The last hidden layer and a single output, which ends up as the first unit of `out`. A unit that is above
-   zero throughout the tile is linear, so all of those together are one weight for each input. */
+   zero throughout the tile is linear, so all of those are joined into one weight for each input. Only the
+   units that may cross zero are computed. */
 static void last_two(const layer *in, const float *weights, int64_t inputs, int64_t width, layer *out) {
     const float *bias = weights + inputs * width, *last = bias + width, *by_unit = last + width + 1;
     bound(in, weights, bias, width, out);
-    int32_t is_steady[width + 3], is_bent[width + 3];
+    int32_t is_linear[width + 3], may_cross[width + 3];
     for (int64_t u = 0; u < width; u++) {
-        is_steady[u] = out->centre[u] - out->reach[u] > 0;
-        is_bent[u] = !is_steady[u] & !(out->centre[u] + out->reach[u] <= 0);
+        is_linear[u] = out->centre[u] - out->reach[u] > 0;
+        may_cross[u] = !is_linear[u] & !(out->centre[u] + out->reach[u] <= 0);
     }
-    out->count = list_flagged(is_bent, width, out->live);
-    int64_t steady[width + 3];
-    const int64_t linear = list_flagged(is_steady, width, steady);
-    float *joined = out->centre, constant = 0;
-    for (int64_t i = 0; i < inputs; i += PADDING) {
-        vector sums[PADDING / LANES] = {0};
-        constant = last[width];
-        for (int64_t n = 0; n < linear; n++) {
-            const unaligned *row = (const unaligned *)(by_unit + steady[n] * inputs + i);
-            for (int v = 0; v < PADDING / LANES; v++) sums[v] += last[steady[n]] * row[v];
-            constant += last[steady[n]] * bias[steady[n]];
-        }
-        for (int v = 0; v < PADDING / LANES; v++) ((unaligned *)(joined + i))[v] = sums[v];
-    }
+    out->count = list_flagged(may_cross, width, out->live);
+    int64_t linear[width + 3];
+    const int64_t count = list_flagged(is_linear, width, linear);
 
+    float constant = last[width];
+    for (int64_t n = 0; n < count; n++) constant += last[linear[n]] * bias[linear[n]];
     vector total[VECTORS];
     for (int v = 0; v < VECTORS; v++) total[v] = constant - (vector){0};
-    for (int64_t n = 0; linear && n < in->count; n++)
-        for (int v = 0; v < VECTORS; v++) total[v] += joined[in->live[n]] * in->values[n].of[v];
+    if (count) {
+        float *joined = out->centre; /* The bounds are no longer needed. */
+        for (int64_t i = 0; i < inputs; i += PADDING) {
+            vector sums[PADDING / LANES] = {0};
+            for (int64_t n = 0; n < count; n++) {
+                const unaligned *row = (const unaligned *)(by_unit + linear[n] * inputs + i);
+                for (int v = 0; v < PADDING / LANES; v++) sums[v] += last[linear[n]] * row[v];
+            }
+            for (int v = 0; v < PADDING / LANES; v++) ((unaligned *)(joined + i))[v] = sums[v];
+        }
+        for (int64_t n = 0; n < in->count; n++)
+            for (int v = 0; v < VECTORS; v++) total[v] += joined[in->live[n]] * in->values[n].of[v];
+    }
     for (int v = 0; v < VECTORS; v++) out->values->of[v] = total[v];
     dense(in, weights, bias, width, 1, last, out);
 }
