@@ -89,7 +89,7 @@ def test_texts_that_cannot_be_played_whole_are_counted(models, tmp_path, capsys)
     plan = configured_plan(*data, *models["bert"][1], "game.spans=4")
     said = " ".join(capsys.readouterr().err.split())
     assert "22 of 27 texts can be drawn: 2 have fewer words than game.spans=4 (1 without spaces)" in said
-    assert "2 are empty, 1 are longer than the model's 128 tokens" in said
+    assert "2 are empty, 1 is longer than the model's 128 tokens" in said
     counts = [
         plan.params()[f"texts_{fault}"] for fault in ("empty", "without_spaces", "too_short", "too_long")
     ]

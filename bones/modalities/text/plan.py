@@ -72,12 +72,16 @@ class TextPlan(ModelPlan):
         spans, most = self.spec.game.spans, self.recipe.loaded.most_tokens
         short = self.left_out["too_short"] + (unspaced := self.left_out["without_spaces"])
         among = f" ({unspaced:,} without spaces)" if unspaced else ""
-        reasons = {
-            f"have fewer words than game.spans={spans}{among}": short,
-            "are empty": self.left_out["empty"],
-            f"are longer than the model's {most:,} tokens": self.left_out["too_long"],
-        }
-        return ", ".join(f"{count:,} {reason}" for reason, count in reasons.items() if count)
+        reasons = [
+            (short, "has", "have", f"fewer words than game.spans={spans}{among}"),
+            (self.left_out["empty"], "is", "are", "empty"),
+            (self.left_out["too_long"], "is", "are", f"longer than the model's {most:,} tokens"),
+        ]
+        return ", ".join(
+            f"{count:,} {singular if count == 1 else plural} {reason}"
+            for count, singular, plural, reason in reasons
+            if count
+        )
 
     def choose_players(self) -> Players:
         return Players(tuple(f"span {number}" for number in range(1, self.spec.game.spans + 1)))

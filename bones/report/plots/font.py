@@ -23,6 +23,7 @@ def small_font() -> AbstractContextManager[None]:
     if font_manager.get_font(path).family_name != _WHOLE:
         return nullcontext()
     _registered(str(path))
+    _registered(str(font_manager.findfont(font_manager.FontProperties(weight="bold"))))
     return mpl.rc_context({"font.family": [_SMALL, _WHOLE]})
 
 
