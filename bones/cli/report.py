@@ -1,17 +1,13 @@
 """`bones report`: tables, plots and a page from the stored runs."""
 
 import argparse
-import atexit
-import gc
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
 
 from bones.cli.selection import add_selection, chosen_runs
+from bones.collector import rare_garbage_collection
 from bones.errors import BonesError, describe
 from bones.tracking.location import command_parser, tracking_uri, without_password
-
-_OBJECTS_BETWEEN_COLLECTIONS = 200_000
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -37,20 +33,8 @@ def _whole(text: str) -> int:
 def run(arguments: Sequence[str]) -> int:
     """Prints the tables, writes the report's files, and returns the exit status."""
     options = _parser().parse_args(arguments)
-    with _rare_garbage_collection():
+    with rare_garbage_collection():  # Drawing figures would set off dozens of full collections.
         return _report(options)
-
-
-@contextmanager
-def _rare_garbage_collection() -> Iterator[None]:
-    """Each full collection walks all of torch and MLflow, and drawing figures sets off dozens of them."""
-    thresholds = gc.get_threshold()
-    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
-    atexit.register(gc.freeze)
-    try:
-        yield
-    finally:
-        gc.set_threshold(*thresholds)
 
 
 def _report(options: argparse.Namespace) -> int:

@@ -1,0 +1,20 @@
+import subprocess
+import sys
+
+import pytest
+
+PROGRAM = """
+import atexit, gc
+atexit.register(lambda: print(gc.get_freeze_count() > 10_000))
+import {library}
+from bones import collector
+collector.{setting}()
+"""
+
+
+@pytest.mark.parametrize("setting", ["collect_garbage_rarely", "collect_after_job"])
+@pytest.mark.parametrize(("library", "is_skipped"), [("numpy", True), ("onnx", False)])
+def test_the_last_collection_is_skipped_unless_an_extension_uses_nanobind(library, is_skipped, setting):
+    program = PROGRAM.format(library=library, setting=setting)
+    ran = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True)
+    assert (ran.stdout, ran.stderr) == (f"{is_skipped}\n", "")
