@@ -164,7 +164,10 @@ def test_a_perceptron_takes_the_fast_path_however_it_is_spelt(problem_of, kind, 
 
 
 @pytest.mark.parametrize("named", [True, False])
-def test_onnx_equals_the_model_that_it_came_from(problem_of, named):
+def test_onnx_equals_the_model_that_it_came_from(problem_of, named, monkeypatch):
+    # skl2onnx 1.20 imports two models that scikit-learn 1.10 has removed.
+    for name in ("PassiveAggressiveClassifier", "PassiveAggressiveRegressor"):
+        monkeypatch.setattr(f"sklearn.linear_model.{name}", type(name, (), {}), raising=False)
     from skl2onnx import to_onnx
 
     table = TABLE.dropna()
