@@ -4,6 +4,7 @@ import atexit
 import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 
 _OBJECTS_BETWEEN_COLLECTIONS = 200_000
 
@@ -28,9 +29,14 @@ def rare_garbage_collection() -> Iterator[None]:
 def collect_after_job() -> None:
     """Frees a job's cycles of references, whose tensors the collector does not weigh."""
     gc.collect()
-    if not gc.get_freeze_count():  # What the first job leaves is the libraries'.
-        gc.freeze()
-        atexit.register(_skip_last_collection)
+    _freeze_once()
+
+
+@cache
+def _freeze_once() -> None:
+    """What the first job leaves is the libraries', and later collections pass over it."""
+    gc.freeze()
+    atexit.register(_skip_last_collection)
 
 
 def _skip_last_collection() -> None:
