@@ -72,9 +72,12 @@ def test_a_store_of_an_earlier_release_is_reported_whole(bones, workdir, archive
     runs = stored_runs(workdir)
     status, out, err = bones("report")
     assert status == 0 and "Warning" not in err and "lack of stored arrays" not in out
-    table = leaderboards(workdir / "report").reset_index().set_index(["problem_id", "method"]).sort_index()
+    table = leaderboards(workdir / "report").reset_index().dropna(subset="problem_id")  # Not the suite's.
+    table = table.set_index(["problem_id", "method"]).sort_index()
     finished = [run for run in runs if "l1" in run.data.metrics]
-    rows = [{**run.data.tags, **run.data.metrics, "kendall": tied_kendall(workdir, run)} for run in finished]
+    rows = [{**run.data.tags, **run.data.metrics} for run in finished]
+    for row, run in zip(rows, finished, strict=True):
+        row |= {"kendall": tied_kendall(workdir, run)} if "kendall" in row else {}
     stored = pd.DataFrame(rows).groupby(["problem_id", "method"])
     measures = ["l1", "l2", "kendall", "p_l1", "train_seconds", "inference_seconds", "inference_model_rows"]
     pd.testing.assert_frame_equal(table[measures], stored[measures].mean(), check_dtype=False)

@@ -1,0 +1,81 @@
+"""The store and the exports of the release d7ed6c0 open whole."""
+
+import shutil
+import sqlite3
+import subprocess
+import sys
+import tarfile
+
+import numpy as np
+import pytest
+
+from tests.released.shared_runs import SWEEPS, USER, arguments
+from tests.support import ROOT, stored_arrays, stored_runs
+
+STORES = ROOT / "tests/stores"
+
+
+@pytest.fixture(scope="module")
+def unpacked(tmp_path_factory):
+    folder = shutil.copytree(USER, tmp_path_factory.mktemp("d7ed6c0"), dirs_exist_ok=True)
+    with tarfile.open(STORES / "d7ed6c0.tar.xz") as members:
+        members.extractall(folder, filter="data")
+    upgrade = [sys.executable, "-m", "mlflow", "db", "upgrade", "sqlite:///mlflow.db"]
+    subprocess.run(upgrade, cwd=folder, check=True)
+    return folder
+
+
+@pytest.fixture
+def old_store(unpacked, workdir, monkeypatch, forget_modules):
+    """The user's files, with the release's store and cache."""
+    shutil.copytree(unpacked, workdir, dirs_exist_ok=True)
+    monkeypatch.setenv("BONES_CACHE", str(workdir / "cache"))
+    with sqlite3.connect(workdir / "mlflow.db") as database:
+        database.execute("update experiments set artifact_location = ?", [(workdir / "mlartifacts").as_uri()])
+    database.close()
+    return workdir
+
+
+def identity(run):
+    return run.data.tags["problem_id"], run.data.tags["method"], run.data.params["seed"]
+
+
+def released_arrays(unpacked, run):
+    with np.load(unpacked / "mlartifacts" / run.info.run_id / "artifacts/attributions.npz") as arrays:
+        return dict(arrays)
+
+
+@pytest.mark.parametrize("sweep", SWEEPS)
+def test_its_sweeps_give_the_same_problems_methods_and_values(bones, unpacked, old_store, sweep):
+    released = {identity(run): run for run in stored_runs(unpacked)}
+    status, _, err = bones(*arguments(sweep)[:-1], "tracking.summary=false")
+    assert status == 0, err
+    runs = stored_runs(old_store)[len(released) :]
+    assert runs
+    for run in runs:
+        old = released[identity(run)]
+        assert ("skipped" in run.data.tags) == ("skipped" in old.data.tags)
+        if "skipped" not in run.data.tags:
+            found, expected = stored_arrays(old_store, run), released_arrays(unpacked, old)
+            for name in ("values", "reference"):
+                np.testing.assert_allclose(found[name], expected[name], atol=1e-5, rtol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["d7ed6c0.bones", "d7ed6c0-with-data.bones"])
+def test_its_exports_are_imported_whole_and_reported(bones, unpacked, workdir, monkeypatch, name):
+    monkeypatch.setattr("bones.report.contents.problem_plots", lambda *_: iter(()))
+    assert bones("import", str(STORES / name))[0] == 0
+    imported = {run.data.tags["imported"]: run for run in stored_runs(workdir)}
+    released = stored_runs(unpacked)
+    assert len(imported) == len(released) == 14
+    for old in released:
+        run = imported[old.info.run_id]
+        metrics = {key: value for key, value in old.data.metrics.items() if not key.startswith("p_")}
+        assert identity(run) == identity(old) and run.data.metrics.items() >= metrics.items()
+        if "skipped" not in old.data.tags:
+            found, expected = stored_arrays(workdir, run), released_arrays(unpacked, old)
+            assert ("x" in found) == ("x" in expected and "with-data" in name)
+            for array in expected if "with-data" in name else ("values", "reference", "score_l1"):
+                np.testing.assert_array_equal(found[array], expected[array])
+    status, out, _ = bones("report")
+    assert status == 0 and all(method in out for method in ("mine", "permutation", "leverage_shap"))
