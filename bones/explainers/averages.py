@@ -1,12 +1,17 @@
 """A mean and its standard error, from samples that arrive in blocks."""
 
 from collections.abc import Iterable, Iterator
+from itertools import chain
 
+import torch
 from torch import Tensor
 
 from bones.explainers.base import Estimate
+from bones.explainers.intervals import FEWEST_SAMPLES, error_of_mean, nonzero_errors
+from bones.games.game import Game
 
 _CELLS_PER_BLOCK = 2**21
+_FEW_PLAYERS = 4  # Few players show little of how large a deviation can be, and get wider intervals.
 
 
 def block_sizes(samples: int, cells_each: int) -> Iterator[int]:
@@ -15,19 +20,25 @@ def block_sizes(samples: int, cells_each: int) -> Iterator[int]:
     return (min(size, samples - start) for start in range(0, samples, size))
 
 
-def average(blocks: Iterable[Tensor]) -> Estimate:
-    """Independent samples, in blocks [B, n, d] -> their mean. One sample has no standard error."""
+def average(blocks: Iterable[Tensor], game: Game, is_exact: Tensor) -> Estimate:
+    """The mean of independent samples of the `game`'s values, which come in blocks [B, n, d].
+
+    `is_exact` [B, d] marks the values that every sample gets right. Too few samples give no standard errors.
+    """
     blocks = iter(blocks)
     first = next(blocks)
     # Deviations from one sample keep the variance from drowning in rounding error.
-    origin = first[:, :1]
-    count, total, squares = first.shape[1], (first - origin).sum(1), (first - origin).square().sum(1)
-    for block in blocks:
+    origin, count, sums = first[:, :1], 0, first.new_zeros(4, *first[:, 0].shape, dtype=torch.float64)
+    for block in chain([first], blocks):
+        deviations = (block - origin).double()
         count += block.shape[1]
-        total += (block - origin).sum(1)
-        squares += (block - origin).square().sum(1)
-    mean = origin[:, 0] + total / count
-    if count == 1:
-        return Estimate(mean)
-    variance = (squares - total.square() / count).clamp(min=0) / (count - 1)
-    return Estimate(mean, (variance / count).sqrt())
+        sums += torch.stack([deviations.pow(power).sum(1) for power in range(1, 5)])
+    shift = sums[0] / count
+    mean = origin[:, 0] + shift
+    if count < FEWEST_SAMPLES:
+        return Estimate(mean, torch.zeros_like(mean) if is_exact.all() else None)
+    squares = sums[1] - shift * sums[0]
+    fourth_powers = sums[3] - 4 * shift * sums[2] + 6 * shift**2 * sums[1] - 3 * shift**3 * sums[0]
+    extra_samples = 1 + _FEW_PLAYERS / game.players
+    errors = error_of_mean(squares.clamp(min=0), fourth_powers.clamp(min=0), count, extra_samples)
+    return Estimate(mean, nonzero_errors(game, mean, errors, count, is_exact))

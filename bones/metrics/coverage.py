@@ -3,24 +3,24 @@
 from torch import Tensor
 
 from bones.explainers.base import Estimate
+from bones.explainers.intervals import NORMAL_95
 from bones.metrics.base import Metric
 from bones.metrics.distances import tie_tolerance
 from bones.problem.problem import Problem
-
-_NORMAL_95 = 1.959964
 
 
 class Coverage(Metric):
     """The share of the reference's values that lie within 1.96 standard errors of the estimate.
 
-    A player for which the method claims no error and makes none is left out.
+    A value that is exact but for rounding is left out, since it tests no interval. Nor is rounding a miss.
     """
 
     best, needs, decimals, precedence = 0.95, ("reference", "standard_errors"), 3, 9
+    version = 2
 
     def score(self, estimate: Estimate, problem: Problem) -> Tensor:
         assert problem.reference is not None and estimate.standard_errors is not None
         errors, claimed = (estimate.values - problem.reference).abs(), estimate.standard_errors
         rounding = tie_tolerance(problem.reference.abs().sum(1), problem.empty)[:, None]
-        is_counted = (claimed > rounding) | (errors > rounding)
-        return (is_counted & (errors <= _NORMAL_95 * claimed)).sum(1) / is_counted.sum(1).double()
+        is_counted = errors > rounding
+        return (is_counted & (errors <= NORMAL_95 * claimed + rounding)).sum(1) / is_counted.sum(1).double()

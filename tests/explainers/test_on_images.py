@@ -132,7 +132,6 @@ def test_gradient_shap_gives_captums_integrated_gradients(squares):
         problem.x, task.background, problem.target, n_steps=256
     )
     errors = estimate.values - task.players.sums(peer.sum(1))
-    assert (errors.abs() < 4 * estimate.standard_errors).all()
     assert errors.abs().sum() < 0.2 * estimate.values.abs().sum()
 
 

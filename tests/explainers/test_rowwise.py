@@ -1,6 +1,7 @@
 """The row-wise estimator: its designs against brute force, and its estimates and error bars."""
 
 import itertools
+import math
 
 import numpy as np
 import pandas as pd
@@ -92,7 +93,7 @@ def test_its_error_bars_hold_with_some_rows_or_all(budget, is_unbiased):
         explain(RowWise(), task, x[[0] * 300]),
     )
     errors = found.values - truth
-    assert 0.87 < (errors.abs() < 1.96 * found.standard_errors).double().mean() < 0.995
+    assert 0.92 < (errors.abs() < 1.96 * found.standard_errors).double().mean() < 0.999
     assert errors.mean(0).abs().max() < (0.2 if is_unbiased else 0.4) * errors.std(0).max()
 
 
@@ -161,6 +162,61 @@ def test_a_tolerance_does_not_stop_before_it_has_met_a_rare_interaction():
     assert (is_within | own.at_cap).mean() >= 0.9
 
 
+def rare_game(present, absent, bend):
+    """A prize for `present` ones without `absent` others, beside a smooth part; and its Shapley values."""
+    odds, rest = math.comb(present + absent, present), present + absent
+    values = np.r_[np.full(present, 1 / present), np.full(absent, -1 / absent), np.zeros(30 - rest)] + 0.1
+    values[rest : rest + 6] += bend * (np.tanh(4) + np.tanh(2)) / 6
+
+    def model(rows):
+        is_won = rows[:, :present].prod(1) * (1 - rows[:, present:rest]).prod(1)
+        return rows[:, :-1].sum(1) / 10 + odds * is_won + bend * np.tanh(rows[:, rest : rest + 6].sum(1) - 2)
+
+    return model, np.r_[values[:-1], 0]
+
+
+@pytest.mark.parametrize(
+    ("present", "absent", "bend", "rows"), [(6, 6, 0, 1), (5, 7, 0.3, 1), (6, 5, 0.3, 12), (10, 10, 0, 3)]
+)
+def test_a_rare_interaction_is_never_missed_in_silence(present, absent, bend, rows):
+    (model, truth), background = rare_game(present, absent, bend), np.zeros((rows, 30))
+    background[:, -1] = np.arange(rows) + 2
+    options = {"tolerance": 0.02, "budget": "200000rows", "returns": "values"}
+    found = bones.explain(model, np.ones((6, 30)), background, "rowwise", **options)
+    is_off = np.abs(found.array - truth).sum(1) > 0.04 * np.abs(truth).sum()
+    assert is_off.any() and found.at_cap[is_off].all() and (found.standard_errors > 1e-6).all(axis=None)
+
+
+def rows_and_caps(model, players, budget):
+    x, background = normal(2, players).numpy(), normal(3, players, seed=1).numpy()
+    found = bones.compare(model, x, background, [RowWise(0.05)], budget=f"{budget}rows", reference="none")
+    return found.scores[["inference_model_rows", "instances_at_cap"]].iloc[0].tolist()
+
+
+@pytest.mark.parametrize("model", [lambda rows: rows.sum(1), lambda rows: 0 * rows[:, 0] + 0.1])
+def test_a_game_that_looks_additive_or_constant_plays_to_the_cap(model):
+    assert rows_and_caps(model, 24, 300_000) == [pytest.approx(300_000, rel=0.1), 2]
+
+
+def test_a_wide_additive_game_has_a_lower_cap():
+    assert rows_and_caps(lambda rows: rows.sum(1), 260, 10**7) == [pytest.approx(2**17, rel=0.1), 2]
+
+
+def test_a_small_error_counts_only_after_enough_pairs():
+    assert rows_and_caps(smooth, 24, 10**6) == [pytest.approx(2**17, rel=0.1), 0]
+    assert rows_and_caps(smooth, 24, 100_000)[1] == 2
+
+
+def test_a_small_additive_game_is_enumerated_and_so_shown_to_be_exact():
+    x, background = normal(2, 9).numpy(), normal(40, 9, seed=1).numpy()
+    found = bones.explain(lambda rows: rows.sum(1), x, background, "rowwise", tolerance=0.02, budget=2000)
+    assert not found.at_cap.any() and not found.standard_errors.to_numpy().any()
+
+
+def test_only_runs_with_a_tolerance_are_of_a_new_version():
+    assert (RowWise().method_version, RowWise(0.02).method_version) == (1, 2)
+
+
 @pytest.mark.parametrize("tolerance", [0, -1, "2%", float("nan")])
 def test_a_bad_tolerance_is_refused(tolerance):
     with pytest.raises(bones.BonesError, match=r"explainer\.tolerance must be a number above 0"):
@@ -180,7 +236,8 @@ def test_background_errors_are_the_spread_of_the_rows_own_values():
         bones.explain(model, x, background, "rowwise"),
         bones.explain(model, x, background, "kernelshap", background_errors=True),
     ):
-        assert found.background_errors.to_numpy() == pytest.approx(expected, rel=0.1)
+        widening = found.background_errors.to_numpy() / expected
+        assert 0.99 < widening.min() < 1.2 and np.median(widening) < 1.6
         for errors in (found.standard_errors, found.background_errors):
             assert errors.index.equals(x.index) and errors.columns.equals(found.values.columns)
 

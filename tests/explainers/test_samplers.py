@@ -95,8 +95,9 @@ def test_monte_carlo_averages_over_the_background():
     assert ((estimate.values - truth).abs() < 4 * estimate.standard_errors).all()
 
 
-def test_averaging_in_blocks_gives_the_plain_mean_and_error():
-    samples = 1e6 + normal(2, 50, 3)
-    estimate = average(samples.split([1, 30, 19], dim=1))
-    assert_close((estimate.values, estimate.standard_errors), (samples.mean(1), samples.std(1) / 50**0.5))
-    assert average([samples[:, :1]]).standard_errors is None
+def test_averaging_in_blocks_gives_the_plain_mean_and_with_many_samples_the_plain_error():
+    samples, game, is_exact = 1e3 + normal(2, 5000, 8), TableGame(TABLE[None]), torch.zeros(2, 8).bool()
+    estimate, whole = (average(each, game, is_exact) for each in (samples.split([1, 30, 4969], 1), [samples]))
+    assert_close((estimate.values, estimate.standard_errors), (samples.mean(1), whole.standard_errors))
+    assert_close(estimate.standard_errors, samples.std(1) / 5000**0.5, rtol=2e-3, atol=0)
+    assert average([samples[:, :3]], game, is_exact).standard_errors is None

@@ -45,20 +45,17 @@ def test_gradient_shap_agrees_with_shap_within_sampling_error():
     theirs = of_class(torch.from_numpy(theirs), TARGET)
     # shap divides its variance by the root of the number of samples, not by the number.
     their_variance = of_class(torch.from_numpy(np.stack(variances, -1)), TARGET) / 4000**0.5
-    errors = (their_variance + ours.standard_errors.square()).sqrt()
+    errors = (2 * their_variance).sqrt()  # We take as many points, and spread them evenly over the rows.
     assert errors.mean() < 0.05 * theirs.abs().mean()
     assert ((ours.values - theirs).abs() < 4 * errors).all()
 
 
-def test_gradient_shaps_intervals_cover_its_own_limit():
-    """The limit of x^3 is the mean of x^3 - b^3, column by column."""
-    task = make_task(
-        Function(lambda x: x.pow(3).sum(1, keepdim=True)), BACKGROUND, budget=100, output="logit"
-    )
-    x = normal(300, 7, seed=2)
-    estimate = explain(GradientSHAP(), task, x)
-    covered = (estimate.values - x.pow(3) + BACKGROUND.pow(3).mean(0)).abs() < 1.96 * estimate.standard_errors
-    assert 0.92 < covered.double().mean() < 0.975
+def test_gradient_shap_gives_no_standard_errors_since_its_limit_is_not_the_shapley_value():
+    """For x0 x1^2 from 0 to 1, the gradients give 1/3 and 2/3, and the Shapley values are both 1/2."""
+    model, x = Function(lambda x: x[:, :1] * x[:, 1:] ** 2), torch.ones(1, 2).double()
+    estimate = explain(GradientSHAP(), make_task(model, 0 * x, budget=20_000, output="logit"), x)
+    assert estimate.values[0].tolist() == pytest.approx([1 / 3, 2 / 3], abs=0.015)
+    assert estimate.standard_errors is None
 
 
 @pytest.mark.parametrize("players", [2, 3, 7])

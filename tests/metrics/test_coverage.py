@@ -12,13 +12,28 @@ from bones.metrics.coverage import Coverage
 from tests.support import TableGame, explain, make_task, marginal_shapley, normal, perceptron
 
 
-def test_a_player_with_no_error_claimed_or_made_is_left_out():
+def test_a_value_that_is_exact_but_for_rounding_is_left_out():
     reference = torch.tensor([[1.0, 2, 0, 3, 4], [1, 2, 0, 3, 4]], dtype=torch.float64)
     errors = torch.tensor([[0.19, -0.2, 1e-12, 0.1, 0], [0, 0, 0, 0, 0]])
     claimed = torch.tensor([[0.1, 0.1, 1e-17, 0, 0.1], [0, 0, 0, 0, 0]])
     problem = SimpleNamespace(reference=reference, empty=torch.zeros(2))
     first, second = Coverage().score(bones.Estimate(reference + errors, claimed), problem)
-    assert first == 0.5 and second.isnan()
+    assert first == pytest.approx(1 / 3) and second.isnan()
+
+
+def test_rounding_is_no_miss():
+    reference = torch.full((1, 4), 2.5, dtype=torch.float64)
+    errors, claimed = torch.tensor([[1.2e-5, -1.2e-5, 1.2e-5, 1e-4]]), torch.full((1, 4), 2e-6)
+    problem = SimpleNamespace(reference=reference, empty=torch.zeros(1))
+    assert Coverage().score(bones.Estimate(reference + errors, claimed), problem).item() == 0.75
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_a_linear_models_exact_values_have_no_coverage(dtype):
+    model, x, background = perceptron(12, 1).to(dtype), normal(20, 12), normal(5, 12, seed=1)
+    names = ["rowwise", "kernelshap", "permutation"]
+    found = bones.compare(model, x, background, names, budget=200, metrics=["coverage"], returns="values")
+    assert (found.scores["coverage_undefined"] == 20).all()
 
 
 def test_only_methods_with_standard_errors_get_it():

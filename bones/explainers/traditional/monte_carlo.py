@@ -6,6 +6,7 @@ from torch import Tensor
 
 from bones.explainers.averages import average, block_sizes
 from bones.explainers.base import Estimate, Explainer, Task
+from bones.explainers.intervals import null_players
 from bones.games.coalitions import Streams, uniforms
 from bones.games.game import Game
 
@@ -27,7 +28,8 @@ class MonteCarlo(Explainer):
         game, streams = task.game, rng.spawn(len(x))
         samples = task.row_budget // (2 * game.players)
         sizes = block_sizes(samples, len(x) * game.players**2)
-        return average(_contributions(game, x, target, streams, size) for size in sizes)
+        blocks = (_contributions(game, x, target, streams, size) for size in sizes)
+        return average(blocks, game, null_players(game, x) | (game.players == game.components == 1))
 
 
 def _contributions(game: Game, x: Tensor, target: Tensor, streams: Streams, samples: int) -> Tensor:

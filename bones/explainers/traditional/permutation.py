@@ -5,6 +5,7 @@ from torch import Tensor
 from bones.explainers.averages import average, block_sizes
 from bones.explainers.base import Estimate, Task
 from bones.explainers.coalition_sampler import CoalitionSampler
+from bones.explainers.intervals import null_players
 from bones.games.coalitions import inner_prefixes, odd_part, uniforms, with_complements
 
 
@@ -18,7 +19,7 @@ class Permutation(CoalitionSampler):
         game, players, streams = task.game, task.game.players, rng.spawn(len(x))
         total = game.total(x, target)
         if players == 1:
-            return Estimate(total[:, None])
+            return Estimate(total[:, None], torch.zeros_like(total[:, None]))
 
         def contributions(orders: int) -> Tensor:
             # The reverse order's prefixes are this one's complements, so the mean of the two walks is a
@@ -30,4 +31,5 @@ class Permutation(CoalitionSampler):
             return inner.diff(prepend=-end, append=end).gather(2, positions)
 
         orders = (task.budget - 2) // (2 * (players - 1))
-        return average(map(contributions, block_sizes(orders, len(x) * players**2)))
+        is_exact = null_players(game, x) | (players == 2)  # Two players have one order and its reverse.
+        return average(map(contributions, block_sizes(orders, len(x) * players**2)), game, is_exact)

@@ -9,10 +9,10 @@ from torch import Tensor
 
 from bones.explainers.base import Estimate, Task
 from bones.explainers.coalition_sampler import CoalitionSampler
+from bones.explainers.intervals import FEWEST_SAMPLES, nonzero_errors, student_factor
 from bones.games.coalitions import odd_part, with_complements
 from bones.games.strata import Pairs, draw_pairs
 
-_FEWEST_SPARE_PAIRS = 3
 _HIGHEST_LEVERAGE = 1 - 1e-6
 
 
@@ -38,7 +38,11 @@ class PairedRegression(CoalitionSampler):
         if type(self).solve is not PairedRegression.solve:  # Our standard errors are not another solver's.
             return Estimate(self.solve(pairs, odd, total))
         fit = PairedFit(pairs, odd, total)
-        return Estimate(fit.values, fit.standard_errors())
+        errors, count = fit.standard_errors(), odd.shape[1]
+        if errors is not None:
+            is_exact = torch.full_like(errors, count == 2 ** (game.players - 1) - 1, dtype=torch.bool)
+            errors = nonzero_errors(game, fit.values, errors, count, is_exact)
+        return Estimate(fit.values, errors)
 
     def solve(self, pairs: Pairs, odd: Tensor, total: Tensor) -> Tensor:
         """The values [B, d] alone. A subclass may put its own solver here."""
@@ -69,7 +73,7 @@ class PairedFit:
         _, count, players = self._design.shape
         if count == 2 ** (players - 1) - 1:
             return torch.zeros_like(self.values)
-        if count < players - 1 + _FEWEST_SPARE_PAIRS:
+        if (spare := count - (players - 1)) < FEWEST_SAMPLES:
             return None
         residuals = self._observed - (self._design @ self._shifts[..., None])[..., 0]
         leverages = (self._design * self._influence.mT).sum(2)
@@ -77,8 +81,11 @@ class PairedFit:
         left_out = torch.where(is_checked, residuals / (1 - leverages), 0).square()
         # The fit passes through a pair that alone settles a direction, so it gets the others' mean error.
         left_out = left_out.where(is_checked, (left_out.sum(1) / is_checked.sum(1))[:, None])
-        sampling = (self._influence.square() @ (left_out * self._pairs.unsampled)[..., None])[..., 0]
+        parts = self._influence.square() * (left_out * self._pairs.unsampled)[:, None]
+        sampling = parts.sum(2)
+        # A variance that rests on a few pairs has few degrees of freedom, as in Satterthwaite's formula.
+        degrees = (2 * sampling.square() / parts.square().sum(2)).nan_to_num(spare).clamp(2, spare)
         # A direction that is undetermined is expected to be as large as the others.
         undetermined = 1 - 1 / players - self._determined
         guessed = undetermined.where(undetermined > 1e-6, 0) * self._shifts.square().mean(1, keepdim=True)
-        return (sampling + guessed).sqrt()
+        return (sampling + guessed).sqrt() * sampling.new_tensor(student_factor(degrees.numpy(force=True)))

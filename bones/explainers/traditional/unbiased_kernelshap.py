@@ -1,4 +1,5 @@
 import numpy as np
+import torch
 from torch import Tensor
 
 from bones.explainers.averages import average, block_sizes
@@ -21,7 +22,7 @@ class UnbiasedKernelSHAP(CoalitionSampler):
         game, players, streams = task.game, task.game.players, rng.spawn(len(x))
         total = game.total(x, target)
         if players == 1:
-            return Estimate(total[:, None])
+            return Estimate(total[:, None], torch.zeros_like(total[:, None]))
         harmonic = sum(1 / size for size in range(1, players))
 
         def terms(pairs: int) -> Tensor:
@@ -30,4 +31,5 @@ class UnbiasedKernelSHAP(CoalitionSampler):
             centred = keep.double() - keep.double().mean(2, keepdim=True)
             return total[:, None, None] / players + 2 * harmonic * odd[..., None] * centred
 
-        return average(map(terms, block_sizes((task.budget - 2) // 2, len(x) * players)))
+        is_exact = torch.full((len(x), players), players == 2, device=x.device)  # Two players have one pair.
+        return average(map(terms, block_sizes((task.budget - 2) // 2, len(x) * players)), game, is_exact)

@@ -71,5 +71,4 @@ def joined(estimates: Sequence[Estimate]) -> Estimate:
     """Those of several batches as one. Their inputs differ in shape, so what each input got is dropped."""
     if len(estimates) == 1:
         return estimates[0]
-    errors = [each.standard_errors for each in estimates if each.standard_errors is not None]
-    return Estimate(torch.cat([each.values for each in estimates]), torch.cat(errors) if errors else None)
+    return Estimate(torch.cat([each.values for each in estimates]))

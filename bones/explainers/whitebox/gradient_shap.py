@@ -1,11 +1,9 @@
-from dataclasses import replace
-
 import numpy as np
 import torch
 from torch import Tensor
 
 from bones.errors import describe
-from bones.explainers.averages import average, block_sizes
+from bones.explainers.averages import block_sizes
 from bones.explainers.base import Estimate, Task
 from bones.explainers.whitebox.base import EncodedBatch, WhiteBoxExplainer, differentiable_part, joined
 from bones.games.chunks import tiles
@@ -19,6 +17,7 @@ class GradientSHAP(WhiteBoxExplainer):
     """Expected gradients: (x - b) times the gradient at a random point from b to x.
 
     One round takes a point for every background row in turn, so it costs what a coalition costs.
+    It gives no standard errors, since its limit is not the Shapley value.
     """
 
     def unsupported(self, task: Task) -> str | None:
@@ -44,8 +43,7 @@ class GradientSHAP(WhiteBoxExplainer):
         # A game may cost fewer rows per coalition than there are background rows; each then draws its own.
         per_round = min(rows, task.game.components)
         per_input = torch.zeros_like(batch.players.per_input(x), dtype=torch.float64)
-
-        def rounds(count: int) -> Tensor:
+        for count in block_sizes(task.budget, per_round * x.numel()):
             noise = torch.from_numpy(uniforms(streams, count, per_round, 2)).to(x.device)
             chosen = (noise[..., :1, 0] * rows).long() + torch.arange(per_round, device=x.device)
             baselines = batch.background[chosen.flatten(1) % rows]
@@ -55,10 +53,7 @@ class GradientSHAP(WhiteBoxExplainer):
             products = steps * _gradients(model, points, target, task.game.gradient_rows)
             samples = batch.players.per_input(products.unflatten(1, (count, per_round)).mean(2))
             per_input.add_(samples.sum(1) / task.budget)
-            return batch.players.sums(samples)
-
-        estimate = average(map(rounds, block_sizes(task.budget, per_round * x.numel())))
-        return replace(estimate, pixels=per_input)
+        return Estimate(batch.players.sums(per_input), pixels=per_input)
 
 
 def _gradients(model: Model, points: Tensor, target: Tensor, rows_at_once: int) -> Tensor:

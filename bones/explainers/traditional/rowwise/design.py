@@ -7,13 +7,14 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from scipy.linalg import cholesky, pinvh, qr, solve_triangular
-from scipy.special import beta
+from scipy.special import beta, comb
 from threadpoolctl import ThreadpoolController
 
 from bones.explainers.traditional.rowwise.prior import Floats, Prior
 from bones.explainers.traditional.rowwise.sequence import all_pairs, pair_sequence
 
 _MOST_CONTRASTS = 64
+_HEAVY_TAILS = 3  # A few pairs often hold most of the residual, which leaves fewer degrees of freedom.
 _JITTER = 1e-9
 _thread_pools = cache(ThreadpoolController)
 
@@ -24,13 +25,16 @@ class Design:
 
     `members` [n, k] is one half of each, and `weights` [n, k] map their odd parts to the values.
     `variances` [k] are the squared errors that the prior expects. `contrasts` [n, c] map the odd parts to
-    numbers that are zero for an additive game, and have a variance of 1 under the prior.
+    numbers that are zero for an additive game, and have a variance of 1 under the prior. `rough_contrasts`
+    [n, r] are scaled for a game whose interactions are independent noise, and have `degrees` of freedom.
     """
 
     members: NDArray[np.bool_]
     weights: Floats
     variances: Floats
     contrasts: Floats
+    rough_contrasts: Floats
+    degrees: float
 
     def by_seat(self) -> NDArray[np.bool_]:
         """[k + 1, 2 (n - 1)]: each pair but the first, then their complements. The last seat is in none."""
@@ -38,9 +42,15 @@ class Design:
         return np.vstack([np.hstack([members, ~members]), np.zeros(2 * members.shape[1], dtype=bool)])
 
     def estimate(self, odd: Floats) -> tuple[Floats, Floats]:
-        """Odd parts [P, n] -> values and their variances [P, k], which are NaN if there is no contrast."""
+        """Odd parts [P, n] -> values and their variances [P, k], which are NaN if there is no contrast.
+
+        The prior expects a smooth game, and alone would understate the error on one that moves in steps.
+        """
         if self.contrasts.size:
-            scale = np.square(_product(odd, self.contrasts)).mean(1)
+            smooth, rough = (
+                np.square(_product(odd, each)) for each in (self.contrasts, self.rough_contrasts)
+            )
+            scale = np.maximum(smooth.mean(1), rough.sum(1) / self.variances.sum())
         else:
             scale = np.full(len(odd), np.nan if self.variances.any() else 0)
         return _product(odd, self.weights), scale[:, None] * self.variances
@@ -77,10 +87,15 @@ class Designs:
 
 def _exact(players: int) -> Design:
     members = all_pairs(players) > 0
-    inside = members.sum(1, keepdims=True)
+    none = np.zeros((len(members), 0))
+    return Design(members, _shapley_weights(members), np.zeros(players), none, none, 0)
+
+
+def _shapley_weights(members: NDArray[np.bool_]) -> Floats:
+    """[n, k]: the weights that these pairs' odd parts have in the exact values."""
+    inside, players = members.sum(1, keepdims=True), members.shape[1]
     side = np.where(members, inside, players - inside)  # The size of the half that the player is in.
-    weights = np.where(members, 2, -2) * beta(side, players - side + 1)
-    return Design(members, weights, np.zeros(players), np.zeros((len(members), 0)))
+    return np.where(members, 2, -2) * beta(side, players - side + 1)
 
 
 def _best_unbiased(prior: Prior, signs: Floats) -> Design:
@@ -103,8 +118,9 @@ def _best_unbiased(prior: Prior, signs: Floats) -> Design:
     additive, rest = basis[:, :players], basis[:, players:]
     ideal, contrasts = whitened(prior.with_values(signs)), unwhitened(rest)
     weights = unwhitened(2 * additive @ np.linalg.inv(triangle[:players]).T + rest @ (rest.T @ ideal))
+    residual = contrasts @ contrasts.T
     if contrasts.size:
-        weights += _unbiasing(signs, weights, contrasts @ contrasts.T)
+        weights += _unbiasing(signs, weights, residual)
     weights -= weights.mean(1, keepdims=True)  # This and the next line only undo the jitter.
     weights[0] += 2 / players
 
@@ -113,7 +129,35 @@ def _best_unbiased(prior: Prior, signs: Floats) -> Design:
     if contrasts.shape[1] > _MOST_CONTRASTS:
         mixture = np.random.default_rng(0).normal(size=(pairs, _MOST_CONTRASTS))
         contrasts = contrasts @ qr(rest.T @ mixture, mode="economic")[0]
-    return Design(signs > 0, weights, variances, contrasts)
+    rough = _rough_contrasts(signs > 0, weights, residual)
+    gram = rough.T @ rough
+    degrees = gram.trace() ** 2 / np.square(gram).sum() if contrasts.size else 0
+    return Design(signs > 0, weights, variances, contrasts, rough, degrees / _HEAVY_TAILS)
+
+
+def _rough_contrasts(members: NDArray[np.bool_], weights: Floats, residual: Floats) -> Floats:
+    """[n, r]: contrasts whose squares add up to the values' squared error, on average over rough games.
+
+    Each pair's `residual` [n, n] measures the noise near it. That noise reaches the values through the gap
+    between the pair's weights and its exact ones, and through the pairs of its size that are left out.
+    """
+    (pairs, players), exact = members.shape, _shapley_weights(members)
+    sizes = np.minimum(members.sum(1), players - members.sum(1))
+    # The cap keeps the count finite on wide games, where such sizes' exact weights are next to 0.
+    available = np.minimum(comb(players, sizes), 1e300) / np.where(2 * sizes == players, 2, 1)
+    left_out = available / np.bincount(sizes)[sizes] - 1
+    effects = np.square(weights - exact).sum(1) + left_out * np.square(exact).sum(1)
+    lengths = np.square(residual).sum(0)
+    # The fit passes through a pair that alone settles a direction, so the others speak for it.
+    is_checked = lengths > 1e-16 * lengths.max()
+    if not is_checked.any():
+        return np.zeros((pairs, 0))
+    effects *= effects.sum() / effects[is_checked].sum()
+    contrasts = residual[:, is_checked] * np.sqrt(effects[is_checked] / lengths[is_checked])
+    if (count := contrasts.shape[1]) <= _MOST_CONTRASTS:
+        return contrasts
+    mixture = qr(np.random.default_rng(0).normal(size=(count, _MOST_CONTRASTS)), mode="economic")[0]
+    return contrasts @ mixture * np.sqrt(count / _MOST_CONTRASTS)
 
 
 def _unbiasing(signs: Floats, weights: Floats, residual: Floats) -> Floats:

@@ -1,3 +1,4 @@
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -5,14 +6,18 @@ import torch
 from torch import Tensor
 
 from bones.explainers.base import Estimate, Explainer, Task
+from bones.explainers.intervals import nonzero_errors, saw_no_variance
 from bones.explainers.traditional.rowwise.allocation import longest_design
 from bones.explainers.traditional.rowwise.rows import BackgroundRows, Plays, Rows, rows_of
 from bones.explainers.traditional.rowwise.tally import Summary, Tally
+from bones.games.game import Game
 from bones.schema import Positive, Settings
 
 _REHEARSED_PAIRS_OF_ROWS, _MOST_REHEARSALS = 25_600, 256
 _MOST_QUICK_PLAYERS = 8
-_FIRST_ROWS, _FIRST_SPARE_PAIRS, _RARITY = 100, 32, 10
+_FIRST_ROWS, _FIRST_SPARE_PAIRS = 100, 32
+_EVIDENCE_PAIRS, _MEETINGS, _SURELY_WIDE = 2**16, 3, 32
+_ADDITIVE_CELLS = 2**24  # The most pairs times players for a game that looks additive. It bounds the time.
 _LEAST_GROWTH, _MOST_GROWTH = 0.5, 4.0
 
 
@@ -21,6 +26,7 @@ class RowWise(Explainer, Settings, section="explainer"):
     """Gives each background row coalitions of its own, among the players that tell it from the instance.
 
     With a `tolerance`, an instance gets more rounds until its relative L1 error is likely to be under that.
+    `at_cap` marks the instances for which this could not be shown.
     """
 
     tolerance: Positive | None = None
@@ -30,6 +36,8 @@ class RowWise(Explainer, Settings, section="explainer"):
     def __post_init__(self) -> None:
         super().__post_init__()
         self._rows: Rows | None = None
+        if self.tolerance is not None:  # Only the stopping rule has changed since version 1.
+            self.method_version = 2
 
     def minimum_rows(self, players: int, components: int) -> int:
         return 2 * players
@@ -68,25 +76,32 @@ class RowWise(Explainer, Settings, section="explainer"):
             Tally(rows, row, its_class, total, pairs, stream) for row, its_class, total, stream in each
         ]
 
-        wanted = {place: self._first_round(tally) for place, tally in enumerate(tallies)}
+        wanted = {index: self._first_round(tally) for index, tally in enumerate(tallies)}
         summaries = {}
         while wanted:
-            plans = {place: tallies[place].plan(count) for place, count in wanted.items()}
+            plans = {index: tallies[index].plan(count) for index, count in wanted.items()}
             _play(rows, x, target, tallies, plans)
             wanted = {}
-            for place, plays in plans.items():
-                summaries[place] = summary = tallies[place].summary()
-                if len(plays.row) and (excess := self._excess(summary)) > 1:
-                    growth = np.clip(excess**1.5 - 1, _LEAST_GROWTH, _MOST_GROWTH)
-                    wanted[place] = max(int(growth * (pairs - tallies[place].left)), 2 * task.game.players)
+            for index, plays in plans.items():
+                summaries[index] = summary = tallies[index].summary()
+                if len(plays.row) and (count := self._next_round(task.game, tallies[index], summary)):
+                    wanted[index] = count
 
-        values, *variances = (
+        values, errors, is_exact = (
             torch.from_numpy(np.stack(part)) for part in zip(*summaries.values(), strict=True)
         )
-        errors, background_errors = (None if part.isnan().any() else part.sqrt() for part in variances)
-        is_unmet = torch.tensor([self._excess(summary) > 1 for summary in summaries.values()])
-        at_cap = None if self.tolerance is None else is_unmet
-        return Estimate(values, errors, background_errors=background_errors, at_cap=at_cap)
+        spent = torch.tensor([[max(1, tally.spent)] for tally in tallies])
+        errors = nonzero_errors(task.game, values, errors, spent, is_exact)
+        backgrounds = [each for tally in tallies if (each := tally.background_errors()) is not None]
+        is_shown = [
+            self._is_shown(task.game, *each) for each in zip(tallies, summaries.values(), strict=True)
+        ]
+        return Estimate(
+            values,
+            None if errors.isnan().any() else errors,
+            background_errors=torch.stack(backgrounds) if len(backgrounds) == len(x) else None,
+            at_cap=None if self.tolerance is None else ~torch.tensor(is_shown),
+        )
 
     def _rows_of(self, task: Task) -> Rows:
         if self._rows is None or self._rows.game is not task.game:
@@ -94,17 +109,50 @@ class RowWise(Explainer, Settings, section="explainer"):
         return self._rows
 
     def _first_round(self, tally: Tally) -> int:
-        """A short round can miss a rare interaction, and would then see no error and stop."""
         if self.tolerance is None:
             return tally.left
-        to_meet_rare_ones = int(min(tally.left, _RARITY / self.tolerance))
-        return max(tally.least_cost(_FIRST_ROWS) + _FIRST_SPARE_PAIRS, to_meet_rare_ones)
+        return max(tally.least_cost(_FIRST_ROWS) + _FIRST_SPARE_PAIRS, _least_evidence(tally))
+
+    def _next_round(self, game: Game, tally: Tally, summary: Summary) -> int:
+        """The pairs to play next, or 0 to stop."""
+        if self.tolerance is None or summary.is_exact.all():
+            return 0
+        if _looks_additive(game, summary):
+            more = min(_ADDITIVE_CELLS // game.players - tally.spent, int(_MOST_GROWTH * tally.spent))
+            return more if more > _LEAST_GROWTH * tally.spent else 0
+        if (excess := self._excess(summary)) <= 1:
+            return 0
+        growth = np.clip(excess**1.5 - 1, _LEAST_GROWTH, _MOST_GROWTH)
+        return max(int(growth * tally.spent), 2 * game.players)
+
+    def _is_shown(self, game: Game, tally: Tally, summary: Summary) -> bool:
+        """Whether the instance's error is shown to be within the tolerance."""
+        if self.tolerance is None or summary.is_exact.all():
+            return True
+        has_evidence = tally.pairs >= _least_evidence(tally) and not _looks_additive(game, summary)
+        return has_evidence and self._excess(summary) <= 1
 
     def _excess(self, summary: Summary) -> float:
         """How many times the likely error is the tolerated one."""
-        if self.tolerance is None or (error := summary.likely_l1()) == 0:
-            return 0
-        return np.inf if np.isnan(error) else error / (self.tolerance * np.abs(summary.values).sum() + 1e-300)
+        assert self.tolerance is not None
+        error, tolerated = summary.likely_l1(), self.tolerance * np.abs(summary.values).sum()
+        return np.inf if np.isnan(error) else error / max(tolerated, 1e-9 * error)
+
+
+def _least_evidence(tally: Tally) -> int:
+    """The pairs that must be played before a small error counts, since fewer may miss a rare interaction.
+
+    A small game needs only enough to play every background row, and to meet its rarest coalition.
+    """
+    others = int(np.clip(tally.most_players - 1, 0, _SURELY_WIDE))
+    rarest = others * math.comb(others, others // 2)  # About one pair in this many is that coalition's.
+    return min(_EVIDENCE_PAIRS, max(tally.least_cost(), _MEETINGS * rarest))
+
+
+def _looks_additive(game: Game, summary: Summary) -> bool:
+    """Whether no variance was seen. A rare interaction may still hide among the coalitions not played."""
+    values, errors = torch.from_numpy(summary.values[None]), torch.from_numpy(summary.errors[None])
+    return bool(saw_no_variance(game, values, errors).all())
 
 
 def _play(rows: Rows, x: Tensor, target: Tensor, tallies: list[Tally], plans: dict[int, Plays]) -> None:

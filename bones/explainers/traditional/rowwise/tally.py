@@ -4,27 +4,37 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
-from bones.explainers.traditional.rowwise.allocation import every_pair, fewest_pairs, repeats, share_pairs
+from bones.explainers.intervals import FEWEST_SAMPLES, background_errors, student_factor
+from bones.explainers.traditional.rowwise.allocation import (
+    Counts,
+    every_pair,
+    fewest_pairs,
+    repeats,
+    share_pairs,
+)
 from bones.explainers.traditional.rowwise.prior import Floats
 from bones.explainers.traditional.rowwise.rows import Plays, Rows
 
 _TINY = 1e-300
+_FEWEST_DEGREES, _BLIND_SHARE = 2, 0.6
 _ONE_SIDED_95 = 1.645
 
 
 class Summary(NamedTuple):
-    """Values [d], and their variances from sampling and from the background's draw. NaN is unknown."""
+    """Values, their standard errors (NaN if unknown), and which values are exact. Each is [d]."""
 
     values: Floats
-    variances: Floats
-    background_variances: Floats
+    errors: Floats
+    is_exact: NDArray[np.bool_]
 
     def likely_l1(self) -> float:
         """What the L1 error stays under nineteen times in twenty, if the errors are normal."""
-        mean = math.sqrt(2 / math.pi) * np.sqrt(self.variances).sum()
-        return mean + _ONE_SIDED_95 * math.sqrt((1 - 2 / math.pi) * self.variances.sum())
+        mean = math.sqrt(2 / math.pi) * self.errors.sum()
+        return mean + _ONE_SIDED_95 * math.sqrt((1 - 2 / math.pi) * np.square(self.errors).sum())
 
 
 class Tally:
@@ -36,7 +46,8 @@ class Tally:
     def __init__(
         self, rows: Rows, x: Tensor, target: int, total: float, pairs: int, rng: np.random.Generator
     ) -> None:
-        self._rows, self._rng, self._total, self.left = rows, rng, total, pairs
+        self._rows, self._rng, self._total = rows, rng, total
+        self.pairs = self.left = pairs
         count = len(rows.first_equal)
         # Past this many draws the pairs have run out, so the rest of a large background is never touched.
         draws = count if rows.distinct <= 2 * pairs + 2 else 2 * pairs + 2
@@ -57,9 +68,20 @@ class Tally:
         # A taken row's values and variances [taken, d] are means over its plays, weighted by precision.
         self._precision = np.zeros(len(order))
         self._values, self._variances = np.zeros((2, 0, self._differing.shape[1]))
+        self._degrees = np.zeros(len(order))  # [u]: the degrees of freedom of each row's variances
 
-    def least_cost(self, rows: int) -> int:
-        """The pairs that it takes to play that many rows once."""
+    @property
+    def spent(self) -> int:
+        """The pairs that were planned so far."""
+        return self.pairs - self.left
+
+    @property
+    def most_players(self) -> int:
+        """The size of the largest row's game."""
+        return int(self._players.max())
+
+    def least_cost(self, rows: int | None = None) -> int:
+        """The pairs that it takes to play that many rows once, or all of them."""
         return int(self._least_costs[:rows][-1])
 
     def plan(self, pairs: int) -> Plays:
@@ -67,7 +89,7 @@ class Tally:
         pairs, paid = min(pairs, self.left), self.least_cost(self._taken) if self._taken else 0
         self._take_up(max(1, int(np.searchsorted(self._least_costs, paid + pairs, side="right"))))
         players, played = self._players[: self._taken], self._played[: self._taken]
-        open_rows = np.flatnonzero((players > 1) & np.isfinite(self._precision[: self._taken]))
+        open_rows = self._open_rows()
         lengths = np.ones(self._taken, dtype=np.int64)
         if len(open_rows):
             # A row on whose output the instance has little effect tends to have weak interactions too.
@@ -96,6 +118,8 @@ class Tally:
         self._variances[rows] = before + each**2 * np.add.reduceat(variances, starts)
         self._precision[rows] += np.where(is_exact, np.inf, precision)
         self._played[rows] += times * lengths
+        designs = map(self._rows.designs.get, players.tolist(), lengths.tolist())
+        self._degrees[rows] += times * [design.degrees for design in designs]
 
     def summary(self) -> Summary:
         """The mean over the rows.
@@ -105,11 +129,9 @@ class Tally:
         """
         weights, totals, count = self._weights(), self._totals[: self._taken], len(self._rows.first_equal)
         draws, values = int(self._draws_before[self._taken]), weights @ self._values
-        variances, deviations = np.square(weights) @ self._variances, self._values - values
-        spread = weights @ np.square(deviations) * (draws / (draws - 1) if draws > 1 else np.nan)
-        background_variances = np.maximum(spread - weights @ self._variances, 0) / count
+        variances, deviations = self._variances_within_rows(weights), self._values - values
         if draws == count:
-            return Summary(values, variances, background_variances)
+            return Summary(values, np.sqrt(variances), ~self._differing[self._open_rows()].any(0))
 
         gap, totals = self._total - weights @ totals, totals - weights @ totals
         # With few rows the slopes are noise, and the ridge turns them to the values' sizes.
@@ -120,10 +142,39 @@ class Tally:
         leverages = np.minimum((1 + np.square(totals) / scatter) / draws, 1 - 1e-6)
         influences = (1 + gap * totals / scatter) / (1 - leverages)
         left_out = influences[:, None] * (deviations - totals[:, None] * slopes)
-        between = weights @ np.square(left_out) / (draws if draws > 2 else np.nan)
+        between = weights @ np.square(left_out) / (draws if draws >= FEWEST_SAMPLES else np.nan)
+        between *= student_factor(draws - 1) ** 2
         sampled = draws / count
         variances = (1 - sampled) * between + sampled * variances + self._unseen_variance()
-        return Summary(values + gap * slopes, variances, background_variances)
+        return Summary(values + gap * slopes, np.sqrt(variances), np.zeros(len(values), dtype=bool))
+
+    def background_errors(self) -> Tensor | None:
+        """[d]: the standard errors that come from the background's being a sample, if they can be told."""
+        drawn = self._drawn[: self._draws_before[self._taken]]
+        noise = torch.from_numpy(self._weights() @ self._variances)
+        errors = background_errors(torch.from_numpy(self._values[drawn]), torch.ones(len(drawn)), noise)
+        if errors is None or errors.isnan().any():
+            return None
+        return errors * math.sqrt(len(drawn) / len(self._all_totals))
+
+    def _open_rows(self) -> Counts:
+        """The rows that are taken up and not solved exactly."""
+        return np.flatnonzero(
+            (self._players[: self._taken] > 1) & np.isfinite(self._precision[: self._taken])
+        )
+
+    def _variances_within_rows(self, weights: Floats) -> Floats:
+        """[d], widened for the degrees of freedom that Satterthwaite's formula gives their sum."""
+        spare_pairs = self._played[0] - self._players[0]
+        if self._taken == len(self._open_rows()) == 1 and spare_pairs < FEWEST_SAMPLES:
+            return np.full(self._variances.shape[1], np.nan)
+        parts = np.square(weights)[:, None] * self._variances
+        variances = parts.sum(0)
+        squared_shares = np.square(parts / (variances + _TINY))
+        inverse_degrees = 1 / (self._degrees[: self._taken] + 1e-9) @ squared_shares
+        factor = student_factor(1 / inverse_degrees.clip(1e-9, 1 / _FEWEST_DEGREES))
+        # A design can be partly blind to its error on one game. Over many rows that averages out.
+        return variances * factor**2 * (1 + _BLIND_SHARE * squared_shares.sum(0))
 
     def _unseen_variance(self) -> float:
         """What the totals of a kind of row that was not played may owe to any one player.
