@@ -13,7 +13,9 @@ def run_export(arguments: Sequence[str]) -> int:
     parser = command_parser("export", "Writes stored runs into one file, for bones import.")
     parser.add_argument("file", type=Path, metavar="FILE", help="such as results.bones")
     parser.add_argument(
-        "--with-data", action="store_true", help="also the explained rows, images and texts, and your paths"
+        "--with-data",
+        action="store_true",
+        help="also the explained rows, images and texts, your paths, error messages, and all settings",
     )
     add_selection(parser)
     options = parser.parse_args(arguments)
@@ -41,9 +43,15 @@ def run_export(arguments: Sequence[str]) -> int:
         raise BonesError(f"Cannot export to {options.file}: {error}.") from error
     print(f"Wrote {len(ended):,} run(s) of {ended['problem_id'].nunique():,} problem(s) to {options.file}.")
     if options.with_data:
-        print("It holds the explained rows, images and texts, and your paths.")
+        print(
+            "It holds the explained rows, images and texts, your paths, error messages, and the settings of "
+            "your own code, any key among them."
+        )
     else:
-        print("It holds no rows, images, texts or paths. It does name your files, columns and settings.")
+        print(
+            "It holds no rows, images, texts, paths, error messages or settings of your own code. "
+            "It does name your files, columns and Python classes."
+        )
     return 0
 
 

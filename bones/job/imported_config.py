@@ -15,9 +15,9 @@ from bones.blackboxes.own.recipes import RUN_CODE
 from bones.errors import BonesError
 from bones.explainers.method import as_text
 from bones.job.folders import BUILT_IN
-from bones.old_names import MOVED_MODULES
 from bones.report.formats import printable
-from bones.tracking.privacy import STAND_IN, holds_path
+from bones.tracking.public_settings import todays_name
+from bones.tracking.stand_ins import STAND_IN, holds_path
 
 Key = tuple[str, ...]
 
@@ -48,8 +48,8 @@ def require_named(saved: DictConfig, overrides: Sequence[str], explainer: str) -
     ]
     if wanted:
         raise BonesError(
-            "The run was imported, and names code, files or addresses beyond the built-in options. "
-            f"If you trust them, name them yourself: add {' '.join(wanted)}"
+            "The run was imported. It names code, files or addresses beyond the built-in options, or its "
+            f"export withheld settings. If you trust it, give them yourself: add {' '.join(wanted)}"
         )
 
 
@@ -73,7 +73,7 @@ def _is_built_in(key: Key, settings: Mapping[Key, Any], options: Sequence[Mappin
             at[0] == "metric" and value == settings[key] for each in options for at, value in each.items()
         )
     target_key = (key[0], "_target_")
-    target = _todays_name(settings.get(target_key))
+    target = todays_name(settings.get(target_key))
     value = target if key == target_key else settings[key]
     return any(each.get(key) == value and each.get(target_key, target) == target for each in options)
 
@@ -91,11 +91,6 @@ def _built_in_options(explainer: str) -> list[dict[Key, Any]]:
         content = {group: content} if group in _GROUPS and group not in content else content
         options.append({key: value for key, value in _leaves(content) if key and key[0] in _GROUPS})
     return options
-
-
-def _todays_name(target: object) -> str:
-    module, _, name = str(target).rpartition(".")
-    return f"{MOVED_MODULES.get(module, module)}.{name}"
 
 
 def _leaves(value: Any, key: Key = ()) -> Iterator[tuple[Key, Any]]:
@@ -117,4 +112,5 @@ def _words(value: object) -> list[str]:
 
 
 def _override(key: Key, value: object) -> str:
-    return shlex.quote(printable(f"{'.'.join(key)}={STAND_IN.sub('PATH', as_text(value))}"))
+    text = STAND_IN.sub(lambda found: "PATH" if found[1] == "path" else "VALUE", as_text(value))
+    return shlex.quote(printable(f"{'.'.join(key)}={text}"))

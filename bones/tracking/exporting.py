@@ -1,9 +1,10 @@
 """Writes stored runs into an export."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 from mlflow.entities import Run as StoredRun
 
@@ -24,11 +25,11 @@ from bones.tracking.export_file import (
     refused_as,
     write_export,
 )
-from bones.tracking.export_schema import is_worked_out
-from bones.tracking.opening import store_errors
-from bones.tracking.privacy import PrivacyFilter
+from bones.tracking.opening import stand_in_key, store_errors
+from bones.tracking.privacy import WithData, WithoutData
+from bones.tracking.stand_ins import StandIns
 from bones.tracking.store import Store
-from bones.tracking.table import first_id, stored_measures
+from bones.tracking.table import first_id
 
 
 def export_runs(store: Store, runs: Sequence[StoredRun], path: Path, with_data: bool) -> None:
@@ -55,43 +56,40 @@ def _exported(
         experiment = store.client.get_experiment(store.experiment_id)
     # It tells stores apart, and says nothing of the machine or its user.
     identity = digest([experiment.experiment_id, experiment.creation_time])
-    privacy = PrivacyFilter(with_data, salt=identity)
+    stand_ins = StandIns(stand_in_key(store.client, experiment))
     by_id = {first_id(run): run for run in sorted(runs, key=lambda run: run.info.start_time)}
     with progress("Exporting") as update:
         for done, (run_id, run) in enumerate(by_id.items(), start=1):
+            with refused_as(damaged := f"the stored run {run.info.run_id} is damaged"):
+                privacy = (WithData if with_data else WithoutData)(run, stand_ins)
+                texts = {"name": privacy.name(), "tags": privacy.tags(), "params": privacy.params()}
             with store_errors(store.uri, "read"):
-                description = _description(store, run, privacy, identity[:8])
+                fields = texts | _numbers(store, run, privacy.has_metric)
                 files = _stored_files(store, run, privacy.file_names)
-            with refused_as(f"the stored run {run.info.run_id} is damaged"):
+            fields["store"] = run.data.tags.get("imported_from", identity[:8])
+            with refused_as(damaged):
                 if CONFIG in files:
                     files[CONFIG] = privacy.config(files[CONFIG])
                 if ARRAYS in files:
-                    measures = stored_measures(run.data.tags, run.data.params)
-                    files[ARRAYS] = privacy.arrays(files[ARRAYS], measures)
+                    files[ARRAYS] = privacy.arrays(files[ARRAYS])
             if ARRAYS not in files and "inference_seconds" in run.data.metrics:
-                warn(f"the run {run.info.run_id} has lost its {ARRAYS}, and travels without it.")
-            yield run_id, {RUN: description, **files}
+                warn(f"the run {run.info.run_id} has lost its {ARRAYS}, and is exported without it.")
+            yield run_id, {RUN: json.dumps(fields, indent=1, sort_keys=True).encode(), **files}
             update(done / len(by_id))
 
 
-def _description(store: Store, run: StoredRun, privacy: PrivacyFilter, store_id: str) -> bytes:
-    """The fields of an `ExportedRun`, as JSON."""
-    info, tags, params = run.info, run.data.tags, run.data.params
-    measures = stored_measures(tags, params)
-    latest = [each for each in run.data.to_proto().metrics if not is_worked_out(each.key, measures)]
+def _numbers(store: Store, run: StoredRun, has_metric: Callable[[str, bool], bool]) -> dict[str, Any]:
+    """The status, times, metrics and curves of an `ExportedRun`."""
+    info = run.info
+    latest = [each for each in run.data.to_proto().metrics if has_metric(each.key, bool(each.step))]
     histories = (store.client.get_metric_history(info.run_id, each.key) for each in latest if each.step)
-    fields = {
-        "store": tags.get("imported_from", store_id),
-        "name": privacy.label(info.run_name),
+    return {
         "status": info.status,
         "start_time": info.start_time,
         "end_time": info.end_time or info.start_time,
-        "tags": privacy.tags(tags),
-        "params": privacy.params(params),
         "metrics": {each.key: each.value for each in latest if not each.step},
         "curves": {each[0].key: sorted((point.step, point.value) for point in each) for each in histories},
     }
-    return json.dumps(fields, indent=1, sort_keys=True).encode()
 
 
 def _stored_files(store: Store, run: StoredRun, names: Sequence[str]) -> dict[str, bytes]:

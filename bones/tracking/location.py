@@ -4,7 +4,9 @@ import argparse
 import os
 import re
 from pathlib import Path
-from urllib.parse import quote, unquote, urlsplit, urlunsplit
+from urllib.parse import quote, unquote
+
+from bones.data.urls import without_password as without_password
 
 ARTIFACT_FOLDER = "mlartifacts"
 DEFAULT_PORT = 5000
@@ -37,11 +39,6 @@ def sqlite_path(uri: str) -> Path | None:
 def is_server(uri: str) -> bool:
     """Whether the store has a UI of its own, and keeps the artifacts itself."""
     return uri.startswith(("http://", "https://", "databricks://")) or uri == "databricks"
-
-
-def without_password(uri: str) -> str:
-    parts = urlsplit(uri)
-    return urlunsplit(parts._replace(netloc=parts.netloc.rpartition("@")[2])) if "@" in parts.netloc else uri
 
 
 def runs_link(server: str, experiment_id: str) -> str:

@@ -1,11 +1,13 @@
 """Finds or creates a store and an experiment, however many processes try at once."""
 
+import secrets
 import sqlite3
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 
 from mlflow import MlflowClient
+from mlflow.entities import Experiment
 from mlflow.exceptions import MlflowException
 from sqlalchemy.exc import SQLAlchemyError
 
@@ -15,6 +17,8 @@ from bones.errors import BonesError, describe
 from bones.files import atomic_write, locked
 from bones.tensor_files import digest
 from bones.tracking.location import ARTIFACT_FOLDER, is_server, sqlite_path, sqlite_uri, without_password
+
+_KEY_TAG = "bones.stand_in_key"
 
 
 class StoreError(BonesError):
@@ -77,9 +81,18 @@ def create_experiment(uri: str, name: str) -> str:
                 client.search_experiments()
                 client._tracking_client.store.engine.dispose()  # Windows renames no file that is open.
         try:
-            kind = {"mlflow.experimentKind": "custom_model_development"}
-            return MlflowClient(uri).create_experiment(name, artifacts, tags=kind)
+            tags = {"mlflow.experimentKind": "custom_model_development", _KEY_TAG: secrets.token_hex(32)}
+            return MlflowClient(uri).create_experiment(name, artifacts, tags=tags)
         except MlflowException:
             if found := find_experiment(uri, name):  # Another process was quicker.
                 return found
             raise
+
+
+def stand_in_key(client: MlflowClient, experiment: Experiment) -> str:
+    """The experiment's secret for the stand-ins of its exports. One that has none gets it now."""
+    if not (key := experiment.tags.get(_KEY_TAG)):
+        key = secrets.token_hex(32)
+        with suppress(MlflowException, SQLAlchemyError):  # A read-only store gets a new key for each export.
+            client.set_experiment_tag(experiment.experiment_id, _KEY_TAG, key)
+    return str(key)

@@ -1,137 +1,221 @@
-"""What of a run may leave its store. docs/sharing.md promises it."""
+"""What of a run may leave its store, as docs/sharing.md promises."""
 
-import getpass
 import io
+import json
 import re
-from collections.abc import Collection, Mapping
-from contextlib import suppress
-from dataclasses import dataclass
-from functools import cache
-from importlib.resources import files as package_files
-from pathlib import Path
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import yaml
+from mlflow.entities import Run as StoredRun
 
+from bones.data.urls import QUERY, USER_INFO
+from bones.discovery import built_in_options
+from bones.metrics.checks import is_reserved
 from bones.report.comparable import WITHOUT_DATA
-from bones.tensor_files import digest
 from bones.tracking.export_contents import unpacked_arrays
 from bones.tracking.export_file import ARRAYS, CONFIG, FIGURE, INFERRED
-from bones.tracking.export_schema import is_local_tag
+from bones.tracking.export_schema import is_local_tag, is_worked_out
+from bones.tracking.public_settings import is_built_in_class, public_settings
+from bones.tracking.stand_ins import STAND_IN, StandIns
+from bones.tracking.table import stored_measures
 
-# Only what is listed travels, so whatever a modality adds stays home.
-_RESULT_ARRAYS = (
+# An export without data holds only what these lists name.
+_ARRAYS = (
     *("values", "reference", "standard_errors", "background_errors", "at_cap"),
     *("full", "empty", "players", "fractions"),
 )
+_TAGS = (
+    *("problem_id", "dataset", "blackbox", "explainer", "modality", "family", "estimand", "sweep", "suite"),
+    *("format_version", "source_saved", "versions", "git_commit", "hardware"),
+)
 _MESSAGE_TAGS = ("error", "skipped")
-# These are made of names, and never of a path. A class or a heading may well hold a slash.
-_NAME_TAGS = re.compile(r"problem|data|hardware|versions|metric\..*")
-_FOREIGN_ERROR = re.compile(r"((?:^|: )\w+|\w+(?:Error|Exception)): .*", re.DOTALL)
-_URL_PASSWORD = re.compile(r"(?<=://)[^/\s]*@")
-_URL_QUERY = re.compile(r"(://[^\s?\"']*)\?[^\s\"']*")
-STAND_IN = re.compile(r"<path-[0-9a-f]{8}>")
-"""What takes the place of a path."""
+_PARAMS = {
+    r"players|components|(train|validation)_size|threads": r"\d+",
+    r"texts_(empty|without_spaces|too_short|too_long)": r"\d+",
+    r"budget_asked|reference_kind|device|processor|launcher": r".*",
+    r"precision": r"fp32|bf16",
+    r"weights": r"untrained",
+}
+_NO_MESSAGE = "The reason was left out of the export."
+_CODE_VERSION = re.compile(r"\d+|source-[0-9a-f]{16}")
 
 
-def holds_path(text: str) -> bool:
-    """Whether the text may be or hold a path or a URL. A fraction, a date or a file's bare name is none."""
-    return bool(re.search(r"[/\\]|^~\w", text)) and any(character.isalpha() for character in text)
+class WithData:
+    """A whole run, but for the machine's own tags and the credentials in its URLs."""
 
+    file_names: tuple[str, ...] = (ARRAYS, CONFIG, FIGURE, INFERRED)
 
-@dataclass(frozen=True)
-class PrivacyFilter:
-    """Takes out passwords and the machine's own tags, and unless `with_data`, the data and the paths too.
+    def __init__(self, run: StoredRun, stand_ins: StandIns) -> None:
+        self._run, self._stand_ins = run, stand_ins
+        self._tags, self._params = run.data.tags, run.data.params
+        self._measures = stored_measures(self._tags, self._params)
 
-    Each path gets a stand-in of its own, so methods that differ in a path alone stay apart. The `salt`
-    makes it differ between stores, where one path need not be one file.
-    """
+    def name(self) -> str:
+        return self._text(self._run.info.run_name)
 
-    with_data: bool
-    salt: str
+    def tags(self) -> dict[str, str]:
+        return {key: self._text(text) for key, text in self._tags.items() if not is_local_tag(key)}
 
-    @property
-    def file_names(self) -> tuple[str, ...]:
-        """The artifacts that travel."""
-        return (ARRAYS, CONFIG, FIGURE, INFERRED) if self.with_data else (ARRAYS, CONFIG)
+    def params(self) -> dict[str, str]:
+        return {key: self._text(text) for key, text in self._params.items()}
 
-    def tags(self, tags: Mapping[str, str]) -> dict[str, str]:
-        kept = {}
-        for key, text in ((key, text) for key, text in tags.items() if not is_local_tag(key)):
-            if key in _MESSAGE_TAGS:
-                kept[key] = self._message(text, tags, is_error=key == "error")
-            elif key == "method":
-                kept[key] = self.label(text)
-            else:
-                kept[key] = text if _NAME_TAGS.fullmatch(key) else self._value(text)
-        return kept
-
-    def params(self, params: Mapping[str, str]) -> dict[str, str]:
-        """What a reader inferred from the user's file quotes its cells."""
-        return {
-            key: self._value(text)
-            for key, text in params.items()
-            if self.with_data or not (key.startswith("inferred.") or holds_path(key))
-        }
-
-    def label(self, text: str) -> str:
-        """A method's label or a run's name, which are words and then settings as key=value."""
-        words, *settings = re.split(r" (?=\w+=)", text)
-        pairs = (setting.split("=", 1) for setting in settings)
-        return " ".join([self._value(words), *(f"{key}={self._value(value)}" for key, value in pairs)])
+    def has_metric(self, name: str, is_curve: bool) -> bool:
+        """P depends on the other runs, so an import computes it again."""
+        return not is_worked_out(name, self._measures)
 
     def config(self, content: bytes) -> bytes:
-        """It is rewritten word by word, since loading and dumping it would drop quotes that Hydra needs."""
         events = list(yaml.parse(content, yaml.SafeLoader))
         for event in events:
             if isinstance(event, yaml.ScalarEvent):
-                event.value = self._value(event.value)
+                event.value = self._text(event.value)
         return str(yaml.emit(events, allow_unicode=True)).encode()
 
-    def arrays(self, content: bytes, measures: Collection[str]) -> bytes:
-        """The npz file of a run that has these metrics."""
-        stored = unpacked_arrays(content)
-        if self.with_data:
-            return content
-        allowed = {*_RESULT_ARRAYS, *(f"{kind}_{name}" for kind in ("score", "curve") for name in measures)}
-        kept: dict[str, Any] = {name: array for name, array in stored.items() if name in allowed}
+    def arrays(self, content: bytes) -> bytes:
+        return content
+
+    def _text(self, text: str) -> str:
+        """A query gets a stand-in, so that methods that differ in it alone stay apart."""
+        text = USER_INFO.sub("", text)
+        return QUERY.sub(lambda url: f"{url[1]}?{self._stand_ins.of('query', url[0], 'path')}", text)
+
+
+class WithoutData:
+    """The allow-listed parts of a run. No text that a user's code or file could have written is copied."""
+
+    file_names: tuple[str, ...] = (ARRAYS, CONFIG)
+
+    def __init__(self, run: StoredRun, stand_ins: StandIns) -> None:
+        self._stand_ins = stand_ins
+        self._tags, self._params = run.data.tags, run.data.params
+        self._measures = stored_measures(self._tags, self._params)
+        self._settings = _nested(self._params)
+        self._public = public_settings(self._settings, stand_ins)
+
+    def name(self) -> str:
+        seed = f" seed={self._params['seed']}" if "seed" in self._params else ""
+        return f"{self._data()} {self._label()}{seed}"
+
+    def tags(self) -> dict[str, str]:
+        tags = {key: self._tags[key] for key in _TAGS if key in self._tags}
+        tags |= {key: _NO_MESSAGE for key in _MESSAGE_TAGS if key in self._tags}
+        tags |= {"data": self._data(), "problem": self._problem(), "method": self._label()}
+        tags |= {f"metric.{name}": self._measure(name) for name, fields in self._measures.items() if fields}
+        if version := self._tags.get("method_version"):
+            tags["method_version"] = self._version(version)
+        return tags
+
+    def params(self) -> dict[str, str]:
+        facts = {
+            key: text
+            for key, text in self._params.items()
+            if any(re.fullmatch(keys, key) and re.fullmatch(form, text) for keys, form in _PARAMS.items())
+        }
+        return _flat(self._public) | facts
+
+    def has_metric(self, name: str, is_curve: bool) -> bool:
+        """A user's explainer chooses the names and values of its curves, so only built-in ones are kept."""
+        if is_curve and not is_built_in_class(self._settings.get("explainer")):
+            return False
+        if is_worked_out(name, self._measures):
+            return False
+        stem = re.sub(r"_(median|undefined)$", "", name)
+        return stem in self._measures or is_reserved(stem)
+
+    def config(self, content: bytes) -> bytes:
+        public = public_settings(yaml.safe_load(content), self._stand_ins)
+        return yaml.dump(public, Dumper=_QuotingDumper, allow_unicode=True, sort_keys=False).encode()
+
+    def arrays(self, content: bytes) -> bytes:
+        allowed = {*_ARRAYS, *(f"{kind}_{name}" for kind in ("score", "curve") for name in self._measures)}
+        kept: dict[str, Any] = {
+            name: array for name, array in unpacked_arrays(content).items() if name in allowed
+        }
         kept[WITHOUT_DATA] = np.True_
         np.savez_compressed(packed := io.BytesIO(), **kept)
         return packed.getvalue()
 
-    def _value(self, text: str) -> str:
-        if self.with_data:
-            text = _URL_PASSWORD.sub("", text)
-            return _URL_QUERY.sub(lambda url: f"{url[1]}?{self._stand_in(url[0])}", text)
-        is_private = holds_path(text) and text not in _built_in_values()
-        return self._stand_in(text) if is_private else text
+    def _data(self) -> str:
+        """The tag is taken from the setting `path`, which is private if a user's own loader has it."""
+        is_ours = is_built_in_class(self._settings.get("dataset"))
+        return str((is_ours and self._tags.get("data")) or self._tags["dataset"])
 
-    def _stand_in(self, text: str) -> str:
-        return f"<path-{digest([self.salt, text])[:8]}>"
+    def _problem(self) -> str:
+        """The tag is written anew if it may quote a class, or what a user's own loader or recipe says."""
+        settings, blackbox = self._settings, self._settings.get("blackbox", "None")
+        is_ours = is_built_in_class(settings.get("dataset")) and (
+            blackbox == "None" or is_built_in_class(blackbox)
+        )
+        if is_ours and self._params.get("game.target_class", "None") == "None":
+            return str(self._tags["problem"])
+        forms = {
+            "game.removal": "{} removal",
+            "game.output": "{}",
+            "game.target_class": "class {}",
+            "instances": "{} instances",
+            "problem_seed": "problem_seed={}",
+        }
+        public = _flat(self._public)
+        phrases = [
+            form.format(public[key]) for key, form in forms.items() if public.get(key, "None") != "None"
+        ]
+        return f"{self._data()}: {', '.join([self._tags['blackbox'], *phrases])}"
 
-    def _message(self, text: str, tags: Mapping[str, str], is_error: bool) -> str:
-        """Another library's error may quote a row. A path may hold spaces, so the rest goes with it."""
-        if self.with_data:
-            return self._value(text)
-        if is_error:
-            text = _FOREIGN_ERROR.sub(r"\1 (its message is left out)", text, count=1)
-        if path := next((word for word in re.finditer(r"\S+", text) if holds_path(word[0])), None):
-            text = text[: path.start()] + self._value(text[path.start() :])
-        for name in filter(None, (tags.get("host"), tags.get("mlflow.user"), _user_name())):
-            text = re.sub(rf"\b{re.escape(name)}\b", "<name>", text)
-        return text
+    def _label(self) -> str:
+        """One stand-in replaces all of a method's settings if any of them is withheld.
+
+        The label is never split into its settings, since a value may itself look like `a b=c`.
+        """
+        label, name, own = self._tags["method"], self._tags["explainer"], self._settings.get("explainer")
+        if isinstance(own, Mapping) and self._public["explainer"] == own:
+            return str(label)
+        series = label.removesuffix(f" budget={self._params.get('budget_asked', self._params.get('budget'))}")
+        if series == name or STAND_IN.fullmatch(series.removeprefix(f"{name} settings=")):
+            return str(label)
+        return f"{name} settings={self._stand_ins.of('method', series)}{label.removeprefix(series)}"
+
+    def _measure(self, name: str) -> str:
+        """A user's metric writes its own headings, and its version ends in a plain digest of its settings."""
+        fields, metrics = self._measures[name], self._settings.get("metric")
+        section = metrics.get(name) if isinstance(metrics, Mapping) else None
+        is_ours = is_built_in_class(section) if section else name in built_in_options("metric")
+        if is_ours and not fields.get("version", "1").startswith("source-"):
+            return json.dumps(fields)
+        version = self._version(fields.get("version", "1"))
+        return json.dumps(fields | {"heading": name, "short_heading": None, "version": version})
+
+    def _version(self, version: str) -> str:
+        code = found[0] if (found := _CODE_VERSION.match(version)) else ""
+        rest = version.removeprefix(code).removeprefix("-")
+        return f"{code}-{self._stand_ins.of('version', rest)}" if rest else code
 
 
-def _user_name() -> str | None:
-    with suppress(KeyError, OSError):  # A container's user may have no name.
-        return getpass.getuser()
-    return None
+def _nested(params: Mapping[str, str]) -> dict[str, Any]:
+    """Params by dotted key, as the sections of a configuration."""
+    tree: dict[str, Any] = {}
+    for key, text in sorted(params.items()):
+        section, parts = tree, key.split(".")
+        while len(parts) > 1 and isinstance(section.setdefault(parts[0], {}), dict):
+            section = section[parts.pop(0)]
+        section[".".join(parts)] = text
+    return tree
 
 
-@cache
-def _built_in_values() -> set[str]:
-    """Those in the package's own configuration, such as a dataset's URL and a model's name on the hub."""
-    texts = (path.read_bytes() for path in Path(str(package_files("bones.conf"))).rglob("*.yaml"))
-    events = (event for text in texts for event in yaml.parse(text, yaml.SafeLoader))
-    return {event.value for event in events if isinstance(event, yaml.ScalarEvent)}
+def _flat(section: Mapping[str, Any], prefix: str = "") -> dict[str, str]:
+    flat: dict[str, str] = {}
+    for key, value in section.items():
+        flat |= (
+            _flat(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {f"{prefix}{key}": str(value)}
+        )
+    return flat
+
+
+class _QuotingDumper(yaml.SafeDumper):
+    """Quotes text such as 1e3, which PyYAML would leave bare and Hydra would then read as a number."""
+
+    def represent_str(self, data: str) -> yaml.ScalarNode:
+        return self.represent_scalar("tag:yaml.org,2002:str", data, None if data[:1].isidentifier() else "'")
+
+
+_QuotingDumper.add_representer(str, _QuotingDumper.represent_str)

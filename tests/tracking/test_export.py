@@ -6,19 +6,12 @@ import socket
 
 import numpy as np
 import pandas as pd
-import pytest
-from hypothesis import given
-from hypothesis import strategies as st
-from omegaconf import OmegaConf
 
-from bones.explainers.method import as_text
-from bones.tracking.privacy import PrivacyFilter
 from bones.tracking.store import Store
 from tests.loans import loans
 from tests.support import stored_arrays, stored_runs
 from tests.tracking.exports import enter_new_store, everything_in, log_made_up, made_up, unpacked
 
-WITHOUT_DATA, WITH_DATA = PrivacyFilter(False, "salt"), PrivacyFilter(True, "salt")
 EXPLAINER = """
 from dataclasses import dataclass
 
@@ -40,13 +33,6 @@ class Even(bones.Explainer):
             raise ValueError(f"no use for the row {x[0].tolist()} of a hushed client")
         return bones.Estimate(torch.ones(len(x), task.game.players))
 """
-words = st.text("abcxyzé_-.", min_size=1, max_size=5).map(lambda word: f"hush{word}")
-paths = st.builds(
-    lambda start, slash, parts: start + slash.join(" ".join(part) for part in parts),
-    st.sampled_from(["/", "~/", "./", "../", "", "C:\\", "\\\\", "file:///", "https://hush:hush@"]),
-    st.sampled_from("/\\"),
-    st.lists(st.lists(words, min_size=1, max_size=3), min_size=2, max_size=4),
-)
 
 
 def test_real_runs_travel_without_their_data(
@@ -77,8 +63,8 @@ def test_real_runs_travel_without_their_data(
     assert bones("import", "../plain.bones")[0] == 0
     received = stored_runs(there)
     assert [run.data.metrics for run in received] == [run.data.metrics for run in sent]
-    assert received[2].data.tags["skipped"].startswith("it cannot open <path-")
-    assert (received[3].info.status, received[3].data.tags["error"][:10]) == ("FAILED", "ValueError")
+    assert received[2].data.tags["skipped"] == "The reason was left out of the export."
+    assert received[3].info.status == "FAILED" and "ValueError" not in received[3].data.tags["error"]
     assert bones("export", "../back.bones")[0] == 0
 
     # An imported run does not stand in for the user's own, and its rerun needs the file's path again.
@@ -98,18 +84,23 @@ def test_real_runs_travel_without_their_data(
     assert everything_in(workdir) == before
 
 
-def test_only_listed_arrays_and_files_travel_and_unknown_tags_do(bones, workdir):
-    tags = {"suite": "1", "team": "a b", "notes": "see /home/hush/a", "mlflow.user": "hush", "host": "hush"}
+def test_only_listed_arrays_files_tags_params_and_metrics_are_exported(bones, workdir):
+    tags = {"suite": "1", "team": "hush", "notes": "see /home/hush/a", "mlflow.user": "hush", "host": "hush"}
     run = made_up("a", 1, **tags, **{"mlflow.note.content": "hush"})
     run["arrays"] |= {"texts": np.array(["hush"] * 3), "score_hush": np.full(3, np.nan)}
     run["params"] |= {"suite": "1", "dataset.url": "https://hush:hush@example.org/a.csv?key=hush"}
+    run["params"] |= {"hush": "1", "note": "hush", "precision": "hush"}
+    run |= {"name": "renamed to hush", "curves": {"hush": [(1, 1.0)]}}
+    run["metrics"] |= {"hush_median": 1, "l1_median": 1, "blackbox_accuracy": 1}
     run_id = log_made_up(store := Store("bones"), run)
     store.client.log_text(run_id, "hush", "notes.txt")
     assert bones("export", "out.bones")[0] == 0
     members = unpacked("out.bones")
     fields = json.loads(members[f"{run_id}/run.json"])
     assert "hush" not in str(members) and fields["params"]["suite"] == "1"
-    assert fields["tags"].items() >= {"suite": "1", "team": "a b"}.items()
+    assert fields["tags"]["suite"] == "1" and fields["metrics"].keys() == run["metrics"].keys() - {
+        "hush_median"
+    }
     assert bones("export", "out.bones", "--with-data")[0] == 0
     members = unpacked("out.bones")
     url = json.loads(members[f"{run_id}/run.json"])["params"]["dataset.url"]
@@ -141,37 +132,3 @@ def test_a_failed_export_loses_nothing(bones, workdir):
     assert f"{run_id} is damaged" in bones("export", "out.bones")[2]
     assert {path: path.read_bytes() for path in workdir.iterdir() if path.is_file()} == before
     assert not list(workdir.glob(".partial*"))
-
-
-@given(paths, paths, st.sampled_from([str, lambda path: [path, 1], lambda path: {"file": path}]))
-def test_no_part_of_a_path_is_left_and_methods_stay_apart(path, other, setting):
-    first, second = (f"mine steps=3 weights={as_text(setting(each))} budget=8d" for each in (path, other))
-    label = WITHOUT_DATA.label(first)
-    assert label.startswith("mine steps=3 weights=<path-") and label.endswith("> budget=8d")
-    assert (label == WITHOUT_DATA.label(second)) == (path == other)
-    config = OmegaConf.to_yaml({"explainer": {"weights": setting(path), "more": {path: 1}}}).encode()
-    params = WITHOUT_DATA.params({"explainer.weights": str(setting(path)), f"explainer.more.{path}": "1"})
-    tags = WITHOUT_DATA.tags({"error": f"No such file or directory: /{path}", "method": first, "new": path})
-    assert "hush" not in str([WITHOUT_DATA.config(config), params, tags])
-
-
-def test_settings_without_a_path_of_the_users_are_kept_with_their_types():
-    config = {"repository": "facebook/dinov2-small", "path": "loans.csv", "rate": 1e-5, "share": "1/2"}
-    config |= {"names": ["1e3", "no", "null", "", "é"], "none": None, "groups": {"a b": [1]}}
-    text = WITHOUT_DATA.config(OmegaConf.to_yaml(config).encode()).decode()
-    assert OmegaConf.to_container(OmegaConf.create(text)) == config
-
-
-@pytest.mark.parametrize(
-    ("error", "expected"),
-    [
-        ("Training diverged at step 2: lower its learning_rate.",) * 2,
-        ("Boom: row 'Ada'", "Boom (its message is left out)"),
-        ("error: bad row [16.2, 18.7]", "error (its message is left out)"),
-        ("The model failed: KeyError: 'Ada'", "The model failed: KeyError (its message is left out)"),
-        ("No route to node-7 from here", "No route to <name> from here"),
-    ],
-)
-def test_an_error_keeps_only_our_own_words(error, expected):
-    assert WITHOUT_DATA.tags({"error": error, "host": "node-7"}) == {"error": expected}
-    assert WITH_DATA.tags({"error": error, "host": "node-7"}) == {"error": error}
