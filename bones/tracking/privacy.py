@@ -120,7 +120,7 @@ class WithoutData:
             return False
         if is_worked_out(name, self._measures):
             return False
-        stem = re.sub(r"_(median|undefined)$", "", name)
+        stem = re.sub(r"_(median|undefined|is_bound)$", "", name)
         return stem in self._measures or is_reserved(stem)
 
     def config(self, content: bytes) -> bytes:
