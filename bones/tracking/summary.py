@@ -1,18 +1,20 @@
 """The run that sums up a sweep."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import pandas as pd
 
 from bones.console import progress
-from bones.report.contents import sections_of
+from bones.report.contents import Section, sections_of
 from bones.report.files import MANIFEST, write_report
 from bones.report.formats import markdown, markdown_text
 from bones.tracking.artifacts import array_reader
 from bones.tracking.store import Store
 
 _LONGEST_DESCRIPTION = 5000
+_MOST_NAMED, _LONGEST_NAME = 16, 200
 
 
 def log_summary(store: Store, sweep: str, started: int, runs: pd.DataFrame) -> None:
@@ -22,15 +24,26 @@ def log_summary(store: Store, sweep: str, started: int, runs: pd.DataFrame) -> N
     """
     with array_reader(store.client, runs) as read, TemporaryDirectory() as folder:
         sections = sections_of(runs, read)
-        description = "The tables and plots are in Artifacts, as index.html.\n"
-        for section in sections:
-            text = markdown(section.tables[0]) if section.tables else ""
-            part = f"\n## {markdown_text(section.title)}\n\n{text}"
-            if text and len(description + part) < _LONGEST_DESCRIPTION:
-                description += part
+        description = describe_sections(sections)
         with progress("Summary") as update:
             write_report(sections, Path(folder), pdf=False, update=update)
         (Path(folder) / MANIFEST).unlink()
         tags = {"sweep": sweep, "summary": "true", "mlflow.note.content": description}
         with store.start_run(f"summary of sweep {sweep}", tags, started) as run:
             store.client.log_artifacts(run.id, folder)
+
+
+def describe_sections(sections: Sequence[Section]) -> str:
+    """The leaderboards that fit into MLflow's description of a run, after the names of those that do not."""
+    boards = [(markdown_text(each.title), markdown(each.tables[0])) for each in sections if each.tables]
+    left_out: list[str] = []
+    while True:
+        text = "The tables and plots are in Artifacts, as index.html.\n"
+        if left_out:
+            names = "".join(f"\n- {title[:_LONGEST_NAME]}" for title in left_out[:_MOST_NAMED])
+            names += f"\n- and {len(left_out) - _MOST_NAMED} more" if len(left_out) > _MOST_NAMED else ""
+            text += f"\nOnly that page has room for {len(left_out)} of the leaderboards:\n{names}\n"
+        text += "".join(f"\n## {title}\n\n{table}" for title, table in boards)
+        if len(text) < _LONGEST_DESCRIPTION:
+            return text
+        left_out.insert(0, boards.pop()[0])

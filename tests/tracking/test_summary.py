@@ -1,0 +1,19 @@
+import re
+
+import pytest
+
+from bones.report.contents import Section
+from bones.report.text_tables import Cell, TextTable
+from bones.tracking.summary import describe_sections
+
+
+@pytest.mark.parametrize(("problems", "methods"), [(1, 3), (1, 400), (2, 100), (9, 30), (300, 2)])
+def test_a_description_shows_or_counts_every_leaderboard(problems, methods):
+    table = TextTable(
+        "", ["method", "l1"], [[Cell(f"method number {at}"), Cell("0.125")] for at in range(methods)]
+    )
+    text = describe_sections([Section(f"problem {at}", "", [table], {}, tuple) for at in range(problems)])
+    shown, named = (re.findall(rf"^{mark} problem (\d+)", text, re.MULTILINE) for mark in ("##", "-"))
+    more = sum(map(int, re.findall(r"and (\d+) more", text)))
+    assert len(text) < 5000 and list(map(int, shown + named)) == list(range(problems - more))
+    assert text.count("0.125") == methods * len(shown) and (not named) == (problems * methods < 100)
