@@ -1,11 +1,14 @@
 """A publisher's file or archive: taken from the data folder, or else downloaded into it."""
 
+import shutil
 import tarfile
 from collections.abc import Callable
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from bones.cache import user_folder
 from bones.console import progress, say
+from bones.data.urls import without_password
 from bones.errors import BonesError
 from bones.files import atomic_write, file_checksum, locked
 
@@ -20,7 +23,7 @@ class MissingDataError(BonesError):
 def fetch(name: str, url: str, sha256: str) -> Path:
     """The verified file at `name` under the data folder. A file that is there is never replaced."""
     path = user_folder("BONES_DATA", "data") / name
-    advice = f"Get it from {url} and save it as {path}"
+    advice = f"Get it from {without_password(url)} and save it as {path}"
     _download_once(name, path, advice, lambda: _download(url, sha256, path))
     try:
         found = file_checksum(path)
@@ -29,7 +32,7 @@ def fetch(name: str, url: str, sha256: str) -> Path:
     if found != sha256:
         raise MissingDataError(
             f"{path} is corrupt or has been edited: its SHA-256 starts with {found[:12]}, not {sha256[:12]}. "
-            f"Move it away to have it downloaded again, or replace it with {url}"
+            f"Move it away to have it downloaded again, or replace it with {without_password(url)}"
         )
     return path
 
@@ -46,7 +49,7 @@ def fetch_folder(name: str, url: str, md5: str) -> Path:
             (top,) = (each for each in unpacked.iterdir() if each.is_dir())
             top.rename(scratch)
 
-    _download_once(name, path, f"Unpack {url} and name its folder {path}", unpack)
+    _download_once(name, path, f"Unpack {without_password(url)} and name its folder {path}", unpack)
     return path
 
 
@@ -70,7 +73,7 @@ def _download_once(name: str, path: Path, advice: str, download: Callable[[], No
                 download()
     except (BonesError, OSError, ValueError, tarfile.TarError) as error:
         raise MissingDataError(
-            f"{name} is missing and could not be downloaded ({_reason(error)}). {advice}, "
+            f"{name} is missing and could not be downloaded ({without_password(_reason(error))}). {advice}, "
             f"or point BONES_DATA at a folder that holds {name}."
         ) from error
 
@@ -79,13 +82,24 @@ def _download(url: str, checksum: str, path: Path) -> None:
     import pooch
 
     pooch.get_logger().setLevel("WARNING")
-    say(f"  Downloading {url}")
+    say(f"  Downloading {without_password(url)}")
     files = pooch.create(
         path.parent, "", registry={path.name: checksum}, urls={path.name: url}, retry_if_failed=_RETRIES
     )
     with progress(path.name) as update:
         downloader = pooch.HTTPDownloader(_Bar(update), chunk_size=2**16, timeout=_TIMEOUT_SECONDS)
         files.fetch(path.name, downloader=downloader)
+    _apply_umask(path)
+
+
+def _apply_umask(path: Path) -> None:
+    """pooch leaves a download readable by its owner alone, so colleagues could not share the folder.
+
+    The mode is copied from a new file, since reading the umask means changing it for every thread.
+    """
+    with TemporaryDirectory(dir=path.parent) as folder:
+        (new := Path(folder) / "new").touch()
+        shutil.copymode(new, path)
 
 
 class _Bar:

@@ -3,7 +3,8 @@
 import re
 
 # A database's password may hold a slash, so a user name and a colon reach to the last @.
-USER_INFO = re.compile(r"(?<=://)(?:[^/\s:@]*:\S*|[^/\s]*)@")
+USER_INFO = re.compile(r"(?<=://)(?:[^/\s:@]*:[^\s\"]*|[^/\s]*)@")
+PASSWORD = re.compile(r"(://[^/\s:@]*):(?!\d+/)[^\s\"]*@")
 QUERY = re.compile(r"(://[^\s?\"']*)\?[^\s\"']*")
 
 

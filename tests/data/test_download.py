@@ -1,5 +1,6 @@
 import hashlib
 import io
+import os
 import socket
 import tarfile
 import threading
@@ -54,6 +55,23 @@ def test_a_file_is_downloaded_once_with_progress(server, folder, monkeypatch, ca
     assert (folder / NAME).read_bytes() == CONTENT
     assert server.answers == [500]
     assert "table.csv: 44%" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("umask", [0o022, 0o002, 0o077], ids=oct)
+def test_a_download_gets_the_mode_of_any_new_file(server, umask):
+    server.answers, before = [CONTENT], os.umask(umask)
+    try:
+        path = fetch(NAME, server.url, SHA256)
+    finally:
+        os.umask(before)
+    assert path.stat().st_mode & 0o777 == 0o666 & ~umask
+
+
+def test_a_mirrors_credentials_are_not_shown(server, capsys):
+    server.answers = [403] * 3
+    with pytest.raises(BonesError, match=f"Get it from {server.url} ") as raised:
+        fetch(NAME, server.url.replace("//", "//me:hush@") + "?token=hush", SHA256)
+    assert "hush" not in f"{raised.value} {capsys.readouterr().err}"
 
 
 def test_an_error_and_a_cut_connection_are_retried(server):
