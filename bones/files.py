@@ -1,12 +1,13 @@
 """Checksums; and locks and atomic writes, which hold between processes and survive their death."""
 
+import errno
 import glob
 import hashlib
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import TemporaryDirectory, gettempdir
 
 from filelock import FileLock, Timeout
 
@@ -68,3 +69,23 @@ def atomic_write(path: Path) -> Iterator[Path]:
         scratch = Path(folder) / path.name
         yield scratch
         scratch.replace(path)
+
+
+def _is_disk_full(error: BaseException | None) -> bool:
+    """Whether the error, or one that led to it, is that of a full disk or an exceeded quota."""
+    while error is not None and getattr(error, "errno", None) not in (errno.ENOSPC, errno.EDQUOT):
+        error = error.__cause__ or error.__context__
+    return error is not None
+
+
+@contextmanager
+def temporary_space() -> Iterator[None]:
+    """Around code that writes only temporary files, so that a full disk is blamed on the right folder."""
+    try:
+        yield
+    except Exception as error:
+        if _is_disk_full(error):
+            raise BonesError(
+                f"The disk of the temporary folder {gettempdir()} is full. TMPDIR moves that folder."
+            ) from error
+        raise

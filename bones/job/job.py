@@ -29,7 +29,6 @@ from bones.runtime import choose_device, keep_freed_memory, threads
 from bones.suite.problems import frozen_problem
 from bones.tensor_files import digest
 from bones.tracking.artifacts import ARRAYS
-from bones.tracking.opening import StoreError
 from bones.tracking.record import RunRecord
 from bones.tracking.run import Run
 from bones.tracking.store import Store
@@ -70,6 +69,7 @@ class Job:
         """Returns the problem's id."""
         keep_freed_memory()
         store, workers = Store(str(self.settings.tracking.experiment)), self.launch.workers
+        store.require_shared_artifacts()
         count = self.settings.hardware.threads or (share_of_threads(workers) if workers else None)
         with threads(count), time_limit(self.settings.limits.expected_hours):
             problem = frozen_problem(self.frozen, self.spec) if self.frozen else build_problem(self.spec)
@@ -111,11 +111,11 @@ class Job:
                     is_kept = _keep(record, waiting)
                 with store.writing():
                     run.log_results(record)
-        except StoreError as error:
+        except BonesError as error:
             if not is_kept:
                 raise
             advice = f"The results are kept in {waiting}, and resume=true logs them."
-            raise BonesError(f"{error}. {advice}") from error
+            raise BonesError(f"{str(error).rstrip('.')}. {advice}") from error
         waiting.unlink(missing_ok=True)
         delete_checkpoints(progress)
 

@@ -14,6 +14,7 @@ import pandas as pd
 from mlflow import MlflowClient
 from mlflow.exceptions import MlflowException
 
+from bones.files import temporary_space
 from bones.report.comparable import Arrays, ReadArrays
 from bones.tracking.location import ARTIFACT_FOLDER, sqlite_path
 
@@ -40,8 +41,9 @@ def artifact_path(client: MlflowClient, run_id: str, uri: str, name: str, downlo
             return beside
         return local_path(uri) / name
     if not (path := downloads / run_id / name).exists():
-        path.parent.mkdir(exist_ok=True)
-        client.download_artifacts(run_id, name, str(path.parent))
+        with temporary_space():  # Else the arrays would pass for lost.
+            path.parent.mkdir(exist_ok=True)
+            client.download_artifacts(run_id, name, str(path.parent))
     return path
 
 

@@ -8,7 +8,7 @@ from mlflow.entities import Metric, Param, RunData, RunInfo, RunTag, ViewType
 from mlflow.entities import Run as StoredRun
 
 from bones.console import progress, warn
-from bones.errors import BonesError
+from bones.errors import BonesError, describe
 from bones.files import locked
 from bones.report.comparable import Arrays, ReadArrays
 from bones.report.contents import sections_of
@@ -35,12 +35,30 @@ class ImportOutcome:
 
 def import_runs(export: ExportFile, experiment: str) -> ImportOutcome:
     """Nothing is written, and no store is created, until every run has passed every check."""
+    try:
+        store, outcome = _add_new_runs(export, experiment)
+    except RefusedError:
+        raise
+    except (BonesError, OSError) as error:
+        raise BonesError(
+            f"{describe(error).rstrip('.')}. No run was added, and none was lost. "
+            "Once that is fixed, run the import again."
+        ) from error
+    try:
+        store.repair_scores(store.runs())
+    except (BonesError, OSError) as error:
+        warn(f"the runs are imported, but their P-scores wait for the next report: {describe(error)}")
+    return outcome
+
+
+def _add_new_runs(export: ExportFile, experiment: str) -> tuple[Store, ImportOutcome]:
     runs = {run_id: _as_stored(run_id, run) for run_id, run in checked_runs(export)}
     if not runs:
         raise RefusedError("it holds no runs")
     if Store.existing(experiment) is None:
         _check_together(export, runs, [], lambda *_: {})
     store = Store(experiment)
+    store.require_shared_artifacts()
     with locked(store.folder / "import", "Waiting for another import"):
         stored = store.stored_runs(view=ViewType.ALL)
         active = [run for run in stored if run.info.lifecycle_stage == "active"]
@@ -54,11 +72,7 @@ def import_runs(export: ExportFile, experiment: str) -> ImportOutcome:
         if new:
             store.close_dead_runs()
             _write(store, export, new)
-    try:
-        store.repair_scores(store.runs())
-    except BonesError as error:
-        warn(f"the runs are imported, but their P-scores wait for the next report: {error}")
-    return ImportOutcome(len(new), len(present), len(deleted))
+    return store, ImportOutcome(len(new), len(present), len(deleted))
 
 
 def _as_stored(run_id: str, run: ExportedRun) -> StoredRun:

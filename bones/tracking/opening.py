@@ -1,5 +1,6 @@
 """Finds or creates a store and an experiment, however many processes try at once."""
 
+import logging
 import secrets
 import sqlite3
 from collections.abc import Iterator
@@ -12,13 +13,17 @@ from mlflow.exceptions import MlflowException
 from sqlalchemy.exc import SQLAlchemyError
 
 from bones.cache import cache_folder
-from bones.console import warn
+from bones.console import say
 from bones.errors import BonesError, describe
 from bones.files import atomic_write, locked
 from bones.tensor_files import digest
+from bones.tracking.artifacts import is_local, local_path
 from bones.tracking.location import ARTIFACT_FOLDER, is_server, sqlite_path, sqlite_uri, without_password
 
 _KEY_TAG = "bones.stand_in_key"
+
+# MLflow logs a database's error with its traceback, and then raises it. We report the raised one in a line.
+logging.getLogger("mlflow.store.db.utils").addFilter(lambda record: not record.exc_info)
 
 
 class StoreError(BonesError):
@@ -34,8 +39,8 @@ def store_errors(uri: str, doing: str) -> Iterator[None]:
         cause: BaseException = error
         while deeper := cause.__cause__ or cause.__context__:
             cause = deeper
-        store = without_password(uri)
-        raise StoreError(f"Cannot {doing} the MLflow store {store}: {describe(cause)[:400]}") from error
+        store, reason = without_password(uri), without_password(describe(cause))
+        raise StoreError(f"Cannot {doing} the MLflow store {store}: {reason[:400]}") from error
 
 
 def lock_path(uri: str) -> Path:
@@ -60,6 +65,8 @@ def find_experiment(uri: str, name: str) -> str | None:
             f"The MLflow experiment {name!r} was deleted, and still holds its name. Choose another with "
             f"tracking.experiment=NAME, or run: mlflow experiments restore -x {experiment.experiment_id}"
         )
+    if experiment:
+        check_artifact_location(uri, experiment, is_writing=False)
     return str(experiment.experiment_id) if experiment else None
 
 
@@ -68,10 +75,8 @@ def create_experiment(uri: str, name: str) -> str:
     database = sqlite_path(uri)
     folder = (database.parent if database else Path.cwd()) / ARTIFACT_FOLDER
     if not database and not is_server(uri):
-        warn(
-            f"that database has no place for files, so the artifacts go to {folder}. For other machines to "
-            "see them, put an MLflow server in front of it."
-        )
+        say(f"  That database has no place for files, so the artifacts go to {folder}")
+        folder.mkdir(exist_ok=True)  # A machine that does not see this folder is refused.
     artifacts = None if is_server(uri) else folder.as_uri()
     with locked(lock_path(uri)), store_errors(uri, "create"):
         if database and not database.exists():
@@ -87,6 +92,34 @@ def create_experiment(uri: str, name: str) -> str:
             if found := find_experiment(uri, name):  # Another process was quicker.
                 return found
             raise
+
+
+def check_artifact_location(uri: str, experiment: Experiment, is_writing: bool) -> None:
+    """Refuses an experiment whose artifacts this machine would not share with its other users.
+
+    An experiment keeps the location that it was created with. If that is a folder, MLflow's client uses
+    that path on its own machine, even when it talks to a server.
+    """
+    location, subject = experiment.artifact_location, f"The MLflow experiment {experiment.name!r}"
+    if is_writing and location.startswith("mlflow-artifacts:") and not is_server(uri):
+        raise BonesError(f"{subject} keeps its artifacts in a server. Point MLFLOW_TRACKING_URI at that.")
+    if not is_local(location) or sqlite_path(uri):
+        return
+    # BONES chooses the folder for a database. A server that serves no artifacts chooses one under its root.
+    is_ours = (folder := local_path(location)).name == ARTIFACT_FOLDER
+    root = folder if is_ours else folder.parent
+    if is_ours and is_server(uri) and (is_writing or not root.is_dir()):
+        raise BonesError(
+            f"{subject} was created without the server, so it keeps its artifacts in {root} on each "
+            "user's own machine, where others cannot read them. Choose a new one with "
+            "tracking.experiment=NAME or --experiment NAME. To copy the old runs there, run bones export "
+            "--with-data on the server's machine, and then bones import."
+        )
+    if not root.is_dir():
+        raise BonesError(
+            f"{subject} keeps its artifacts in {root}, which this machine does not have. Mount or create "
+            "that folder, or choose a new tracking.experiment on an MLflow server that serves artifacts."
+        )
 
 
 def stand_in_key(client: MlflowClient, experiment: Experiment) -> str:

@@ -3,6 +3,7 @@
 import json
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -11,7 +12,9 @@ from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param
 from mlflow.exceptions import MlflowException
 
 from bones.console import warn
+from bones.data.urls import without_password
 from bones.errors import describe
+from bones.files import temporary_space
 from bones.tracking.record import RunRecord
 
 Points = Sequence[tuple[int, Mapping[str, float]]]
@@ -48,7 +51,7 @@ class Run:
                 self._points_sent = len(record.curves)
         except Exception as error:
             self._reachable = False
-            warn(f"MLflow does not answer ({describe(error)[:120]}). The job goes on.")
+            warn(f"MLflow does not answer ({without_password(describe(error))[:120]}). The job goes on.")
 
     def log_results(self, record: RunRecord) -> None:
         """Whatever the record has gained since `log_setup`."""
@@ -68,8 +71,10 @@ class Run:
 
     def log_files(self, files: Mapping[str, bytes]) -> None:
         """By name, as the run's artifacts."""
-        with TemporaryDirectory() as folder:
-            for name in files.keys() - self._files_sent:
-                (Path(folder) / name).write_bytes(files[name])
+        with ExitStack() as stack:
+            with temporary_space():
+                folder = stack.enter_context(TemporaryDirectory())
+                for name in files.keys() - self._files_sent:
+                    (Path(folder) / name).write_bytes(files[name])
             self.client.log_artifacts(self.id, folder)
         self._files_sent.update(files)

@@ -12,6 +12,7 @@ from mlflow.entities import Run as StoredRun
 from mlflow.entities import ViewType
 
 from bones.console import warn
+from bones.data.urls import without_password
 from bones.errors import describe
 from bones.files import locked
 from bones.report.comparable import ComparableRuns
@@ -20,7 +21,13 @@ from bones.tracking.artifacts import array_reader
 from bones.tracking.liveness import close_dead_runs, liveness_lock
 from bones.tracking.location import sqlite_path, tracking_uri
 from bones.tracking.moved import gather_artifacts
-from bones.tracking.opening import create_experiment, find_experiment, lock_path, store_errors
+from bones.tracking.opening import (
+    check_artifact_location,
+    create_experiment,
+    find_experiment,
+    lock_path,
+    store_errors,
+)
 from bones.tracking.record import FORMAT_VERSION
 from bones.tracking.run import Run
 from bones.tracking.table import runs_table
@@ -53,6 +60,12 @@ class Store:
         """Creates nothing."""
         return cls(experiment) if find_experiment(tracking_uri(), experiment) else None
 
+    def require_shared_artifacts(self) -> None:
+        """Refuses to add runs whose artifacts the store's other users would not find."""
+        with store_errors(self.uri, "open"):
+            experiment = self.client.get_experiment(self.experiment_id)
+        check_artifact_location(self.uri, experiment, is_writing=True)
+
     def writing(self) -> AbstractContextManager[None]:
         """Inside, a failure of the store is raised as a `StoreError` that names it."""
         return store_errors(self.uri, "write to")
@@ -70,7 +83,7 @@ class Store:
             except BaseException as error:
                 with suppress(Exception):  # If the store is what failed, the first error says so.
                     self.client.set_terminated(run.id, "FAILED" if isinstance(error, Exception) else "KILLED")
-                    self.client.set_tag(run.id, "error", describe(error))
+                    self.client.set_tag(run.id, "error", without_password(describe(error)))
                 raise
             with self.writing():
                 self.client.set_terminated(run.id, "FINISHED")

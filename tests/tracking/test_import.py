@@ -155,11 +155,23 @@ def test_an_import_that_could_not_clear_up_counts_for_nothing_until_the_next_doe
     """It stops at the last moment, and leaves what SIGKILL would: finished runs, and a lock that is free."""
     theirs = made_up("a", 1), made_up("b", 5)
     with monkeypatch.context() as patch:
-        patch.setattr(MlflowClient, "delete_experiment_tag", Mock(side_effect=MlflowException("gone")))
+        patch.setattr("bones.tracking.unfinished_imports._end", Mock(side_effect=MlflowException("gone")))
         assert receive(*theirs)[0] == 1
     assert len(stored_runs(workdir)) == 3 and list(store.runs()["method"]) == ["mine"]
     assert receive(*theirs)[1].startswith("Added 2") and len(stored_runs(workdir)) == 3
     assert p_scores(workdir) == {"mine": 0.75, "a": 1, "b": 0}
+
+
+def test_a_server_that_cannot_delete_an_experiments_tag_takes_imports_and_later_jobs(
+    store, receive, workdir, monkeypatch
+):
+    monkeypatch.setattr(MlflowClient, "delete_experiment_tag", Mock(side_effect=MlflowException("404")))
+    with monkeypatch.context() as patch:
+        patch.setattr(MlflowClient, "set_terminated", Mock(side_effect=MlflowException("gone")))
+        assert receive(made_up("a", 1))[0] == 1
+    assert receive(made_up("a", 1))[0] == 0
+    store.close_dead_runs()
+    assert sorted(store.runs()["method"]) == ["a", "mine"] and len(stored_runs(workdir)) == 2
 
 
 def test_images_are_drawn_from_any_run_that_has_them_and_else_as_bars(receive, workdir):
@@ -199,4 +211,5 @@ def test_the_runs_of_an_earlier_release_travel(
         )
         for runs in (stored_runs(workdir), stored_runs(there))
     )
-    pd.testing.assert_frame_equal(sent, received, check_like=True)
+    own_curve = "loss"  # A plug-in reported it.
+    pd.testing.assert_frame_equal(sent.drop(columns=own_curve, errors="ignore"), received, check_like=True)
