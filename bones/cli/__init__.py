@@ -10,11 +10,12 @@ from typing import NoReturn
 
 from bones.cli.help import help_text
 from bones.collector import collect_garbage_rarely
+from bones.data.urls import without_password
 from bones.errors import BonesError, Terminated, describe
 
 
 def command() -> NoReturn:
-    """The `bones` command. A sweep's jobs run in a worker process, so that it outlives their crashes."""
+    """The `bones` command. A user's code runs in a worker process, whose crashes the command outlives."""
     faulthandler.enable()
     collect_garbage_rarely()
     main(isolate=True)
@@ -32,7 +33,7 @@ def main(isolate: bool = False) -> NoReturn:
     except (BonesError, OSError) as error:
         if traceback:
             raise
-        sys.exit(f"Error: {describe(error)}")
+        sys.exit(f"Error: {without_password(describe(error))}")
 
 
 def _exit_on_signal(number: int, frame: FrameType | None) -> NoReturn:
@@ -55,7 +56,7 @@ def _dispatch(arguments: Sequence[str], traceback: bool, isolate: bool = False) 
     if name == "rerun":
         from bones.job import rerun
 
-        return rerun.run(arguments[1:])
+        return rerun.run(arguments[1:], isolate)
     if {"-h", "--help"} & set(arguments):
         print(help_text())
         return 0
@@ -65,12 +66,18 @@ def _dispatch(arguments: Sequence[str], traceback: bool, isolate: bool = False) 
         print(f"bones {version('bones')}")
         return 0
     if name == "check":
-        from bones.job import check
+        from bones.job.launched import isolated
 
-        return check.run(arguments[1:])
+        return isolated(_check, arguments[1:]) if isolate else _check(arguments[1:])
     from bones.job.app import run
 
     return run(arguments, traceback, isolate)
+
+
+def _check(arguments: Sequence[str]) -> int:
+    from bones.job import check
+
+    return check.run(arguments)
 
 
 def _ui(arguments: Sequence[str]) -> int:

@@ -16,6 +16,7 @@ from hydra.experimental.callback import Callback
 from hydra.plugins.sweeper import Sweeper
 from omegaconf import DictConfig, OmegaConf
 
+from bones.data.urls import without_password
 from bones.errors import BonesError, describe
 from bones.job.composing import check_jobs
 from bones.job.config import HardwareSettings, TrackingSettings, check_config_keys
@@ -30,7 +31,7 @@ from bones.job.launched import (
     Refusal,
     launched_job,
 )
-from bones.job.launchers import cancel_slurm_jobs, check_slurm, worker_count
+from bones.job.launchers import cancel_slurm_jobs, check_slurm, end_joblib_workers, worker_count
 from bones.job.messages import plain_errors
 from bones.job.monitor import monitored
 from bones.job.outcomes import JobOutcome, load_outcomes
@@ -66,12 +67,16 @@ class Start(Callback):
             if Start.launcher == "submitit_slurm":
                 check_slurm()
                 Start.slurm_name = config.hydra.launcher.name
+            elif Start.launcher == "joblib":
+                end_joblib_workers()
         except BonesError as error:
             raise Refusal(describe(error)) from error
 
     def on_job_end(self, config: DictConfig, job_return: JobReturn, **_: Any) -> None:
         """Hydra holds what every job returns until the sweep ends, and its two configurations are large."""
         job_return.cfg = job_return.hydra_cfg = None
+        # Hydra prints these for a job that failed.
+        job_return.overrides = [without_password(each) for each in job_return.overrides or ()]
 
 
 def new_sweep_name() -> str:
@@ -140,6 +145,8 @@ def run(arguments: Sequence[str], traceback: bool = False, isolate: bool = False
                 print_failures(outcomes)
         finally:
             WORKER.stop()
+            if Start.launcher == "joblib" and ran_to_end:  # A program's own joblib calls must not get them.
+                end_joblib_workers()
     return int(bool(outcomes) and all(outcome.left_out for outcome in outcomes))
 
 

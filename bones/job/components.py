@@ -10,10 +10,11 @@ import torch
 from hydra.utils import get_object, instantiate
 
 from bones.blackboxes.own.recipes import OwnModel
+from bones.data.urls import PASSWORD
 from bones.discovery import built_in_keys
 from bones.errors import BonesError, as_list, describe
 from bones.explainers.base import Explainer
-from bones.explainers.method import Method
+from bones.explainers.method import Method, as_text
 from bones.job.config import JobSettings
 from bones.metrics.base import Metric
 from bones.metrics.checks import checked_metric
@@ -83,6 +84,9 @@ def build_method(option: str, section: Mapping[str, Any], budget: int | str) -> 
     version = code_version(explainer, explainer.method_version, _targets(section))
     saved = last_saved(explainer, _targets(section))
     settings = _changed_settings("explainer", _without_inherited(section))
+    # The label is printed, and stands in reports that are passed on.
+    texts = {key: as_text(value) for key, value in settings.items()}
+    settings |= {key: PASSWORD.sub(r"\1@", text) for key, text in texts.items() if PASSWORD.search(text)}
     return Method(option, explainer, version, settings, budget, saved)
 
 

@@ -4,7 +4,8 @@ import faulthandler
 import logging
 import os
 import signal
-from collections.abc import Iterator
+import traceback
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -17,6 +18,7 @@ from omegaconf import DictConfig, OmegaConf
 
 from bones.collector import collect_after_job
 from bones.console import relayed, say
+from bones.data.urls import without_password
 from bones.errors import BonesError, describe, exit_as_error
 from bones.job.config import LimitSettings, resolve_config
 from bones.job.folders import make_importable
@@ -59,7 +61,7 @@ class _Place:
     def of(cls, hydra_config: Any) -> "_Place":
         in_sweep = hydra_config.mode == RunMode.MULTIRUN
         overrides = " ".join(map(str, OmegaConf.to_container(hydra_config.overrides.task) or []))
-        outcome = JobOutcome(int(hydra_config.job.num) if in_sweep else 0, overrides)
+        outcome = JobOutcome(int(hydra_config.job.num) if in_sweep else 0, without_password(overrides))
         return cls(Path(hydra_config.runtime.output_dir), in_sweep, outcome)
 
     @property
@@ -84,15 +86,14 @@ class _Place:
 
 
 def launched_job(config: DictConfig) -> None:
-    """Hydra's task function. The command's sweeps use the worker. A program's call of `main` does not."""
+    """Hydra's task function. The command's jobs use the worker. A program's call of `main` does not."""
     hydra_config = HydraConfig.get()
     if hydra_config.runtime.choices["hydra/launcher"] == "joblib":
         end_with_parent(int(os.environ[LAUNCHER_ID]))
     minutes = None
     with suppress(Exception):  # The job itself reports a wrong setting.
         minutes = LimitSettings(**config.get("limits", {})).job_minutes
-    # A single job has no others to spare, so it saves the second process's start.
-    if minutes is None and not (os.environ.get(ISOLATE) and hydra_config.mode == RunMode.MULTIRUN):
+    if minutes is None and not os.environ.get(ISOLATE):
         return _run(config)
     try:
         WORKER.call(_import_libraries)  # A new worker's imports are not the job's time.
@@ -113,6 +114,25 @@ def launched_job(config: DictConfig) -> None:
                 WORKER.call(_close_as_failed, notes["outcome"]["experiment"], notes["run_id"], message)
         with _status_lines(hydra_config, place):
             raise place.failure(JobOutcome(**notes.get("outcome", asdict(place.outcome))), message) from None
+
+
+def isolated(function: Callable[..., int], *arguments: Any) -> int:
+    """Runs a command in the worker, so that a user's code cannot end it silently with a status of 0."""
+    try:
+        return WORKER.call(_with_exit_as_error, function, *arguments)
+    except WorkerLostError as lost:
+        raise BonesError(
+            f"The command's process ended early, with status {lost.status}. Its code crashed, ran out of "
+            "memory, or called os._exit."
+        ) from None
+    finally:
+        WORKER.stop()
+
+
+def _with_exit_as_error(function: Callable[..., int], *arguments: Any) -> int:
+    faulthandler.enable()
+    with exit_as_error():
+        return function(*arguments)
 
 
 def _cause_of(status: int | None, minutes: float | None, log: Path) -> str:
@@ -157,7 +177,7 @@ def _run_in_worker(settings: Any, hydra_settings: Any, resolved: Any, seconds: f
         OmegaConf.set_cache(each, resolved)
     HydraConfig.instance().cfg = whole  # type: ignore[assignment]
     configure_log(whole.hydra.job_logging, whole.hydra.verbose)
-    with _Place.of(whole.hydra).log.open("a") as log:
+    with (place := _Place.of(whole.hydra)).log.open("a") as log:
         faulthandler.enable(log)
         if seconds:
             faulthandler.dump_traceback_later(seconds, file=log)
@@ -166,7 +186,8 @@ def _run_in_worker(settings: Any, hydra_settings: Any, resolved: Any, seconds: f
         finally:
             faulthandler.cancel_dump_traceback_later()
             faulthandler.disable()
-            collect_after_job()
+            if place.in_sweep:
+                collect_after_job()
 
 
 def _run(config: DictConfig) -> None:
@@ -184,14 +205,14 @@ def _run(config: DictConfig) -> None:
                 experiment = str(settings["tracking"]["experiment"])
                 outcome = replace(outcome, experiment=experiment, suite=job.settings.suite, series=job.series)
                 tell_parent(outcome=asdict(outcome))
-                say(f"{place.prefix}{job.name}", style="bold")
+                say(f"{place.prefix}{without_password(job.name)}", style="bold")
                 problem_id = job.run()
             return place.save(replace(outcome, problem_id=problem_id))
         except Exception as error:
             if place.in_sweep and isinstance(error, LeftOutError):
                 return place.save(replace(outcome, left_out=describe(error)))
-            _log.exception("The job failed")
-            message = describe(error)
+            _log.error("The job failed\n%s", without_password(traceback.format_exc()))
+            message = without_password(describe(error))
             if not isinstance(error, BonesError | OSError):
                 message += f" (traceback in {os.path.relpath(place.log)})"
             failure = place.failure(outcome, message)

@@ -1,13 +1,14 @@
 """What `hardware=parallel` and `hardware=slurm` need beside Hydra's launchers."""
 
 import shutil
+import socket
 import subprocess
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from bones.console import say, warn
+from bones.console import say
 from bones.errors import BonesError
 from bones.files import try_lock
 from bones.tracking.location import sqlite_path, tracking_uri
@@ -51,15 +52,31 @@ def check_launcher_keys(hardware: Mapping[str, Any], launcher: str) -> None:
 
 
 def check_slurm() -> None:
-    """Refuses a machine without Slurm, and warns of a store that a cluster could corrupt."""
+    """Refuses a machine without Slurm, and a store that the cluster's nodes could corrupt or not see."""
     if not (shutil.which("sbatch") and shutil.which("srun")):
         raise BonesError("hardware=slurm needs Slurm's sbatch and srun, which are not on the PATH.")
-    if database := sqlite_path(tracking_uri()):
-        warn(
-            f"the Slurm jobs will share the SQLite file {database}, which a network file system can corrupt. "
-            "Point MLFLOW_TRACKING_URI at an MLflow server."
+    if (database := sqlite_path(tracking_uri())) and not _is_only_node():
+        raise BonesError(
+            f"Slurm's nodes would share the SQLite file {database}, which a network file system can "
+            "corrupt. Point MLFLOW_TRACKING_URI at an MLflow server."
         )
     say("Submitting to Slurm. Ctrl-C cancels the jobs.")
+
+
+def _is_only_node() -> bool:
+    """Whether Slurm runs every job on this very machine."""
+    with suppress(OSError, subprocess.CalledProcessError):
+        hosts = subprocess.check_output(["sinfo", "--noheader", "--Node", "--format=%n"], text=True).split()
+        names = {host.partition(".")[0] for host in hosts}
+        return bool(names) and names <= {socket.gethostname().partition(".")[0], "localhost"}
+    return False
+
+
+def end_joblib_workers() -> None:
+    """joblib keeps its workers for the next call, with the environment and the folder of their start."""
+    from joblib.externals.loky import get_reusable_executor
+
+    get_reusable_executor(reuse=True).shutdown()
 
 
 def cancel_slurm_jobs(name: str) -> None:

@@ -1,5 +1,6 @@
 """`bones rerun`: runs a stored run's configuration again, and compares the attributions."""
 
+import argparse
 from collections.abc import Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -10,10 +11,12 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from bones.console import say
+from bones.data.urls import without_password
 from bones.errors import BonesError, describe
 from bones.job.app import new_sweep_name
 from bones.job.config import resolve_config
 from bones.job.folders import make_importable
+from bones.job.launched import isolated
 from bones.old_names import FIRST_VERSION_SETTINGS
 from bones.tracking.location import command_parser
 
@@ -23,13 +26,17 @@ if TYPE_CHECKING:
 _ROUNDING = 1e-5
 
 
-def run(arguments: Sequence[str]) -> int:
+def run(arguments: Sequence[str], isolate: bool = False) -> int:
     """Returns the exit status: 1 if the attributions differ by more than rounding."""
     parser = command_parser("rerun", "Runs a stored run's config.yaml as a new run.")
     parser.add_argument("run_id")
     parser.add_argument("overrides", nargs="*", metavar="key=value", help="such as a file's new path")
     parser.add_argument("--config-dir", type=Path, default=Path.cwd(), help="where your own code is")
     options = parser.parse_args(arguments)
+    return isolated(_run_again, options) if isolate else _run_again(options)
+
+
+def _run_again(options: argparse.Namespace) -> int:
     from bones.job.description import Launch
     from bones.job.imported_config import refuse_interpolations
     from bones.job.job import Job
@@ -58,7 +65,7 @@ def run(arguments: Sequence[str]) -> int:
     chosen = {group: old[group] for group in ("dataset", "blackbox", "explainer")}
     launch = Launch(chosen, new_sweep_name(), "basic")
     job = Job(settings, launch)
-    say(job.name, style="bold")
+    say(without_password(job.name), style="bold")
     problem_id = job.run()
 
     new = Store(settings["tracking"]["experiment"]).refresh_scores(problem_id)

@@ -87,6 +87,35 @@ def test_a_sweep_outlives_every_kind_of_crash_and_starts_a_process_only_after_on
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("command", ["job", "check", "rerun"])
+def test_a_process_that_ends_silently_never_passes_for_a_success(bones, workdir, command):
+    arguments = {"job": BRIEF, "check": ("check", BRIEF[0])}.get(command)
+    if command == "rerun":
+        assert bones(*BRIEF)[0] == 0
+        arguments = "rerun", stored_runs(workdir)[0].info.run_id
+    # Only a job has Hydra's folder.
+    (workdir / "explainer/faulty.py").write_text(re.sub(r".*write_text.*\n", "", PLUG_IN))
+    ran = subprocess.run([*COMMAND, *arguments, "explainer.fault=hard_exit"], capture_output=True, text=True)
+    assert (
+        ran.returncode == 1 and "ended early, with status 0" in ran.stderr and "Traceback" not in ran.stderr
+    )
+    assert command != "job" or [status for _, status, _ in outcomes(workdir)] == ["FAILED"]
+
+
+def test_a_password_in_a_url_is_neither_printed_nor_logged(bones, workdir, forget_modules):
+    failing = PLUG_IN.replace("return x * 0", "raise ValueError(f'No answer from {self.fault}')")
+    (workdir / "explainer/faulty.py").write_text(failing)
+    status, out, err = bones("-m", *BRIEF, "explainer.fault='db://me:hush@host/a?token=hush'")
+    told = [out, err, outcomes(workdir)[0][2], *(log.read_text() for log in workdir.rglob("bones.log"))]
+    assert status == 1 and "No answer from db://host/a" in err and "Traceback" in told[-1]
+    assert not [line for text in told for line in text.splitlines() if "hush" in line]
+    (workdir / "explainer/faulty.py").write_text(PLUG_IN)
+    forget_modules()
+    status, out, _ = bones(*BRIEF, "explainer.fault='db://me:hush@host/a'")
+    assert status == 0 and "faulty fault=db://me@host/a" in out
+
+
+@pytest.mark.slow
 def test_a_parallel_sweep_does_too_and_has_one_display(workdir):
     sweep = [*BRIEF, "hardware=parallel", "hardware.workers=2", "explainer.fault=segfault,none,other"]
     terminal = os.environ | {"FORCE_COLOR": "1", "TERM": "xterm", "COLUMNS": "200"}

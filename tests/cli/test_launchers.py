@@ -1,6 +1,7 @@
 import os
 import shutil
 import signal
+import socket
 import subprocess
 import time
 
@@ -9,7 +10,8 @@ import pytest
 import torch
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
 
-from bones.job.launchers import share_of_threads, worker_count, worker_slot
+from bones.errors import BonesError
+from bones.job.launchers import check_slurm, share_of_threads, worker_count, worker_slot
 from bones.runtime import choose_device
 from tests.processes import started
 from tests.support import COMMAND, ROOT, stored_arrays, stored_runs
@@ -77,11 +79,51 @@ def test_slurm_equals_serial(bones, workdir, empty_cache):
     command = [ROOT / "tests/with-slurm", "bash", "-c", script, "-", *COMMAND, *asked, *SWEEP]
     ran = subprocess.run(command, capture_output=True, text=True, timeout=900)
     assert ran.returncode == 0 and "permutation budget=32" in ran.stdout, ran.stderr
-    assert "share the SQLite file" in ran.stderr
     assert all(
         ran.stdout.count(each) == 4 for each in ("Partition=chosen", "TimeLimit=00:17:00", "MinMemoryNode=3G")
     )
     assert_equals_the_serial_sweep(bones, workdir, "submitit_slurm")
+
+
+@pytest.mark.parametrize(
+    ("nodes", "store", "is_refused"),
+    [
+        (f"echo {socket.gethostname()}", "sqlite:///mlflow.db", False),
+        (f"echo {socket.gethostname()} another-node", "sqlite:///mlflow.db", True),
+        ("exit 1", "sqlite:///mlflow.db", True),
+        ("echo another-node", "http://127.0.0.1:1", False),
+    ],
+    ids=["this machine", "two nodes", "unknown nodes", "a server"],
+)
+def test_a_cluster_may_not_share_a_sqlite_file(tmp_path, monkeypatch, capsys, nodes, store, is_refused):
+    for name in ("sbatch", "srun", "sinfo"):
+        (tmp_path / name).write_text(f"#!/bin/sh\n{nodes}\n")
+        (tmp_path / name).chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", store)
+    if is_refused:
+        with pytest.raises(BonesError, match=r"SQLite file.*MLFLOW_TRACKING_URI"):
+            check_slurm()
+    else:
+        check_slurm()
+    assert ("Submitting" in capsys.readouterr().err) != is_refused
+
+
+@pytest.mark.slow
+def test_each_parallel_sweep_of_a_program_writes_to_its_own_store(
+    bones, workdir, tmp_path, empty_database, monkeypatch
+):
+    from joblib import Parallel, delayed
+
+    Parallel(2)(delayed(abs)(each) for each in range(2))  # The program's own workers predate the sweep.
+    job = ("hardware=parallel", "hardware.workers=2", "instances=2", "blackbox.steps=5")
+    for seed, folder in enumerate([workdir, tmp_path]):
+        shutil.copy(empty_database, folder)
+        monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{folder}/mlflow.db")
+        assert bones(*job, f"seed={seed}")[0] == 0
+    seeds = [[run.data.params["seed"] for run in stored_runs(folder)] for folder in (workdir, tmp_path)]
+    assert seeds == [["0"], ["1"]]
+    assert Parallel(2)(delayed(os.getenv)("BONES_SWEEP") for _ in range(2)) == [None, None]
 
 
 def test_each_running_job_has_a_gpu_of_its_own(tmp_path, monkeypatch):
