@@ -53,6 +53,13 @@ def test_any_mode_under_any_name_reads_as_a_viewer_shows_it(tmp_path, mode, stor
     assert_close(read(tmp_path / "misnamed.jpg"), flat(seen), atol=1, rtol=0)
 
 
+@pytest.mark.parametrize(("mode", "level"), [("F", 0.5), ("I", 70_000), ("I", -3)])
+def test_pixels_without_a_fixed_range_are_refused(tmp_path, mode, level):
+    Image.new(mode, (9, 9), level).save(tmp_path / "scan.tif")
+    with pytest.raises(BonesError, match=r"scan\.tif.*8 or 16 bits"):
+        read(tmp_path / "scan.tif")
+
+
 def test_a_photograph_is_turned_upright(tmp_path):
     upright = Image.fromarray(rng().integers(256, size=(8, 8, 3), dtype=np.uint8))
     exif = Image.Exif()
@@ -100,6 +107,13 @@ class TestImageFolder:
         (tmp_path / "val/red").rename(tmp_path / "val/pink")
         with pytest.raises(BonesError, match="pink is a class that the training images lack"):
             ImageFolder(str(tmp_path)).load(rng())
+
+    def test_a_rare_format_and_a_class_named_train_are_kept(self, root):
+        Image.new("RGB", (24, 24)).save(root / "red/old.tga")
+        (root / "red").rename(root / "train")
+        dataset = ImageFolder(str(root)).load(rng())
+        assert dataset.classes == ("blue", "green", "train")
+        assert len(dataset.train) + len(dataset.validation) == 31
 
     def test_an_unreadable_image_is_named_at_once(self, root):
         (root / "red/page.JPG").write_text("<html>Not found</html>")

@@ -101,8 +101,8 @@ def read_image(path: Path) -> Image.Image:
     try:
         with Image.open(path) as stored:
             image = ImageOps.exif_transpose(stored)
-            if image.mode.startswith("I"):  # Pillow would clip 16-bit grey at 255.
-                image = Image.fromarray((np.asarray(image) / 257).round().clip(0, 255).astype(np.uint8))
+            if image.mode.startswith(("I", "F")):
+                image = _in_eight_bits(image)
             if image.has_transparency_data:
                 white = Image.new("RGBA", image.size, "white")
                 image = Image.alpha_composite(white, image.convert("RGBA"))
@@ -110,6 +110,14 @@ def read_image(path: Path) -> Image.Image:
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
         reason = "it is in no known format" if isinstance(error, Image.UnidentifiedImageError) else None
         raise BonesError(f"Cannot read the image {path}: {reason or describe(error)}.") from error
+
+
+def _in_eight_bits(image: Image.Image) -> Image.Image:
+    """Scales 16-bit grey, which Pillow would clip at 255. Floats and wider integers have no known white."""
+    levels = np.asarray(image)
+    if image.mode == "F" or levels.min() < 0 or levels.max() >= 2**16:
+        raise ValueError("its pixels have no fixed range. Save it with 8 or 16 bits a channel")
+    return Image.fromarray((levels / 257).round().astype(np.uint8))
 
 
 def _checksum(path: Path) -> str:

@@ -12,8 +12,11 @@ from bones.errors import BonesError
 from bones.modalities.image.dataset import ImageDataset, LabelledFiles, image_dataset, shuffled
 from bones.modalities.image.files import read_image
 
-_SUFFIXES = ".jpg .jpeg .jfif .png .gif .bmp .tif .tiff .webp .avif .heic .ppm .pgm .jp2"
-_FORMATS = ("JPEG", "PNG", "GIF", "BMP", "TIFF", "WEBP")
+_SUFFIXES = (
+    ".jpg .jpeg .jpe .jfif .png .gif .bmp .dib .tif .tiff .webp .avif .heic .heif .jxl .jp2 .j2k .pbm .pgm "
+    ".ppm .pnm .tga .pcx .ico .psd .dds .qoi .sgi .exr .dcm .dng .cr2 .nef .arw"
+)
+_FORMATS = ("JPEG", "PNG", "GIF", "BMP", "TIFF", "WEBP", "JPEG2000")
 _VALIDATION_NAMES = ("val", "valid", "validation", "test")
 _VALIDATION_SHARE = 0.2
 
@@ -30,7 +33,8 @@ class ImageFolder:
         if not root.is_dir():
             raise BonesError(f"dataset.path={self.path} is not a folder.")
         parts = {folder.name.lower(): folder for folder in _subfolders(root)}
-        training = parts.get("train", root)
+        # A class may be named train, too.
+        training = parts["train"] if "train" in parts and _subfolders(parts["train"]) else root
         classes = [folder.name for folder in _subfolders(training)]
         if len(classes) < 2:
             raise BonesError(f"{training} needs one folder of images per class, and at least two classes.")
@@ -40,6 +44,13 @@ class ImageFolder:
             validation = shuffled(_files(held, classes, complete=False), rng)
         else:
             train, validation = _split_each_class(train, len(classes))
+        if unused := [
+            each.name for each in _subfolders(root) if training != root and each not in (training, held)
+        ]:
+            say(
+                f"  Leaving out the folder(s) {', '.join(unused)}: only {training.name} and one of "
+                f"{', '.join(_VALIDATION_NAMES)} are used"
+            )
         if not validation:
             raise BonesError(f"{held or root} has too few images to leave any for validation.")
         return image_dataset(train, validation, self.train_limit, classes, root.resolve().as_uri())
