@@ -6,8 +6,10 @@ dataset:
   task: auto
   drop: []
   categorical: []
+  numeric: []
   missing: []
   not_missing: []
+  match_case: null
   decimal: null
   day_first: null
   year_first: null
@@ -19,6 +21,7 @@ dataset:
   header_line: null
   skip_lines: []
   keep_totals: false
+  drop_unlabelled: false
   row_names: false
 
 # null is 100, or as many as there are.

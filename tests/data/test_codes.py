@@ -12,11 +12,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pyarrow import parquet
 from sklearn.compose import make_column_transformer
-from sklearn.ensemble import HistGradientBoostingRegressor
+from sklearn.ensemble import HistGradientBoostingRegressor, VotingRegressor
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import Ridge
+from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
+from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
 
 from bones.errors import BonesError
 from bones.modalities.table.blackboxes.predictors import predictor_of
@@ -66,8 +67,8 @@ MODELS = {
 
 
 def assert_same_predictions(model, rows, dataset):
-    module = predictor_of(model, dataset.codebook).module
-    found = module(torch.from_numpy(in_file_order(dataset))).numpy().ravel()
+    encoded = torch.from_numpy(in_file_order(dataset))
+    found = predictor_of(model, dataset.codebook, rows=encoded).module(encoded).numpy().ravel()
     assert found == pytest.approx(model.predict(rows)) and np.ptp(found) > 0.5
 
 
@@ -79,18 +80,10 @@ def test_a_category_of_digits_keeps_its_text(tmp_path_factory, codes):
     assert cells_of(dataset)["code"].astype(str).tolist() == codes
 
 
-def test_plain_whole_codes_sort_as_numbers(tmp_path, capsys):
-    dataset = read(tmp_path, "code,label\n" + "10,a\n9,b\n9.0,a\n,b\n" * 2, categorical=["code"])
-    assert dataset.codebook[0].levels == ["9", "10"]
-    assert "'9.0' on line 4 and also '9'" in capsys.readouterr().err
-
-
-@pytest.mark.parametrize(("code", "number"), [("02134", "2134"), (str(10**21 + 1), "1e+21")])
-def test_digits_that_a_number_loses_are_pointed_out(tmp_path, capsys, code, number):
-    assert cells_of(read(tmp_path, TABLE.replace("02134", code).to_csv(index=False)))["zip"][0] == float(
-        number
-    )
-    assert f"'{code}' on line 2 is {number}" in capsys.readouterr().err
+def test_plain_whole_codes_sort_as_numbers(tmp_path):
+    text = "code,label\n" + "10,a\n9.0,b\n9.0,a\n,b\n" * 2
+    assert read(tmp_path, text, categorical=["code"]).codebook[0].levels == ["9", "10"]
+    assert read(tmp_path, text + "9,a\n", categorical=["code"]).codebook[0].levels == ["10", "9", "9.0"]
 
 
 @pytest.mark.parametrize("form", ["csv", "parquet"])
@@ -141,11 +134,11 @@ def test_a_word_for_missing_among_codes_reaches_the_model(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("build", "categorical", "word"),
-    [(encoder, [], "02134"), (small_catboost, [], "02134"), (encoder, ["zip"], "1")],
+    ("build", "numeric", "word"),
+    [(encoder, ["zip"], "02134"), (small_catboost, ["zip"], "02134"), (encoder, [], "1")],
 )
-def test_numbers_are_refused_to_a_model_that_learnt_text(tmp_path, build, categorical, word):
-    dataset = read(tmp_path, TABLE.to_csv(index=False), categorical=categorical)
+def test_numbers_are_refused_to_a_model_that_learnt_text(tmp_path, build, numeric, word):
+    dataset = read(tmp_path, TABLE.to_csv(index=False), numeric=numeric)
     model = build().fit(TABLE.drop(columns="label"), TABLE["label"])
     with pytest.raises(BonesError, match=rf"as text, such as '{word}'.*dataset\.categorical"):
         predictor_of(model, dataset.codebook)
@@ -163,6 +156,22 @@ def test_codes_that_the_model_does_not_know_are_named(tmp_path, capsys):
     TABLE.to_csv(tmp_path / "new.csv", index=False)
     predictor_of(model, OwnTable(str(tmp_path / "new.csv"), "label", categorical=CODES).load(rng()).codebook)
     assert "learnt nothing of 00501 in column 'zip'" in capsys.readouterr().err
+    with pytest.raises(BonesError, match="knows none of the codes in column 'zip'"):
+        predictor_of(
+            model, read(tmp_path, TABLE.assign(zip="007").to_csv(index=False), categorical=CODES).codebook
+        )
+
+
+class OwnModel:
+    def predict(self, rows):
+        return np.asarray(rows, dtype=float)[:, 0]
+
+
+def test_a_model_that_does_not_show_how_it_takes_codes_is_not_guessed_at(tmp_path):
+    with pytest.raises(BonesError, match=r"'00501' .* as text or as a number.*dataset\.numeric"):
+        predictor_of(OwnModel(), read(tmp_path, TABLE.to_csv(index=False)).codebook)
+    dataset = read(tmp_path, TABLE.to_csv(index=False), numeric="zip")
+    assert_same_predictions(OwnModel(), TABLE.drop(columns="label"), dataset)
 
 
 def written_and_learnt(folder, cells, **settings):
@@ -176,7 +185,14 @@ def written_and_learnt(folder, cells, **settings):
 @pytest.mark.parametrize("name", ["one-hot", "lightgbm", "xgboost", "catboost"])
 @pytest.mark.parametrize(
     "cells",
-    [["NA", "DE", "FR"], ["DE", "", "FR"], ["NA", "1", "2"], ["true", "false"], ["TRUE", "?", "FALSE"]],
+    [
+        ["NA", "DE", "FR"],
+        ["DE", "", "FR"],
+        ["NA", "1", "2"],
+        ["true", "false"],
+        ["TRUE", "?", "FALSE"],
+        ["None", "", "NA", "DE"],
+    ],
     ids=str,
 )
 def test_a_model_gets_missing_words_and_flags_as_it_learnt_them(tmp_path, name, cells):
@@ -193,12 +209,69 @@ def test_a_model_that_learnt_flags_as_pandas_reads_them_gets_those(tmp_path, nam
     assert_same_predictions(MODELS[name][0]().fit(rows, label), rows, dataset)
 
 
-def test_a_learnt_word_is_not_merged_with_other_missing_cells(tmp_path):
-    dataset, rows, label = written_and_learnt(tmp_path, ["", "NA", "DE"])
-    model = encoder().fit(rows, label)
-    with pytest.raises(BonesError, match=r"'NA' .* column 'zip'.*dataset\.not_missing=\['NA'\]"):
-        predictor_of(model, dataset.codebook)
-    dataset, *_ = written_and_learnt(tmp_path, ["", "NA", "DE"], not_missing=["NA"])
+@pytest.mark.parametrize("name", ["one-hot", "lightgbm"])
+@pytest.mark.parametrize("cells", [["None", "", "NA", "DE"], ["1", "", "NA", "2"]], ids=str)
+def test_a_model_that_got_missing_words_from_pandas_gets_missing_cells(tmp_path, name, cells):
+    dataset, _, label = written_and_learnt(tmp_path, cells, categorical=CODES)
+    build, wants_categories = MODELS[name]
+    rows = pd.read_csv(tmp_path / "table.csv").drop(columns="label")
+    rows = rows.astype(dict.fromkeys(CODES, "category")) if wants_categories else rows
+    assert_same_predictions(build().fit(rows, label), rows, dataset)
+
+
+def test_a_model_gets_the_letter_case_that_it_learnt(tmp_path):
+    cells = ["Male", "Male", "male", "female"]
+    dataset, rows, label = written_and_learnt(tmp_path, cells)
+    lower = rows.assign(zip=rows["zip"].str.lower())
+    assert_same_predictions(encoder().fit(lower, label), lower, dataset)
+    with pytest.raises(BonesError, match=r"tells 'Male' from 'male'.*dataset\.match_case=true"):
+        predictor_of(model := encoder().fit(rows, label), dataset.codebook)
+    assert_same_predictions(model, rows, written_and_learnt(tmp_path, cells, match_case=True)[0])
+
+
+@pytest.mark.parametrize("word", ["NA", ""])
+def test_catboost_gets_a_missing_word_that_it_never_splits_on(tmp_path, word):
+    dataset, rows, label = written_and_learnt(tmp_path, [word, "DE", "FR"], categorical=CODES)
+    model = small_catboost().set_params(one_hot_max_size=9, depth=1, iterations=1, learning_rate=1)
+    model.fit(rows, 9 * (rows["zip"] == "DE"))
+    assert_same_predictions(model, rows, dataset)
+    with pytest.raises(BonesError, match="learnt 'missing' in column 'zip'"):
+        predictor_of(small_catboost().fit(rows.replace(word, "missing"), label), dataset.codebook)
+
+
+def test_xgboost_gets_categories_beyond_ascii_only_as_it_learnt_them(tmp_path):
+    dataset, rows, label = written_and_learnt(tmp_path, ["aé", "Köln", "Zürich", "東京"])
+    rows = rows.astype({"zip": "category"})
+    assert_same_predictions(model := small_xgboost().fit(rows, label), rows, dataset)
+    fewer, cells, _ = written_and_learnt(tmp_path, ["aé", "Zürich", "東京"])
+    try:
+        assert_same_predictions(model, cells.astype({"zip": rows["zip"].dtype}), fewer)
+    except BonesError as error:  # XGBoost 3.2 would mistake them for one another.
+        assert "not ASCII" in str(error)
+
+
+def passed_through(booster):
+    step = make_column_transformer((StandardScaler(), ["size"]), remainder="passthrough")
+    return make_pipeline(step.set_output(transform="pandas"), booster)
+
+
+WRAPPERS = {
+    "pipeline": make_pipeline,
+    "column transformer": passed_through,
+    "own step": lambda booster: make_pipeline(FunctionTransformer(), booster),
+    "search": lambda booster: GridSearchCV(passed_through(booster), {}, cv=2),
+    "vote": lambda booster: VotingRegressor([("only", booster)]),
+}
+
+
+@pytest.mark.parametrize("build", [small_lightgbm, small_xgboost])
+@pytest.mark.parametrize("wrapper", WRAPPERS)
+def test_a_wrapped_booster_gets_the_pandas_categories_that_it_was_fitted_on(tmp_path, wrapper, build):
+    dataset, rows, label = written_and_learnt(tmp_path, ["north", "", "east", "west", "east", "south"])
+    rows = rows.mask(rows == "").astype(
+        {"zip": pd.CategoricalDtype(["west", "north", "south", "east"]), "grade": "category"}
+    )
+    model = WRAPPERS[wrapper](build()).fit(rows, label + 5 * (rows["grade"] == 2))
     assert_same_predictions(model, rows, dataset)
 
 

@@ -1,3 +1,7 @@
+import bz2
+import gzip
+import lzma
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -51,7 +55,7 @@ SAVED_AS = {
     "tabs": TABLE.to_csv(index=False, sep="\t"),
     "byte-order mark": CLEAN.encode("utf-8-sig"),
     "UTF-16": TABLE.to_csv(index=False, sep="\t").encode("utf-16"),
-    "Windows-1252": CLEAN.encode("cp1252"),
+    "CR": CLEAN.replace("\n", "\r"),
     "CRLF": CLEAN.replace("\n", "\r\n"),
     "title": f"Loans in default, by city\nSource:,the bank\n\n{CLEAN}",
     "sep line": "sep=;\n" + TABLE.to_csv(index=False, sep=";", decimal=","),
@@ -72,7 +76,21 @@ SAVED_AS = {
     "currency": with_column("amount", amounts("${}".format)),
     **{
         f"dates as {each}": dates(each)
-        for each in ("%d.%m.%Y", "%d/%m/%Y", "%m/%d/%y", "%d %b %Y", "%B %d, %Y", "%Y/%m/%d")
+        for each in (
+            "%d.%m.%Y",
+            "%d/%m/%Y",
+            "%m/%d/%y",
+            "%d %b %Y",
+            "%B %d, %Y",
+            "%Y/%m/%d",
+            "%d%b%Y",
+            "%d%b%y",
+            "%d%b%Y:00:00:00",
+            "%a, %d %b %Y",
+            "%b-%d-%Y",
+            "%Y-%b-%d",
+            "%Y%m%dT%H%M%S",
+        )
     },
     "Parquet": lambda path: TABLE.assign(
         city=TABLE["city"].astype("category"), opened=pd.to_datetime(TABLE["opened"])
@@ -124,7 +142,7 @@ def test_a_doubtful_word_reaches_the_users_model_as_it_was_written(load):
 
 THOUSANDS = "size,default\n" + "".join(f'"{n},500",{n % 2}\n' for n in range(1, 30))
 EARLY_DAYS = "opened,default\n" + "".join(f"0{n}/02/2024,{n % 2}\n" for n in range(1, 10))
-STRAY = with_column("age", TABLE["age"].astype(object).mask(TABLE.index == 8, "unknown"))
+STRAY = with_column("age", TABLE["age"].astype(object).mask(TABLE.index == 8, "refused"))
 
 
 @pytest.mark.parametrize(
@@ -135,8 +153,8 @@ STRAY = with_column("age", TABLE["age"].astype(object).mask(TABLE.index == 8, "u
         (EARLY_DAYS, r"'opened' has '01/02/2024' on line 2.*dataset\.day_first", {"day_first": False}, 19724),
         (
             STRAY,
-            r"'age' holds numbers, but line 10 has 'unknown'.*dataset\.missing",
-            {"missing": ["unknown"]},
+            r"'age' holds numbers, but line 10 has 'refused'.*dataset\.missing",
+            {"missing": ["refused"]},
             None,
         ),
         (STRAY, r"dataset\.categorical", {"categorical": "age"}, None),
@@ -196,14 +214,10 @@ def test_the_task_is_inferred_said_and_overridable(load, capsys, cells, task, cl
     assert f"Target default: {dataset.inferred['task']}" in capsys.readouterr().err
 
 
-def test_ids_and_unlabelled_rows_are_pointed_out(load, capsys):
-    table = TABLE.assign(ref=[f"L{n}" for n in range(120)], default=TABLE["default"].mask(TABLE.index == 4))
-    dataset = load(table.to_csv())
-    said = capsys.readouterr().err
-    assert (
-        said.count("looks like a row id") == 2 and "1 row(s) have no 'default'" in said and "line 6" in said
-    )
-    assert len(dataset.train) + len(dataset.validation) == 119
+def test_ids_are_pointed_out(load, capsys):
+    table = TABLE.assign(ref=[f"L{n}" for n in range(120)])
+    load(table.to_csv())
+    assert capsys.readouterr().err.count("looks like a row id") == 2
     assert load(table.to_csv(), drop=["REF", "Unnamed: 0"]).columns == tuple(TABLE.columns[:-1])
 
 
@@ -214,3 +228,40 @@ def test_limits(load, monkeypatch, unit, limit):
     monkeypatch.setitem(LIMITS, unit, limit)
     with pytest.raises(BonesError, match=f"more than {limit} {unit}"):
         load(CLEAN)
+
+
+@pytest.mark.parametrize("end", ["\n", "\r", "\r\n"])
+@pytest.mark.parametrize("unit", ["rows", "cells"])
+def test_a_table_that_is_too_large_is_refused_before_it_is_held(load, monkeypatch, end, unit):
+    content = f"a,b,default{end}" + f"1.5,2.5,no{end}" * 200_000
+    monkeypatch.setitem(LIMITS, unit, 190_000)
+    monkeypatch.setattr(pd, "DataFrame", None)
+    with pytest.raises(BonesError, match=f"more than 190,000 {unit}"):
+        load(content)
+
+
+def test_the_values_in_parquet_lists_count_as_cells(load, monkeypatch):
+    content = TABLE.assign(vector=[[0.5] * 100] * len(TABLE)).to_parquet
+    with pytest.raises(BonesError, match=r"'vector' has a list in row 1.*dataset\.drop"):
+        load(content)
+    monkeypatch.setitem(LIMITS, "cells", 10_000)
+    with pytest.raises(BonesError, match="more than 10,000 cells"):
+        load(content, drop="vector")
+
+
+def test_a_workbook_is_measured_unpacked(load, monkeypatch, tmp_path):
+    workbook(tmp_path / "packed.xlsx")
+    monkeypatch.setitem(LIMITS, "bytes", (tmp_path / "packed.xlsx").stat().st_size * 2)
+    with pytest.raises(BonesError, match=r"Unpacked, .* has more than"):
+        load(workbook)
+
+
+@pytest.mark.parametrize("module", [gzip, bz2, lzma])
+def test_a_compressed_file_is_refused_unopened(load, module):
+    with pytest.raises(BonesError, match="is compressed"):
+        load(module.compress(CLEAN.encode()))
+
+
+def test_a_file_without_line_ends_is_refused(load):
+    with pytest.raises(BonesError, match=r"Line 1 .* has over 16,777,216 characters"):
+        load("default," + "1," * 2**23)

@@ -62,7 +62,7 @@ def test_a_title_does_not_choose_the_delimiter(tmp_path):
 
 def test_row_names_are_named_as_the_cause(tmp_path):
     text = TABLE.to_csv(sep="\t", index_label=False)
-    with pytest.raises(BonesError, match=r"From line 2 on.*R writes.*dataset\.row_names=true"):
+    with pytest.raises(BonesError, match=r"Line 2 .*R writes.*dataset\.row_names=true"):
         read(tmp_path, text)
     clean = read(tmp_path, CLEAN).digest
     assert read(tmp_path, text, row_names=True).digest == clean
@@ -100,7 +100,12 @@ def test_a_cell_may_have_several_lines(tmp_path, cell, quotes):
         (lines(SALES) + summed(SALES), [14]),
         (lines(SALES) + summed(SALES, "Gesamt"), [14]),
         (lines(SALES) + ",213,62.3\n", [14]),
-        (lines(SALES) + "Total,1,2\nSource: the shops,,\n", [14, 15]),
+        (lines(SALES) + "Total (12 rows),1,2\n", [14]),
+        (lines(SALES) + "Overall average,1,2\n", [14]),
+        (lines(SALES) + "TOTAL for 2024,1,2\n", [14]),
+        (lines(SALES[:5]) + "Median,9,3\n" + lines(SALES[5:]), [7]),
+        (lines(SALES[:6]) + "Subtotal,1,2\n" + lines(SALES[6:]) + "Subtotal,1,2\n", [8, 15]),
+        (lines(SALES) + "Total,1,2\nSource: the shops,,\n", [14]),
         (lines(SALES) + summed(SALES) + "Source: the shops,,\n", [14]),
         (summed(SALES, "All") + lines(SALES), [2]),
         (lines(SALES[:6]) + summed(SALES[:6]) + lines(SALES[6:]) + summed(SALES[6:]), [8, 15]),
@@ -147,17 +152,22 @@ def test_a_row_of_means_among_data_is_data(tmp_path):
 @pytest.mark.parametrize(
     ("rows", "skipped"), [("Where?,Again?\n", "2"), ("---,---\n", "2"), ("Where?,Again?\nQID1,QID2\n", "2,3")]
 )
-def test_a_class_that_only_the_first_row_has_is_pointed_out(tmp_path, capsys, rows, skipped):
+def test_a_row_of_questions_is_not_data(tmp_path, rows, skipped):
     body = lines(TABLE[["shop", "label"]])
-    read(tmp_path, f"shop,label\n{rows}{body}")
-    assert re.search(rf"only on line 2.*skip_lines=\[{skipped}\]", capsys.readouterr().err)
-    read(tmp_path, f"shop,label\n{body}{rows}{body}")
-    assert "Warning" not in capsys.readouterr().err
+    with pytest.raises(BonesError, match=rf"Line 2 .* second header.*skip_lines=\[{skipped}\]"):
+        read(tmp_path, f"shop,label\n{rows}{body}")
+    with pytest.raises(BonesError, match=r"Line 14 .* second header"):
+        read(tmp_path, f"shop,label\n{body}{rows}{body}")
+    assert len(read(tmp_path, f"shop,label\n{rows}{body}", keep_totals=True).classes) > 2
+
+
+def test_a_rare_class_is_data(tmp_path):
+    assert read(tmp_path, f"shop,label\np,c\n{lines(TABLE[['shop', 'label']])}").classes == ("a", "b", "c")
 
 
 def test_a_class_that_is_taken_for_missing_is_named_as_the_cause(tmp_path):
     text = TABLE.assign(label=list("+-") * 6).to_csv(index=False)
-    with pytest.raises(BonesError, match=r"'-' is taken for a missing cell.*dataset\.not_missing=\['-'\]"):
+    with pytest.raises(BonesError, match=r"If '-' is a class.*dataset\.not_missing=\['-'\]"):
         read(tmp_path, text)
     assert read(tmp_path, text, not_missing=["-"]).classes == ("+", "-")
 
@@ -179,9 +189,33 @@ def test_a_sum_by_chance_is_data(tmp_path, cells):
     assert values(read(tmp_path, column(cells))) == cells
 
 
-def test_a_category_named_total_is_pointed_out(tmp_path, capsys):
-    assert len(values(read(tmp_path, CLEAN.replace("q", "North Total")))) == 12
-    assert "line 3 has 'North Total'" in capsys.readouterr().err
+@pytest.mark.parametrize("word", ["North Total", "Average", "Total loss"])
+def test_a_recurring_category_is_data_whatever_its_name(tmp_path, word):
+    assert len(values(read(tmp_path, CLEAN.replace("q", word)))) == 12
+
+
+@pytest.mark.parametrize("label", ["Total", "Mittelwert"])
+@pytest.mark.parametrize("statistic", ["sum", "mean", "median"])
+@pytest.mark.parametrize("columns", [["label"], ["v", "w", "label"]])
+def test_recurring_subtotals_are_found_by_their_numbers(tmp_path, label, statistic, columns):
+    table = pd.DataFrame(rng().uniform(10, 500, (30, len(columns))).round(2), columns=columns)
+    table.insert(0, "shop", list("pq") * 15)
+    blocks = [table[start : start + 10] for start in (0, 10, 20)]
+    body = [
+        f"{lines(each)}{label},{','.join(map(str, each[columns].agg(statistic).round(2)))}\n"
+        for each in blocks
+    ]
+    with pytest.raises(BonesError, match=r"Line 12 .* totals.*skip_lines=\[12,23,34\]"):
+        read(tmp_path, f"shop,{','.join(columns)}\n{''.join(body)}")
+
+
+@pytest.mark.parametrize(("label", "row"), [("", 30), ("p", 30), ("Mediana", 30), ("Mediana", 17)])
+def test_a_row_of_medians_is_not_data(tmp_path, label, row):
+    table = pd.DataFrame(rng().uniform(10, 500, (30, 3)).round(1), columns=["v", "w", "label"])
+    medians = f"{label},{','.join(map(str, table[:row].median()))}\n"
+    table.insert(0, "shop", list("pq") * 15)
+    with pytest.raises(BonesError, match=rf"totals.*skip_lines=\[{row + 2}\]"):
+        read(tmp_path, table[:row].to_csv(index=False) + medians + lines(table[row:]))
 
 
 def test_a_note_does_not_become_a_class(tmp_path):
@@ -199,9 +233,9 @@ def test_a_second_header_is_not_data(tmp_path, header):
 
 def test_a_second_header_with_more_columns_loses_no_rows(tmp_path):
     wider = TABLE.assign(new=1).to_csv(index=False)
-    with pytest.raises(BonesError, match=r"Line 14 .* header of line 1.*dataset\.header_line=14"):
+    with pytest.raises(BonesError, match=r"Line 2 .* looks like data.*dataset\.header_line=14"):
         read(tmp_path, CLEAN + wider)
-    assert read(tmp_path, f"label,count\na,6\nb,6\n\n{wider}").digest == read(tmp_path, wider).digest
+    assert read(tmp_path, CLEAN + wider, header_line=14).digest == read(tmp_path, wider).digest
 
 
 def test_a_year_that_may_come_first_is_not_guessed(tmp_path):
@@ -213,13 +247,14 @@ def test_a_year_that_may_come_first_is_not_guessed(tmp_path):
 
 
 @pytest.mark.parametrize("form", ["{}/03/45", "03/{}/45", "{}.03.45 00:00", "{}-Mar-45"])
-def test_the_century_is_said_and_can_be_set(tmp_path, capsys, form):
+def test_a_century_is_inferred_only_where_it_is_clear(tmp_path, form):
     text = column([form.format(day) for day in range(13, 19)])
-    assert values(read(tmp_path, text))[:1] == days("2045-03-13")
-    said = capsys.readouterr().err
-    assert "1976 to 2075" in said and "line 7 is 2045-03-18" in said and "dataset.last_year" in said
+    with pytest.raises(BonesError, match=r"line 2.*either century.*dataset\.last_year"):
+        read(tmp_path, text)
     assert values(read(tmp_path, text, last_year=2044))[:1] == days("1945-03-13")
-    assert "Warning" not in capsys.readouterr().err
+    assert values(read(tmp_path, text, last_year=2045))[:1] == days("2045-03-13")
+    assert values(read(tmp_path, text.replace("45", "60")))[:1] == days("1960-03-13")
+    assert values(read(tmp_path, text.replace("45", "33")))[:1] == days("2033-03-13")
 
 
 @pytest.mark.parametrize("day", ["2021-03-15", "15/03/2021", "15 Mar 2021"])
@@ -259,15 +294,17 @@ def beside(cell, others, delimiter=","):
     return table.to_csv(index=False, sep=delimiter)
 
 
-@pytest.mark.parametrize(("cell", "others"), [("53.745", OPTIONS), ("30,519", OPTIONS)])
-def test_commas_that_may_mean_something_else_settle_no_other_column(tmp_path, cell, others):
+@pytest.mark.parametrize(
+    ("cell", "others", "delimiter"),
+    [("53.745", OPTIONS, ";"), ("30,519", OPTIONS, ","), ("1.125", DECIMALS, ";"), ("1.125", DECIMALS, "\t")],
+)
+def test_commas_that_may_mean_something_else_settle_no_other_column(tmp_path, cell, others, delimiter):
     with pytest.raises(BonesError, match=rf"'v' has '{cell}' on line 2.*dataset\.decimal"):
-        read(tmp_path, beside(cell, others))
+        read(tmp_path, beside(cell, others, delimiter))
 
 
-def test_points_taken_for_thousands_in_a_comma_file_are_pointed_out(tmp_path, capsys):
-    assert values(read(tmp_path, beside("53.745", DECIMALS)))[0] == 53745
-    assert "'53.745' on line 2 of column 'v' is taken for 53745" in capsys.readouterr().err
+def test_a_comma_in_another_column_turns_no_decimals_into_thousands(tmp_path):
+    assert values(read(tmp_path, beside("1.125", DECIMALS)))[0] == 1.125
 
 
 @pytest.mark.parametrize("delimiter", ",\t;")
@@ -282,7 +319,6 @@ def test_a_declared_category_never_settles_the_decimal_mark(tmp_path, delimiter)
 @pytest.mark.parametrize(
     ("cell", "others", "delimiter", "number"),
     [
-        ("53.745", OPTIONS, ";", 53745),
         ("53.745", DECIMALS, "\t", 53745),
         ("53.745", ["1.072,5", *DECIMALS[1:]], ",", 53745),
         ("30,519", DECIMALS, ",", 30.519),
@@ -295,11 +331,12 @@ def test_a_decimal_comma_settles_other_columns(tmp_path, capsys, cell, others, d
 
 
 @pytest.mark.parametrize("delimiter", ",\t")
-def test_lists_of_options_that_are_read_as_decimals_are_pointed_out(tmp_path, capsys, delimiter):
-    read(tmp_path, beside("7", OPTIONS, delimiter))
-    assert "'1,2' on line 3 is 1.2" in capsys.readouterr().err
-    read(tmp_path, beside("7", OPTIONS, delimiter), decimal="comma")
-    assert "Warning" not in capsys.readouterr().err
+def test_lists_of_options_are_not_guessed_to_be_decimals(tmp_path, delimiter):
+    text = beside("7", OPTIONS, delimiter)
+    with pytest.raises(BonesError, match=r"'1,2' on line 3.*dataset\.categorical.*dataset\.numeric"):
+        read(tmp_path, text)
+    assert cells_of(read(tmp_path, text, numeric="other"))["other"][1] == 1.2
+    assert cells_of(read(tmp_path, text, categorical="other"))["other"][1] == "1,2"
 
 
 @pytest.mark.parametrize("form", ["₹{}", "{} ₽", "USD {}", "CHF{}", "R$ {}", "Rs. {}", "{} zł", "(EUR {})"])
@@ -323,13 +360,12 @@ def test_indian_groups_of_digits_are_numbers(tmp_path):
     ]
 
 
-@pytest.mark.parametrize("form", ["XYZ {}.50", "20{}-Q1", "20{}-99", "Apr-{}"])
-def test_an_unknown_notation_is_named_as_the_cause(tmp_path, capsys, form):
+@pytest.mark.parametrize("form", ["XYZ {}.50", "20{}-Q1", "20{}-99", "Apr-{}", "10:{}", "{}/64", "1h {}m"])
+def test_an_unknown_notation_is_named_as_the_cause(tmp_path, form):
     text = column([form.format(number) for number in range(10, 34)] * 2)
-    assert read(tmp_path, text).categorical == (True,)
-    assert f"24 categories, because {form.format(10)!r} on line 2" in capsys.readouterr().err
-    read(tmp_path, text, categorical="v")
-    assert "Warning" not in capsys.readouterr().err
+    with pytest.raises(BonesError, match=rf"{form.format(10)!r} on line 2.*dataset\.categorical"):
+        read(tmp_path, text)
+    assert read(tmp_path, text, categorical="v").categorical == (True,)
 
 
 @settings(max_examples=10)
@@ -358,18 +394,19 @@ def test_nul_characters_are_refused(tmp_path, encoding):
         read(tmp_path, CLEAN.encode() + "p,1,a".encode("utf-16-le"), encoding=encoding)
 
 
-def test_a_guessed_code_page_is_said(tmp_path, capsys):
-    content = CLEAN.replace("q", "Łeba").encode("cp1250")
-    read(tmp_path, content)
-    said = capsys.readouterr().err
-    assert "line 3 then has '£eba'" in said and "dataset.encoding" in said
-    assert "Łeba" in read(tmp_path, content, encoding="cp1250").codebook[0].levels
-    assert "Warning" not in capsys.readouterr().err
+@pytest.mark.parametrize(
+    ("word", "encoding"), [("Łeba", "cp1250"), ("Köln", "cp1252"), ("Омск", "cp1251"), ("東京", "shift_jis")]
+)
+def test_a_code_page_is_never_guessed(tmp_path, word, encoding):
+    content = CLEAN.replace("q", word).encode(encoding)
+    with pytest.raises(BonesError, match=r"Line 3 .* not valid utf-8.*dataset\.encoding=cp1252"):
+        read(tmp_path, content)
+    assert word in read(tmp_path, content, encoding=encoding).codebook[0].levels
 
 
-def test_text_in_no_known_encoding_is_refused_by_line(tmp_path):
-    with pytest.raises(BonesError, match=r"Line 3 .* not cp1252 text.*dataset\.encoding"):
-        read(tmp_path, CLEAN.replace("q", "Dešť").encode("cp1250"))
+def test_a_stray_byte_is_found_far_into_a_file(tmp_path):
+    with pytest.raises(BonesError, match=r"Line 120002 .* not valid utf-8"):
+        read(tmp_path, b"city,label\n" + "Köln,a\nBern,b\n".encode() * 60_000 + b"K\xf6ln,a\n")
 
 
 def workbook(rows, merged=()):
@@ -388,30 +425,29 @@ def test_merged_cells_have_the_merged_value(tmp_path):
     assert cells_of(dataset).values.tolist() == table[["shop", "sold"]].values.tolist()
 
 
-def test_formulas_without_values_are_named_as_the_cause(tmp_path, capsys):
+def test_formulas_without_values_are_named_as_the_cause(tmp_path):
     table = TABLE.assign(twice=[1, 2, *["=B2*2"] * 10])
     content = workbook([table.columns, *table.values, [None, "=SUM(B2:B13)"]])
-    with pytest.raises(BonesError, match=r"'twice' .* 10 formula.*line 4.*dataset\.drop"):
+    with pytest.raises(BonesError, match=r"'sold' .* 1 formula.*line 14.*skip_lines=\[14\]"):
         read(tmp_path, content)
-    assert read(tmp_path, content, drop="twice").digest == read(tmp_path, CLEAN).digest
-    assert (
-        "only formulas with no saved value and are left out, the first on line 14" in capsys.readouterr().err
-    )
+    with pytest.raises(BonesError, match=r"'twice' .* 10 formula.*line 4.*dataset\.drop"):
+        read(tmp_path, content, skip_lines=14)
+    assert read(tmp_path, content, drop="twice", skip_lines=14).digest == read(tmp_path, CLEAN).digest
 
 
-@pytest.mark.parametrize(
-    ("saved", "warned"), [('"><f>1</f><v>0</v>', True), ('" t="str"><f>1</f><v/>', False)]
-)
-def test_formulas_with_values_are_read(tmp_path, capsys, saved, warned):
-    def content(path):
+def test_formulas_with_values_are_read_unless_all_are_placeholders(tmp_path):
+    def with_values(saved):
         table = TABLE.assign(more=[3, "=1"] * 6)
         workbook([table.columns, *table.values])(tmp_path / "unsaved.xlsx")
-        with ZipFile(tmp_path / "unsaved.xlsx") as old, ZipFile(path, "w") as new:
+        with ZipFile(tmp_path / "unsaved.xlsx") as old, ZipFile(tmp_path / "saved.xlsx", "w") as new:
             for name in old.namelist():
                 new.writestr(name, re.sub('"><f>1</f>(<v ?/>|<v></v>)', saved, old.read(name).decode()))
+        return cells_of(read(tmp_path, (tmp_path / "saved.xlsx").read_bytes()))["more"].fillna(-1).tolist()
 
-    assert cells_of(read(tmp_path, content))["more"].fillna(-1).tolist() == [3, 0 if warned else -1] * 6
-    assert ("has the value 0, the first on line 3" in capsys.readouterr().err) == warned
+    assert with_values('"><f>1</f><v>1</v>') == [3, 1] * 6
+    assert with_values('" t="str"><f>1</f><v/>') == [3, -1] * 6
+    with pytest.raises(BonesError, match="placeholder 0, the first on line 3"):
+        with_values('"><f>1</f><v>0</v>')
 
 
 @pytest.fixture
@@ -421,7 +457,7 @@ def parses(monkeypatch):
     return calls
 
 
-def test_a_table_is_parsed_once_and_warns_each_time(tmp_path, parses, capsys):
+def test_a_table_is_parsed_once_and_described_each_time(tmp_path, parses, capsys):
     first, said = read(tmp_path, TABLE.to_csv()), capsys.readouterr().err
     digest, levels = first.digest, first.codebook[1].levels
     first.train.x.zero_(), first.train.labels.zero_(), first.inferred["columns"].clear()

@@ -2,14 +2,17 @@ import shutil
 import sys
 
 import joblib
+import lightgbm
 import numpy as np
 import pytest
 import torch
 import yaml
+from sklearn.pipeline import make_pipeline
 from sklearn.tree import DecisionTreeClassifier
 
+from bones.modalities.table.columns import decoded_frame
 from tests.loans import loans
-from tests.support import client_of, stored_arrays, stored_runs
+from tests.support import client_of, configured_problem, marginal_shapley, stored_arrays, stored_runs
 
 DATA = ("dataset=csv", "dataset.path=loans.csv", "dataset.target=default")
 NUMBERS = ("dataset.drop=[amount,city,opened]", "instances=3")
@@ -62,6 +65,27 @@ def test_one_command_compares_estimators_on_the_users_model(bones, workdir):
     assert "name it yourself" in bones("rerun", run.info.run_id)[2]
     assert bones("rerun", run.info.run_id, "blackbox.path=model.joblib")[0] == 0
     assert "more than the 12 validation rows" in bones(*DATA, *model, "instances=100")[2]
+
+
+def test_a_pipeline_around_lightgbm_with_pandas_categories():
+    table = loans(60)
+    rows = table[["amount", "age", "city"]].astype({"city": "category"})
+    booster = lightgbm.LGBMClassifier(
+        n_estimators=5, min_child_samples=2, min_data_per_group=2, n_jobs=1, verbosity=-1
+    )
+    joblib.dump(model := make_pipeline(booster).fit(rows, table["default"]), "model.joblib")
+    own = ("blackbox=file", "blackbox.path=model.joblib", "dataset.drop=['rate %',opened]")
+    problem = configured_problem(
+        *DATA, *own, "game.output=probability", "game.target_class='yes'", "game.background=6"
+    )
+
+    def predict(encoded):
+        frame = decoded_frame(problem.plan.dataset.column_types, encoded.numpy())
+        return torch.from_numpy(model.predict_proba(frame.astype({"city": rows["city"].dtype})))
+
+    expected = marginal_shapley(predict, problem.x, problem.plan.background)[..., 1]
+    assert problem.reference.numpy() == pytest.approx(expected.numpy(), abs=1e-6)
+    assert expected[:, 2].abs().max() > 0.01
 
 
 def test_moving_the_file_keeps_the_problem_and_editing_it_does_not(bones, workdir):

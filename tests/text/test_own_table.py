@@ -67,10 +67,20 @@ def test_spaces_after_quotes_and_very_long_texts_do_no_harm(tmp_path):
     assert read(tmp_path / "t.csv") == sorted(rows) and csv.field_size_limit() == 131_072
 
 
-def test_rows_without_a_label_are_counted(tmp_path, capsys):
-    save_table(tmp_path / "t.csv", [*reviews(6), ("unlabelled", "")])
-    assert read(tmp_path / "t.csv") == sorted(reviews(6))
-    assert "1 row(s) have no 'label'" in capsys.readouterr().err
+def test_rows_without_a_label_are_left_out_only_on_request(tmp_path):
+    save_table(tmp_path / "t.csv", [*reviews(6), ("not labelled", ""), ("so so", "None"), ("fair", "None")])
+    with pytest.raises(BonesError, match=r"no 'label', the first on line 8.*drop_unlabelled=true"):
+        read(tmp_path / "t.csv")
+    expected = [*reviews(6), ("so so", "None"), ("fair", "None")]
+    assert read(tmp_path / "t.csv", drop_unlabelled=True) == sorted(expected)
+
+
+def test_texts_above_the_header_are_not_lost(tmp_path):
+    pd.DataFrame([*reviews(6), ("review", "label"), *reviews(8)[6:] * 3]).to_csv(
+        tmp_path / "t.csv", header=False, index=False
+    )
+    with pytest.raises(BonesError, match=r"Line 1 .* looks like data.*header_line=7"):
+        read(tmp_path / "t.csv")
 
 
 def test_mistakes_name_their_cause(tmp_path, monkeypatch):

@@ -22,7 +22,8 @@ class Column:
     they are whole and too long for a float.
 
     A file's text may say more than the cells keep: `spellings` such as 02134 or TRUE, and the
-    `missing_words` that were all taken for a missing cell.
+    `missing_words` that were all taken for a missing cell. A file that `has_digits` in a column does not
+    say whether a model was fitted on numbers or on their text.
     """
 
     name: str
@@ -32,6 +33,7 @@ class Column:
     cells: Any = None
     spellings: tuple[str, ...] = ()
     missing_words: tuple[str, ...] = ()
+    has_digits: bool = False
 
     @classmethod
     def of(cls, name: str, kind: str, values: Floats, cells: pd.Series) -> "Column":

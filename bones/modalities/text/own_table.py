@@ -1,8 +1,6 @@
 """`dataset=text_csv`."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -10,76 +8,48 @@ from openpyxl.utils.escape import unescape
 
 from bones.console import say
 from bones.data.dataset import cell_text
-from bones.errors import BonesError, as_list
-from bones.modalities.table.reader.column_types import ColumnHints, TypeInference
-from bones.modalities.table.reader.delimited import TextFormat
-from bones.modalities.table.reader.files import file_contents, read_cells
-from bones.modalities.table.reader.grid import TableFile, TableLayout, find_column
-from bones.modalities.table.reader.limits import require_within
-from bones.modalities.table.reader.stray_rows import refuse_second_header
-from bones.modalities.table.reader.summary import form_summary, task_summary
-from bones.modalities.table.reader.table import LineNumbers, rows_with_a_target
-from bones.modalities.table.reader.workbook import refuse_unsaved_formulas
+from bones.errors import BonesError
+from bones.modalities.table.reader.column_types import target_classes
+from bones.modalities.table.reader.files import read_cells, reading
+from bones.modalities.table.reader.grid import find_column
+from bones.modalities.table.reader.limits import SAVE_A_SAMPLE, require_within
+from bones.modalities.table.reader.source import TableSource
+from bones.modalities.table.reader.stray_rows import check_cells, refuse_foreign_rows, rows_with_a_target
+from bones.modalities.table.reader.table import file_summary, task_summary
 from bones.modalities.text.dataset import TextDataset, text_dataset
-from bones.schema import Count, Flag, Settings
-
-_SAMPLE = "Save a sample of its rows: a benchmark needs far fewer."
 
 
-@dataclass(frozen=True)
-class OwnTexts(Settings, section="dataset"):
+@dataclass(frozen=True, kw_only=True)
+class OwnTexts(TableSource):
     """The columns `text` and `target` of a CSV, TSV, Parquet or xlsx file. Other settings are a table's."""
 
-    path: str
     text: str
-    target: str
-    missing: Sequence[str] = ()
-    not_missing: Sequence[str] = ()
-    delimiter: str | None = None
-    encoding: str | None = None
-    sheet: str | None = None
-    header_line: Count | None = None
-    skip_lines: LineNumbers = ()
-    row_names: Flag = False
-    quotes: Flag | None = None
 
     def load(self, rng: np.random.Generator) -> TextDataset:
-        path = Path(str(self.path)).expanduser()
-        file = TableFile(path, file_contents(path))
-        layout = TableLayout(
-            str(self.target), self.header_line, set(as_list(self.skip_lines)), self.row_names
-        )
-        text_format = TextFormat(self.delimiter, self.encoding, self.quotes, holds_prose=True)
-        cells = read_cells(file, layout, text_format, self.sheet)
-        text, target = (
-            find_column(name, list(cells.table.columns), f"dataset.{key}")
-            for key, name in (("text", self.text), ("target", self.target))
-        )
-        if text == target:
+        with reading(self):
+            parsed = read_cells(self, holds_prose=True)
+        table, target = parsed.table, parsed.target
+        if (text := find_column(self.text, list(table), "dataset.text")) == target:
             raise BonesError(f"dataset.text and dataset.target both name the column {text!r}.")
-        if "header_line" in cells.form:
-            refuse_second_header(cells.table, target, layout, file)
-        if "sheet" in cells.form:
-            refuse_unsaved_formulas(cells.table[[text, target]], file, can_be_dropped=False)
-        require_within("texts", len(cells.table), file, _SAMPLE)
+        check_cells(parsed, [text], self)
+        require_within("texts", len(table), self, SAVE_A_SAMPLE)
 
-        missing, kept = ([str(word) for word in as_list(each)] for each in (self.missing, self.not_missing))
-        hints = ColumnHints([target], missing, kept)
-        outcome = TypeInference(cells.table[[target]], hints, None, layout, file).typed(target)
-        known = rows_with_a_target(outcome, cells.table.index, file)
+        outcome = target_classes(target, table[target], self)
+        if not self.keep_totals:
+            refuse_foreign_rows(outcome, [], table.index, self)
+        known = rows_with_a_target(outcome, table[[text, target]], self)
         codes, labels = np.unique(outcome.values[known], return_inverse=True)
         require_within("classes", len(codes), f"The target {target!r}", "Is it the right column?")
         classes = tuple(map(cell_text, outcome.column.decoded(codes)))
-        texts = [_as_written(cell, text) for cell in cells.table[text][known]]
-        if "sheet" in cells.form:  # A workbook spells a control character out, as in _x000D_.
+        texts = [_as_written(cell, text) for cell in table[text][known]]
+        if "sheet" in parsed.form:  # A workbook spells a control character out, as in _x000D_.
             texts = [_as_written(unescape(each), text) for each in texts]
-        require_within("characters", sum(map(len, texts)), f"Column {text!r}", _SAMPLE)
+        require_within("characters", sum(map(len, texts)), f"Column {text!r}", SAVE_A_SAMPLE)
 
-        say(f"{path.name}: {len(texts):,} texts in the column {text}; {form_summary(cells.form)}")
-        say(f"  Target {target}: {task_summary(classes)}")
-        inferred = {**cells.form, "task": task_summary(classes), "target": target, "text": text}
+        say(file_summary(self, parsed, known, f"texts in the column {text}", classes))
+        inferred = {**parsed.form, "task": task_summary(classes), "target": target, "text": text}
         labelled = list(zip(texts, labels.tolist(), strict=True))
-        return text_dataset(labelled, classes, path.resolve().as_uri(), rng, inferred)
+        return text_dataset(labelled, classes, self.file.resolve().as_uri(), rng, inferred)
 
 
 def _as_written(cell: object, column: str) -> str:

@@ -19,6 +19,7 @@ from bones.modalities.table.blackboxes.feature_names import (
     require_width,
 )
 from bones.modalities.table.blackboxes.parts import library_of
+from bones.modalities.table.blackboxes.vocabularies import vocabularies_of
 from bones.modalities.table.columns import Column, Floats, decoded_array, decoded_frame, typed_array
 from bones.modalities.table.containers import Container, PandasFrame
 from bones.modalities.table.in_memory import UserRows
@@ -38,6 +39,19 @@ class Forms:
 
 def forms_of(estimator: Any, columns: Sequence[Column], takes: str, user: UserRows | None) -> Forms:
     """For an `estimator`, or with None for a function. Without the `user`'s rows, the data is a file's."""
+    forms = _plain_forms(estimator, columns, takes, user)
+    if estimator is None or user is not None:
+        return forms
+    # A file has no dtypes, and a booster anywhere in the model may have been fitted on pandas categories.
+    learnt = {each.column for each in vocabularies_of(estimator, columns) if each.needs_dtype}
+    named = {each.name for each in columns if each.name in learnt}
+    texts = {each.name for each in columns if each.kind == "category"}
+    subsets = [names for names in (named, named | texts) if learnt and names]
+    typed = [partial(_with_categories, form, names) for form in forms.choices for names in subsets]
+    return Forms([*typed, *forms.choices], forms.order)
+
+
+def _plain_forms(estimator: Any, columns: Sequence[Column], takes: str, user: UserRows | None) -> Forms:
     held, have = user.container if user else None, [column.name for column in columns]
     labels = have if user is None else user.labels
     is_flat = held is None or held.is_flat
@@ -134,8 +148,23 @@ def _frame_with_names(estimator: Any, names: list[str], columns: Sequence[Column
     frame = decoded_frame(columns, rows)
     if library_of(estimator) & {"xgboost", "lightgbm"}:  # They take text only as categories.
         coded = [each for each in columns if each.kind == "category" and each.dtype != "category"]
-        frame = frame.astype({each.name: pd.CategoricalDtype(sorted(each.cells.dropna())) for each in coded})
+        frame = frame.astype(
+            {each.name: pd.CategoricalDtype(sorted(set(each.cells.dropna()))) for each in coded}
+        )
     return frame.set_axis(names, axis=1)
+
+
+def _with_categories(form: Form, names: set[str], columns: Sequence[Column], rows: Floats) -> Any:
+    """The frame that `form` gives, with the named columns as pandas categories."""
+    if not isinstance(frame := form(columns, rows), pd.DataFrame):
+        raise BonesError("The model was fitted on pandas categories, which only a DataFrame can hold.")
+    for label, column in zip(frame.columns, columns, strict=True):
+        if column.name in names and frame[label].dtype != "category":
+            cells = frame[label] if column.cells is None else pd.Series(column.cells)
+            levels = pd.Index(sorted(set(cells.dropna())))
+            is_whole = levels.dtype.kind == "f" and (levels % 1 == 0).all()
+            frame[label] = pd.Categorical(frame[label], levels.astype(int) if is_whole else levels)
+    return frame
 
 
 def _sparse(dense: Form, columns: Sequence[Column], rows: Floats) -> Any:

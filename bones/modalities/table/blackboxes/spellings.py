@@ -13,12 +13,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bones.console import warn
+from bones.console import say
 from bones.errors import BonesError, first_few
-from bones.modalities.table.blackboxes.vocabularies import Vocabulary, runs_own_code, vocabularies_of
+from bones.modalities.table.blackboxes.vocabularies import (
+    USUAL_FILLERS,
+    Vocabulary,
+    number_in,
+    runs_own_code,
+    vocabularies_of,
+)
 from bones.modalities.table.columns import Column
-from bones.modalities.table.reader.codes import PADDED, DigitsColumn, number_in
-from bones.modalities.table.reader.grid import trimmed
+from bones.modalities.table.reader.grid import caseless
+from bones.modalities.table.reader.text_column import PANDAS_MISSING
 
 
 def with_model_spellings(model: Any, columns: Sequence[Column]) -> list[Column]:
@@ -32,99 +38,126 @@ def with_model_spellings(model: Any, columns: Sequence[Column]) -> list[Column]:
             spelt.append(column)
         elif column.kind == "flag":
             spelt.append(_flags_as_learnt(column, candidates))
-        elif isinstance(column, DigitsColumn):
-            spelt.append(_codes_as_learnt(column, candidates))
+        elif column.has_digits:
+            spelt.append(_codes_as_learnt(column, candidates, model))
         else:
-            spelt.append(_with_known_spellings(column, own or vocabularies))
+            spelt.append(_with_known_spellings(column, own or vocabularies, bool(own)))
     return spelt
 
 
-def _texts(vocabulary: Vocabulary) -> dict[str, str]:
-    """A word that the model knows as it stands wins over a twin with spaces."""
-    words = [word for word in vocabulary.words if isinstance(word, str)]
-    return {trimmed(word): word for word in words} | {word: word for word in words}
-
-
-def _with_known_spellings(column: Column, vocabularies: list[Vocabulary]) -> Column:
+def _with_known_spellings(column: Column, vocabularies: list[Vocabulary], is_own: bool) -> Column:
     if column.kind != "category" or column.keys is None or column.dtype != np.dtype(object):
         return column
-    known = max(map(_texts, vocabularies), key=lambda words: len(words.keys() & column.levels), default={})
-    is_own = any(each.column == column.name for each in vocabularies)
-    if not known.keys() & column.levels and not (is_own and known.keys() & column.missing_words):
+    written = {*column.levels, *column.spellings}
+    vocabulary = max(vocabularies, key=lambda each: len(each.texts.keys() & written), default=None)
+    if vocabulary is None or not (is_own or vocabulary.texts.keys() & written):
         return column
     filled = column.cells[~np.isnan(column.keys)]
-    return _with_words(column, [known.get(cell, cell) for cell in filled], known)
+    return _with_words(column, [_as_learnt(cell, column, vocabulary) for cell in filled], vocabulary)
+
+
+def _as_learnt(cell: str, column: Column, vocabulary: Vocabulary) -> Any:
+    """The model's word for a cell, of which the file may have several `spellings`."""
+    known = vocabulary.texts
+    written = [word for word in column.spellings if caseless(word) == caseless(cell)] or [cell]
+    learnt = [known[word] for word in written if word in known]
+    if len(learnt) > 1:
+        advice = "Set dataset.match_case=true." if column.kind == "category" else "Spell them alike for both."
+        raise BonesError(
+            f"The model tells {learnt[0]!r} from {learnt[1]!r} in column {column.name!r}, and the file's "
+            f"cells were read as one. {advice}"
+        )
+    # A model that has not learnt a word such as NA got it from pandas, as a missing cell.
+    return learnt[0] if learnt else np.nan if cell in PANDAS_MISSING and not vocabulary.is_partial else cell
 
 
 def _flags_as_learnt(column: Column, vocabularies: list[Vocabulary]) -> Column:
     """As text, if the model has learnt `true` or `false` as a word."""
     flags = sorted({word.lower() for word in column.spellings})  # In the order of the keys.
-    fitting = [texts for texts in map(_texts, vocabularies) if any(word.lower() in flags for word in texts)]
+    fitting = [each for each in vocabularies if any(word.lower() in flags for word in each.texts)]
     if not fitting:
         return column
-    known = max(fitting, key=lambda texts: len(texts.keys() & column.spellings))
-    words = []
-    for flag in flags:
-        written = [word for word in column.spellings if word.lower() == flag]
-        learnt = [known[word] for word in written if word in known]
-        if len(learnt) > 1:
-            raise BonesError(
-                f"The model tells {learnt[0]!r} from {learnt[1]!r} in column {column.name!r}, and they were "
-                "read as one flag. Spell them alike, in the file and for the model."
-            )
-        words.append([*learnt, *(known[word] for word in known if word.lower() == flag), *written][0])
-    return replace(_with_words(column, words, known), kind="category")
+    vocabulary = max(fitting, key=lambda each: len(each.texts.keys() & column.spellings))
+    known = {word.lower(): learnt for word, learnt in vocabulary.texts.items()}
+    words = [_as_learnt(known.get(flag, flag), column, vocabulary) for flag in flags]
+    return replace(_with_words(column, words, vocabulary), kind="category")
 
 
-def _with_words(column: Column, words: list[Any], known: dict[str, str]) -> Column:
-    """`words` for the filled cells. A missing one, which sorts last, is the word that the model knows."""
-    learnt = [word for word in column.missing_words if word in known]
-    if learnt and len(column.missing_words) > 1:
-        kept = [word for word in learnt if word] or learnt
-        other = next(word for word in column.missing_words if word != kept[0])
-        listed = ",".join(map(repr, kept))
-        raise BonesError(
-            f"The model learnt {kept[0]!r} as a category of column {column.name!r}, where it was read as a "
-            f'missing cell, like {other!r}. Use "dataset.not_missing=[{listed}]".'
-        )
-    missing = [known[learnt[0]] if learnt else np.nan] * (len(column.cells) - len(words))
+def _with_words(column: Column, words: list[Any], vocabulary: Vocabulary) -> Column:
+    """`words` for the filled cells. A missing one sorts last."""
+    missing = [_missing_word(column, vocabulary) for _ in range(len(column.cells) - len(words))]
     return _with_cells(column, pd.Series([*words, *missing], dtype=object))
 
 
-def _codes_as_learnt(column: Column, vocabularies: list[Vocabulary]) -> Column:
+def _missing_word(column: Column, vocabulary: Vocabulary) -> Any:
+    """What the model gets for a missing cell: the file's word if it learnt that, and otherwise NaN."""
+    known = vocabulary.texts
+    learnt = [word for word in column.missing_words if word in known]
+    if learnt and len(column.missing_words) > 1:
+        other = next(word for word in column.missing_words if word != learnt[-1])
+        raise BonesError(
+            f"The model learnt {learnt[-1]!r} as a category of column {column.name!r}, where it was read as "
+            f'a missing cell, like {other!r}. Use "dataset.not_missing=[{",".join(map(repr, learnt))}]".'
+        )
+    if learnt or not vocabulary.is_partial or not column.missing_words:
+        return known[learnt[0]] if learnt else np.nan
+    # CatBoost takes no NaN. A word that it never splits on gives the answer of any unknown word.
+    if fillers := [word for word in known if word in USUAL_FILLERS and word not in column.levels]:
+        raise BonesError(
+            f"The model learnt {fillers[0]!r} in column {column.name!r}, whose missing cells are "
+            f"{column.missing_words[0]!r} in the file. Write them there as the model learnt them."
+        )
+    return column.missing_words[0]
+
+
+def _codes_as_learnt(column: Column, vocabularies: list[Vocabulary], model: Any) -> Column:
     """Codes as text or as numbers, after the vocabulary that knows most of them."""
     fits = [(each, _known_codes(column, each)) for each in vocabularies]
     fits = [(each, known) for each, known in fits if known or each.column]
     if not fits:
-        return _as_plain_numbers(column)
+        return _as_plain_numbers(column, model)
     vocabulary, known = max(fits, key=lambda fit: len(fit[1]))
     if any(other.keys() == known.keys() and other != known for _, other in fits):
         raise BonesError(
             f"The model spells the codes of {column.name!r} in two ways, and does not tell which is that "
             "column's. Wrap it in a function of a DataFrame, which gets the file's own cells."
         )
-    if vocabulary.words and (unknown := [level for level in column.levels if level not in known]):
-        warn(f"the model has learnt nothing of {first_few(unknown, 5)} in column {column.name!r}.")
-    if not (texts := _texts(vocabulary)):
+    unknown = [level for level in column.levels if level not in known and level not in PANDAS_MISSING]
+    if vocabulary.words and not known and not runs_own_code(model):
+        raise BonesError(
+            f"The model knows none of the codes in column {column.name!r}, such as {unknown[0]!r}. It learnt "
+            f"{first_few(list(map(repr, vocabulary.words)), 3)}. Write the codes as the model learnt them."
+        )
+    if vocabulary.words and unknown and not vocabulary.is_partial:
+        say(f"  The model has learnt nothing of {first_few(unknown, 5)} in column {column.name!r}")
+    if not vocabulary.texts and not (vocabulary.is_partial and column.missing_words):
         return column if column.dtype != np.dtype(object) else _with_cells(column, _numbers(column))
-    return _with_words(column, [known.get(level, level) for level in column.levels], texts)
+    words = [known.get(level, _as_learnt(level, column, vocabulary)) for level in column.levels]
+    return _with_words(column, words, vocabulary)
 
 
 def _known_codes(column: Column, vocabulary: Vocabulary) -> dict[str, Any]:
-    """The model's word for each level. One that has learnt no leading zeros may have lost them on the way."""
-    texts = _texts(vocabulary)
-    keeps_zeros = any(re.fullmatch(PADDED, word) for word in texts)
-    by_number = {} if keeps_zeros else {number_in(word): word for word in vocabulary.words}
-    words = {level: texts.get(level, by_number.get(number_in(level))) for level in column.levels}
+    """The model's word for each level. One whose words all look like numbers may have got them as numbers."""
+    by_number = {number_in(word): word for word in vocabulary.words if number_in(word) is not None}
+    if any(map(_is_lost_as_number, vocabulary.texts)):
+        by_number = {}
+    words = {level: vocabulary.texts.get(level, by_number.get(number_in(level))) for level in column.levels}
     return {level: word for level, word in words.items() if word is not None}
 
 
-def _as_plain_numbers(column: Column) -> Column:
+def _is_lost_as_number(code: str) -> bool:
+    """Whether a number would drop some of its digits, as with 02134 and 1.10."""
+    return (number := number_in(code)) is not None and code not in (str(number), f"{number}.0")
+
+
+def _as_plain_numbers(column: Column, model: Any) -> Column:
     """For a model that has no categories there. It gets what pandas reads, and so not the type for them."""
-    if padded := [level for level in column.levels if re.fullmatch(PADDED, level)]:
-        warn(
-            f"the model shows no categories for {column.name!r}, so it gets {padded[0]!r} as the number "
-            f"{int(padded[0])}. If it wants text, wrap it in a function of a DataFrame."
+    lost = [level for level in column.levels if _is_lost_as_number(level)]
+    if lost and runs_own_code(model) and not hasattr(model, "get_cat_feature_indices"):
+        raise BonesError(
+            f"The model does not show whether it takes {lost[0]!r} in column {column.name!r} as text or as a "
+            f"number. For numbers, use \"dataset.numeric=['{column.name}']\". For text, wrap it in a "
+            "function of a DataFrame."
         )
     return replace(_with_cells(column, _numbers(column)), kind="code")
 
@@ -141,7 +174,7 @@ def _with_cells(column: Column, cells: pd.Series) -> Column:
 
 def _refuse_numbers_for_text(column: Column, vocabularies: list[Vocabulary], model: Any) -> None:
     for vocabulary in vocabularies:
-        texts = _texts(vocabulary)
+        texts = vocabulary.texts
         words = [word for word in column.spellings if word in texts]
         if not words and vocabulary.column and texts and not runs_own_code(model):
             words = [word for word in texts if re.search("[0-9]", word)]

@@ -1,117 +1,118 @@
-"""Dates as people write them. Each function takes a column's filled cells, as text."""
+"""Reads a column as dates. The patterns only say which cells are dates, and pandas parses them."""
 
-import re
+from collections.abc import Collection
 
 import pandas as pd
 
-from bones.modalities.table.reader.numbers import FEW_LEVELS
+from bones.modalities.table.columns import Column, days_since_epoch
+from bones.modalities.table.reader.source import TypedSource
+from bones.modalities.table.reader.text_column import TextColumn, TypedColumn
 
-_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
-_TIME = r"(?:[T ,]+[0-9]{1,2}:[0-9]{2}.*)?"
-_YEAR_FIRST = r"[0-9]{4}[-/.][0-9]{1,2}[-/.][0-9]{1,2}"
-_YEAR_LAST = r"[0-9]{1,2}[-/][0-9]{1,2}[-/](?:[0-9]{4}|[0-9]{2})"
-_YEAR_LAST += r"|[0-9]{1,2}\.[0-9]{1,2}\.[0-9]{4}|[0-9]{2}\.[0-9]{2}\.[0-9]{2}"
-_NAMED = rf"[0-9]{{1,2}}[-. ]+{_MONTH}[- ,]+[0-9]{{2,4}}|{_MONTH} [0-9]{{1,2}},? [0-9]{{4}}"
-_YEAR, _MONTH_NUMBER = "(?:1[89]|2[01])[0-9]{2}", "(?:0?[1-9]|1[0-2])"
-_WHOLE_MONTH = rf"{_YEAR}[-/]{_MONTH_NUMBER}|{_MONTH_NUMBER}[-/]{_YEAR}|{_MONTH}[- ]{_YEAR}"
-_SHORT_YEAR_LAST = (
-    rf"(?i)^([0-9]{{1,2}}(?:[-/.][0-9]{{1,2}}[-/.]|[-. ]+{_MONTH}[- ,]+))([0-9]{{2}})({_TIME})$"
-)
-_SHORT_YEAR_FIRST = rf"(?i)^()([0-9]{{2}})([-/.](?:[0-9]{{1,2}}|{_MONTH})[-/.][0-9]{{1,2}}{_TIME})$"
-_OFFSET_FROM_UTC = r"(?i)(?: |([0-9]))(?:GMT|UTC?) ?([+-][0-9:]+)(?: \(.*\))?$"
-_ZONE_WITHOUT_OFFSET = r"^[^:]*:[^+-]*?(?<![A-Za-z])(?!UTC|GMT|[AP]M)[A-Z]{2,5}\b[^+-]*$"
-_DAYS_WIDER_THAN_YEARS = 10
-
-LAST_YEAR = 2075
-"""The latest year that two digits stand for. It is fixed, so that a file's problem outlasts New Year."""
-
-
-def are_dates(text: pd.Series) -> bool:
-    """Whether most cells are days, or are months of which there are more than a few."""
-    is_month = text.str.fullmatch(_WHOLE_MONTH, case=False)
-    are_months = is_month.mean() > 0.5 and text[is_month].nunique() > FEW_LEVELS
-    return bool(are_months or _look_like_days(text).mean() > 0.5)
+MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+YEAR = r"(?:1[89]|2[01])\d\d"
+_WEEKDAY, _TIME = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?", r"(?:[T ,]+\d\d?:\d\d.*)?"
+_NUMBERS, _DAY = r"\d\d?[-/]\d\d?[-/]", r"\d\d?(?:st|nd|rd|th)?"
+_NAMED = rf"{_DAY}[-./ ]*{MONTH}[-/, ]*|{MONTH}[-/ ]{_DAY}[-/, ]+"
+_YEAR_LAST = rf"(?:{_NUMBERS}\d\d(?:\d\d)?|\d\d?\.\d\d?\.\d{{4}}|\d\d\.\d\d\.\d\d){_TIME}"
+_YEAR_FIRST = rf"\d{{4}}(?:[-/.]\d\d?[-/.]|[-/ ]{MONTH}[-/ ])\d\d?"
+_COMPACT = r"\d{8}T\d{4,6}Z?"
+_DATE = rf"{_COMPACT}|{_YEAR_LAST}|{_WEEKDAY}(?:{_YEAR_FIRST}|(?:{_NAMED})\d\d(?:\d\d)?){_TIME}"
+_WHOLE_MONTH = rf"{YEAR}[-/](?:0?[1-9]|1[0-2])|(?:0?[1-9]|1[0-2])[-/]{YEAR}|{MONTH}[- ]?{YEAR}"
+_SHORT_YEAR_LAST = rf"(?i)^({_WEEKDAY}(?:\d\d?[-/.]\d\d?[-/.]|{_NAMED}))(\d\d)({_TIME})$"
+_SHORT_YEAR_FIRST = rf"(?i)^()(\d\d)((?:[-/.]\d\d?[-/.]|[-/.]?{MONTH}[-/.]?)\d\d?{_TIME})$"
+_OFFSET_FROM_UTC = r"(?i)(?: |(\d))(?:GMT|UTC?) ?([+-][0-9:]+)(?: \(.*\))?$"
+# pandas 2 takes EST for UTC, and CET+1 may mean either side of CET.
+_OTHER_ZONE = r"^[^:]*:[^+-]*?(?<![A-Za-z])(?!UTC|GMT|[AP]M)[A-Z]{2,5}\b[^+-]*$|:.*[A-Za-z]{3}[+-]\d"
+_LAST_CLEAR_YEAR, _FIRST_CLEAR_YEAR = 2035, 1960
+"""Two digits stand for a year between these. They are fixed, so that a file's problem outlasts New Year."""
 
 
-def _look_like_days(text: pd.Series) -> pd.Series:
-    """Which cells have the form of a date, valid or not."""
-    return text.str.fullmatch(f"(?:{_YEAR_FIRST}|{_YEAR_LAST}|{_NAMED}){_TIME}", case=False)
+def are_dates(text: TextColumn) -> bool:
+    """Whether most cells are days, or are months that are too varied for categories."""
+    cells = _tidied(text.filled)
+    is_month = cells.str.fullmatch(_WHOLE_MONTH, case=False)
+    are_months = text.is_varied() and text.mostly(is_month)
+    return are_months or text.mostly(cells.str.fullmatch(_DATE, case=False))
 
 
-def start_with_a_month(text: pd.Series) -> pd.Series:
-    """Which cells are like Apr-19, where the number may be a day or a year."""
-    return text.str.fullmatch(f"{_MONTH}[- ][0-9]{{2}}", case=False)
+def read_dates(text: TextColumn, others: Collection[TextColumn], source: TypedSource) -> TypedColumn:
+    """The column as days since 1970. The `others` may show whether the day or the month comes first."""
+    cells = _with_whole_years(text, source)
+    pairs = _leading_pairs(cells)
+    matters, day_first = pairs[0] != pairs[1], source.day_first
+    if day_first is None and matters.any():
+        elsewhere = (each.filled for each in others if not source.year_first)
+        orders = _orders_shown(cells) or set().union(*map(_orders_shown, elsewhere))
+        if len(orders) != 1:
+            advice = "Set dataset.day_first=true or dataset.day_first=false."
+            raise text.refusal(matters, f"where the day or the month could come first. {advice}")
+        day_first = orders.pop()
+    moments = _parsed(cells, bool(day_first))
+    if moments.isna().any():
+        advice = " Or set dataset.day_first or dataset.year_first." if len(pairs) else ""
+        raise text.stray_refusal(moments.isna(), "dates", advice)
+    values = days_since_epoch(moments.reindex(text.cells.index))
+    column = Column.of(text.name, "date", values, text.filled.astype(object).reindex(text.cells.index))
+    return text.typed(column, values, ("day first" if day_first else "month first") if matters.any() else "")
 
 
-def have_short_years(text: pd.Series) -> pd.Series:
-    """Which cells have a year of two digits."""
-    return text.str.fullmatch(_SHORT_YEAR_LAST.removeprefix("(?i)"), case=False)
+def _tidied(cells: pd.Series) -> pd.Series:
+    """Puts a plain space for a no-break one, and for the colon of SAS's 01JAN2020:10:30."""
+    spaced = cells.str.replace("[\u00a0\u202f]", " ", regex=True)
+    return spaced.str.replace(r"^(\d\d[A-Za-z]{3}\d+):", r"\1 ", regex=True)
 
 
-def year_may_come_first(text: pd.Series) -> bool:
-    """Whether cells like 23-01-05 are valid with the year first, and their last number varies like a day."""
-    short = text[have_short_years(text)].drop_duplicates().astype(object)
+def _with_whole_years(text: TextColumn, source: TypedSource) -> pd.Series:
+    """Gives each year of two digits its century, unless its position or its century is in doubt."""
+    cells, last_year = _tidied(text.filled), source.last_year or _LAST_CLEAR_YEAR
+    pattern = _SHORT_YEAR_FIRST if source.year_first else _SHORT_YEAR_LAST
+    short = cells[cells.str.fullmatch(pattern.removeprefix("(?i)"), case=False)].astype(object)
+    if source.year_first is None and source.day_first is None and _year_may_come_first(short):
+        advice = "Set dataset.year_first=true or dataset.year_first=false."
+        raise text.refusal(short.notna(), f"where the year could come first or last. {advice}")
+    parts = short.str.extract(pattern)
+    years = last_year - (last_year - parts[1].astype(int)) % 100
+    if not source.last_year and (years < _FIRST_CLEAR_YEAR).any():
+        advice = "Set dataset.last_year to the latest year that the file can mean, such as 2030."
+        raise text.refusal(years < _FIRST_CLEAR_YEAR, f"whose year could be in either century. {advice}")
+    whole = [f"{start}{year}{end}" for start, year, end in zip(parts[0], years, parts[2], strict=True)]
+    return cells.mask(cells.index.isin(short.index), pd.Series(whole, short.index, cells.dtype))
+
+
+def _year_may_come_first(short: pd.Series) -> bool:
+    """Whether cells like 21-12-01 are valid that way too, and their first number does not vary like a day."""
     parts = short.str.extract(r"^(\d\d)\D(\d\d?)\D(\d\d)").astype(float)
-    if parts.empty or not (parts[1].between(1, 12) & parts[2].between(1, 31)).all():
+    first, month, last = parts[0], parts[1], parts[2]
+    if short.empty or not (month.between(1, 12) & last.between(1, 31)).all():
         return False
-    spread = parts.max() - parts.min()
-    return bool(spread[2] > max(spread[0], _DAYS_WIDER_THAN_YEARS))
+    ends_in_recent_years = last.between(16, 27).all() and not short.str.match(r"\d\d-").any()
+    varies_more = first.max() - first.min() > last.max() - last.min()
+    return not (varies_more and (first.max() > 27 or ends_in_recent_years))
 
 
-def with_whole_years(text: pd.Series, year_first: bool, last_year: int) -> pd.Series:
-    """Each year of two digits becomes the latest such year up to `last_year`."""
-
-    def whole(match: re.Match[str]) -> str:
-        return f"{match[1]}{last_year - (last_year - int(match[2])) % 100}{match[3]}"
-
-    pattern = _SHORT_YEAR_FIRST if year_first else _SHORT_YEAR_LAST
-    short = text.str.fullmatch(pattern.removeprefix("(?i)"), case=False)
-    return text.mask(short, text[short].astype(object).str.replace(pattern, whole, regex=True))
-
-
-def _leading_pairs(text: pd.Series) -> pd.DataFrame:
+def _leading_pairs(cells: pd.Series) -> pd.DataFrame:
     """The first two numbers of the dates that end in their year."""
-    year_last = text[text.str.fullmatch(f"(?:{_YEAR_LAST}){_TIME}")]
-    return year_last.astype(object).str.extract(r"^(\d+)\D(\d+)").astype(int)
+    return cells[cells.str.fullmatch(_YEAR_LAST)].astype(object).str.extract(r"^(\d+)\D(\d+)").astype(int)
 
 
-def day_comes_first(text: pd.Series) -> bool | None:
-    """None if the cells do not tell. Dates with points have the day first wherever they are written."""
-    pairs = _leading_pairs(text)
+def _orders_shown(cells: pd.Series) -> set[bool]:
+    """True if the cells show the day first, False if the month. Dates with points have the day first."""
+    pairs = _leading_pairs(cells)
     if (pairs > 12).any(axis=None):
-        return bool((pairs[0] > 12).sum() >= (pairs[1] > 12).sum())
-    return True if text[pairs.index].str.match(r"[0-9]+\.").all() and len(pairs) else None
+        return {bool((pairs[0] > 12).sum() >= (pairs[1] > 12).sum())}
+    return {True} if len(pairs) and cells[pairs.index].str.match(r"\d+\.").all() else set()
 
 
-def order_matters(text: pd.Series) -> pd.Series:
-    """Which cells would be another date with their day and month swapped."""
-    pairs = _leading_pairs(text)
-    return (pairs[0] != pairs[1]).reindex(text.index, fill_value=False)
-
-
-def parse_dates(text: pd.Series, day_first: bool) -> pd.Series:
-    """In UTC, and NaT where a cell is no date."""
-    if text.str.contains(":.*[A-Za-z] ?[+-]").any():
-        text = _with_plain_offsets(text)
-    year_first = text.where(text.str.match(r"[0-9]{4}\D"))
+def _parsed(cells: pd.Series, day_first: bool) -> pd.Series:
+    """The moments in UTC, with NaT where a cell is no date."""
+    if cells.str.contains(":.*[A-Za-z] ?[+-]").any():  # pandas follows POSIX, where GMT+2 is behind UTC.
+        cells = cells.str.replace(_OFFSET_FROM_UTC, r"\1 \2", regex=True)
+    year_first = cells.where(cells.str.match(r"\d{4}\D"))
     found = pd.to_datetime(year_first, format="ISO8601", utc=True, errors="coerce")
-    is_known = _look_like_days(text) | text.str.fullmatch(f"{_WHOLE_MONTH}|{_YEAR}.{_MONTH}.*", case=False)
-    others = text[found.isna() & is_known].astype(object)
-    if others.empty:
-        return found
-    others = others.mask(others.str.contains(_ZONE_WITHOUT_OFFSET), "")  # pandas 2 takes EST for UTC.
+    others = cells[found.isna() & cells.str.fullmatch(f"{_DATE}|{_WHOLE_MONTH}", case=False)].astype(object)
     month_and_day = r"\2/\1/" if day_first else r"\1/\2/"
-    month_first = others.str.replace(r"^(\d\d?)\D(\d\d?)\D", month_and_day, regex=True)
+    others = others.str.replace(r"^(\d\d?)[-/.](\d\d?)[-/.]", month_and_day, regex=True)
     # pandas would swap an impossible month with the day, unasked.
-    month_first = month_first.mask(month_first.str.match(r"(1[3-9]|[2-9]\d)/\d"))
-    rest = pd.to_datetime(month_first, format="mixed", utc=True, errors="coerce")
+    others = others.mask(others.str.contains(_OTHER_ZONE) | others.str.match(r"(1[3-9]|[2-9]\d)/\d"))
+    rest = pd.to_datetime(others, format="mixed", utc=True, errors="coerce")
     return found.dt.as_unit("us").fillna(rest.dt.as_unit("us"))
-
-
-def _with_plain_offsets(text: pd.Series) -> pd.Series:
-    """People mean two hours ahead of UTC by GMT+2. pandas follows POSIX, which means two hours behind.
-
-    After another zone's name, as in CET+1, either may be meant, so that cell is no date.
-    """
-    text = text.str.replace(_OFFSET_FROM_UTC, r"\1 \2", regex=True)
-    return text.mask(text.str.contains(":.*[A-Za-z]{3}[+-][0-9]"), "")

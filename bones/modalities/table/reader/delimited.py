@@ -1,170 +1,141 @@
 """Reads CSV and its relatives."""
 
 import csv
-import io
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from functools import partial
 from itertools import islice
-from typing import Literal
+from typing import Literal, TextIO
 
 from bones.errors import BonesError
-from bones.modalities.table.reader.grid import (
-    LINES_ABOVE_HEADER,
-    ParsedFile,
-    Row,
-    TableFile,
-    TableLayout,
-    caseless,
-    table_from_rows,
-)
-from bones.modalities.table.reader.limits import LIMITS, require_size
+from bones.modalities.table.reader.grid import TOP_ROWS, ParsedFile, Row, caseless, table_from_rows
+from bones.modalities.table.reader.limits import LIMITS
+from bones.modalities.table.reader.source import TableSource
 
 _DELIMITERS = [",", ";", "\t", "|"]
-_UNICODE = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32"]
-# No code page is a candidate: the library ranks by likeness to prose, and prefers one for a column of ₹ or ✓.
-_NOT_UNICODE = "cp1252"
-_SAMPLE_LINES = 30
+_UNICODE = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be"]
+_SAMPLE_SIZE, _SAMPLE_LINES = 2**20, 30
+_LONGEST_LINE = 2**24
 
 
-@dataclass(frozen=True)
-class TextFormat:
-    """What the user has settled about a text file. `quotes` is whether they enclose cells.
-
-    A file that `holds_prose` must not lose the quotes of a cell such as `"Great" phone` unasked.
-    """
-
-    delimiter: str | None
-    encoding: str | None
-    quotes: bool | None
-    holds_prose: bool = False
-
-
-def read_delimited(file: TableFile, layout: TableLayout, text: TextFormat) -> ParsedFile:
-    """The table in a text file."""
-    encoding = text.encoding or _encoding_of(file)
+def read_delimited(source: TableSource, holds_prose: bool) -> ParsedFile:
+    """The table in a text file, which is streamed and never held whole."""
+    encoding = source.encoding or _unicode_form(source)
     try:
-        lines = io.TextIOWrapper(io.BytesIO(file.contents), encoding, newline="")
-        if b"\0" in file.contents:
-            _refuse_nul_characters(file, lines, layout)
-        if not text.encoding and encoding == _NOT_UNICODE:
-            _warn_of_guessed_encoding(file, lines)
-        top = list(islice(lines, LINES_ABOVE_HEADER + _SAMPLE_LINES))
-        given = {"tab": "\t", "\\t": "\t"}.get(text.delimiter or "", text.delimiter)
-        if len(delimiter := given or _delimiter_of(top, layout)) != 1:
-            raise BonesError(f"dataset.delimiter must be one character, or tab, not {delimiter!r}.")
-        require_size(file.contents.count(b"\n") - LINES_ABOVE_HEADER, 1, file)
-        lines.seek(0)
-        table, line = table_from_rows(_records(lines, delimiter, text, file), layout, file)
-    except UnicodeDecodeError as error:
-        line = file.contents.decode(encoding, "replace").partition("\ufffd")[0].count("\n") + 1
-        raise BonesError(f"Line {line} of {file} is not {encoding} text. Set dataset.encoding.") from error
+        with source.file.open(encoding=encoding, errors="surrogateescape", newline="") as file:
+            delimiter = _delimiter_of(file, source)
+            counts = Counter(line.count(delimiter) for line in _checked_lines(file, source))
+
+            def count_rows(width: int) -> int:
+                """Counts the lines with most of a row's delimiters, since a row may span lines."""
+                return sum(times for found, times in counts.items() if 2 * found >= width - 1)
+
+            file.seek(0)
+            rows = _records(file, delimiter, source, holds_prose)
+            return table_from_rows(rows, source, count_rows, encoding=encoding, delimiter=delimiter)
     except (UnicodeError, LookupError) as error:
-        raise BonesError(f"Cannot read {file} as {encoding} ({error}). Set dataset.encoding.") from error
-    return ParsedFile(table, {"encoding": encoding, "delimiter": delimiter, "header_line": str(line)})
+        raise BonesError(f"Cannot read {source} as {encoding} ({error}). Set dataset.encoding.") from error
 
 
-def _encoding_of(file: TableFile) -> str:
-    from charset_normalizer import from_bytes
+def _unicode_form(source: TableSource) -> str:
+    """No code page is a candidate, because a short table does not show which one it is in."""
+    import chardet
 
-    match = from_bytes(file.contents, cp_isolation=_UNICODE).best()
-    return match.encoding.replace("_", "-") if match else _NOT_UNICODE
+    with source.file.open("rb") as file:
+        sample = file.read(_SAMPLE_SIZE)
+    found = chardet.detect(sample, include_encodings=_UNICODE, no_match_encoding="utf-8", compat_names=False)
+    return found["encoding"] or "utf-8"
 
 
-def _refuse_nul_characters(file: TableFile, lines: io.TextIOWrapper, layout: TableLayout) -> None:
-    for number, line in enumerate(lines, 1):
-        if "\0" in line and number not in layout.skip_lines:
+def _checked_lines(file: TextIO, source: TableSource) -> Iterator[str]:
+    """The lines that are not skipped. One that is not text, or is longer than any row, is refused."""
+    file.seek(0)
+    for number, line in enumerate(iter(partial(file.readline, _LONGEST_LINE), ""), 1):
+        if len(line) == _LONGEST_LINE:
             raise BonesError(
-                f"Line {number} of {file} has NUL characters when it is read as {lines.encoding}. If it is "
-                "UTF-16 with no byte-order mark, set dataset.encoding to utf-16-le or utf-16-be."
+                f"Line {number} of {source} has over {_LONGEST_LINE:,} characters, which is the limit. "
+                f"A table may have {LIMITS['columns']:,} columns."
             )
-    lines.seek(0)
+        if number in source.skipped:
+            continue
+        if "\0" in line or (not line.isascii() and re.search("[\udc80-\udcff]", line)):
+            fault = "has NUL characters when it is read as" if "\0" in line else "is not valid"
+            raise BonesError(
+                f"Line {number} of {source} {fault} {file.encoding}. Save the file as UTF-8, or name its "
+                "encoding, such as dataset.encoding=cp1252 for a Western European file from Windows."
+            )
+        yield line
 
 
-def _warn_of_guessed_encoding(file: TableFile, lines: io.TextIOWrapper) -> None:
-    foreign = ((number, line) for number, line in enumerate(lines, 1) if not line.isascii())
-    if first := next(foreign, None):
-        word = next(word for word in re.split("[,;\t|]", first[1]) if not word.isascii())
-        file.warn(
-            f"{file} is not UTF-8, and is taken for {lines.encoding}: line {first[0]} then has "
-            f"{word.strip()[:40]!r}. If that is garbled, set dataset.encoding, for instance to cp1250."
-        )
-    lines.seek(0)
-
-
-def _delimiter_of(lines: list[str], layout: TableLayout) -> str:
+def _delimiter_of(file: TextIO, source: TableSource) -> str:
     from clevercsv import Detector
 
-    target = caseless(layout.target)
+    if given := source.delimiter:
+        if len(given := "\t" if given in ("tab", "\\t") else given) != 1:
+            raise BonesError(f"dataset.delimiter must be one character, or tab, not {given!r}.")
+        return given
+    first = (source.header_line or 1) - 1
+    lines = list(islice(iter(partial(file.readline, _SAMPLE_SIZE), ""), first, first + TOP_ROWS))
+    target = caseless(source.target)
     naming = [at for at, line in enumerate(lines) if target in caseless(line) and re.search("[,;\t|]", line)]
     # A title may have the target's name among its words, but hardly as a cell of its own.
     as_cell = (at for at in naming if target in map(caseless, re.split('[,;\t|"\ufeff]', lines[at])))
-    start = layout.header_line - 1 if layout.header_line else next(as_cell, naming[0] if naming else 0)
-    sample = "".join(line for line in lines[start : start + _SAMPLE_LINES] if line.strip())
+    start = 0 if source.header_line else next(as_cell, naming[0] if naming else 0)
+    sample = [line for line in lines[start : start + _SAMPLE_LINES] if line.strip()] or [""]
     # A delimiter that the header lacks is a decimal comma, or part of some text.
-    possible = [each for each in _DELIMITERS if each in sample.partition("\n")[0]] or [","]
-    if len(possible) == 1:
-        return possible[0]
-    dialect = Detector().detect(sample, delimiters=possible)
+    possible = [each for each in _DELIMITERS if each in sample[0]] or [","]
+    dialect = (
+        Detector().detect("".join(sample)[: _SAMPLE_SIZE // 16], delimiters=possible)
+        if len(possible) > 1
+        else None
+    )
     return dialect.delimiter if dialect and dialect.delimiter else possible[0]
 
 
-def _records(lines: io.TextIOWrapper, delimiter: str, form: TextFormat, file: TableFile) -> Iterator[Row]:
+def _records(lines: Iterable[str], delimiter: str, source: TableSource, holds_prose: bool) -> Iterator[Row]:
+    """Each record with its first line. Quotes that would swallow rows, or be lost from prose, are refused."""
     taken: list[str] = []
-    ended = False
 
     def watched() -> Iterator[str]:
-        nonlocal ended
         for number, text in enumerate(lines):
             taken.append(text if number else text.removeprefix("\ufeff"))
             yield taken[-1]
-        ended = True
+        if taken:
+            raise csv.Error("a quote is never closed")
 
-    quoting: Literal[0, 3] = csv.QUOTE_NONE if form.quotes is False else csv.QUOTE_MINIMAL
+    quoting: Literal[0, 3] = csv.QUOTE_NONE if source.quotes is False else csv.QUOTE_MINIMAL
     reader, line = csv.reader(watched(), delimiter=delimiter, skipinitialspace=True, quoting=quoting), 1
-    usual_limit = csv.field_size_limit()
-    advice = "Mend it, or take quotes for ordinary characters with dataset.quotes=false."
+    usual_limit = csv.field_size_limit(_LONGEST_LINE)
     try:
-        csv.field_size_limit(max(usual_limit, LIMITS["characters"] if form.holds_prose else 0))
         for cells in reader:
-            if ended:
-                raise csv.Error("a quote is never closed")
-            if len(taken) > 1 and form.quotes is None and _swallows_rows(taken, cells, delimiter):
-                raise BonesError(
-                    f"A quote on line {line} of {file} is not closed until line {reader.line_num}, though "
-                    f"those lines look like rows. {advice} If they are one row, set dataset.quotes=true."
+            if not quoting and (holds_prose or len(taken) > 1):
+                # Spaces after a closing quote are harmless. Any other text there makes this raise.
+                tight = (re.sub(rf'" +(?={re.escape(delimiter)}|\r|$)', '"', text) for text in taken)
+                list(csv.reader(tight, delimiter=delimiter, skipinitialspace=True, strict=True))
+            if len(taken) > 1 and source.quotes is None and _look_like_rows(taken, cells, delimiter):
+                raise csv.Error(
+                    "a quote encloses lines that look like rows (dataset.quotes=true allows that)"
                 )
-            if form.holds_prose and form.quotes is not False and _goes_on_after_quote(taken, delimiter):
-                raise csv.Error("a cell goes on after its closing quote, and would lose its quotes")
             yield line, cells
             line = reader.line_num + 1
             taken.clear()
     except csv.Error as error:
-        raise BonesError(f"Cannot read line {line} of {file}: {error}. {advice}") from error
+        cause = "a cell goes on after its closing quote" if "expected after" in str(error) else error
+        raise BonesError(
+            f"Cannot read line {line} of {source}, whose record runs until line {reader.line_num}: {cause}. "
+            "Fix it, or take quotes for ordinary characters with dataset.quotes=false."
+        ) from error
     finally:
         csv.field_size_limit(usual_limit)
 
 
-def _goes_on_after_quote(lines: list[str], delimiter: str) -> bool:
-    """Whether a record has more than spaces between a cell's closing quote and its end."""
-    trimmed = (re.sub(rf'" +(?={re.escape(delimiter)}|\r|$)', '"', line) for line in lines)
-    try:
-        list(csv.reader(trimmed, delimiter=delimiter, skipinitialspace=True, strict=True))
-    except csv.Error:
-        return True
-    return False
-
-
-def _swallows_rows(lines: list[str], cells: list[str], delimiter: str) -> bool:
-    """Whether a record of several lines is rather several rows between two stray quotes."""
-    least = max(len(cells) - 1, 1)
-    if any(line.count(delimiter) < least for line in lines if line.strip()):
-        return False
-    try:
-        list(csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True))
-    except csv.Error:
-        return True
-    if any(line.rstrip().rstrip(delimiter).count(delimiter) > least for line in lines):
+def _look_like_rows(lines: list[str], cells: list[str], delimiter: str) -> bool:
+    """Whether each line of a record has a whole row's delimiters, and not as prose has them."""
+    least, filled = max(len(cells) - 1, 1), [line.rstrip("\r\n") for line in lines if line.strip()]
+    if not all(
+        line.rstrip(delimiter + " ").count(delimiter) <= least <= line.count(delimiter) for line in filled
+    ):
         return False
     # Prose, such as an address, has a space after each comma. Rows have one only if the whole file does.
     unspaced = re.compile(rf"{re.escape(delimiter)}\S")

@@ -1,32 +1,66 @@
 """Reads delimited text, Parquet and xlsx into cells. A file's first bytes tell which it is."""
 
-from pathlib import Path
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import pandas as pd
 
 from bones.errors import BonesError, reworded
-from bones.modalities.table.reader.delimited import TextFormat, read_delimited
-from bones.modalities.table.reader.grid import ParsedFile, TableFile, TableLayout
-from bones.modalities.table.reader.limits import require_within
-from bones.modalities.table.reader.parquet import read_parquet
+from bones.modalities.table.reader.delimited import read_delimited
+from bones.modalities.table.reader.grid import ParsedFile, column_names, find_column
+from bones.modalities.table.reader.limits import SAVE_A_SAMPLE, require_size, require_within
+from bones.modalities.table.reader.source import TableSource
 from bones.modalities.table.reader.workbook import read_workbook
 
+_OLD_EXCEL_OR_COMPRESSED = re.compile(rb"\xd0\xcf\x11\xe0|\x1f\x8b|BZh\d1AY|\xfd7zXZ|\x28\xb5\x2f\xfd|7z\xbc")
 
-def file_contents(path: Path) -> bytes:
-    """The bytes of a file that is not too large."""
+
+@contextmanager
+def reading(source: TableSource) -> Iterator[None]:
+    """Refuses a file that is too large. Inside, a lack of access or of memory becomes a `BonesError`."""
     try:
-        require_within("bytes", path.stat().st_size, path, "Save a sample of its rows.")
-        return path.read_bytes()
+        require_within("bytes", source.file.stat().st_size, source, SAVE_A_SAMPLE)
+        yield
     except OSError as error:
-        raise BonesError(f"Cannot read dataset.path={path}: {error.strerror}.") from error
+        raise BonesError(f"Cannot read dataset.path={source}: {error.strerror}.") from error
+    except MemoryError as error:
+        raise BonesError(f"{source} does not fit in memory. {SAVE_A_SAMPLE}") from error
 
 
-def read_cells(file: TableFile, layout: TableLayout, text: TextFormat, sheet: str | None) -> ParsedFile:
-    """The table in a file. The settings that are None are inferred."""
-    if file.contents.startswith((b"\xd0\xcf\x11\xe0", b"\x1f\x8b")):
-        raise BonesError(f"{file} is an old Excel file or a compressed one. Save it as CSV, xlsx or Parquet.")
-    if file.contents.startswith(b"PAR1"):
-        with reworded(f"Cannot read {file} as Parquet"):
-            return read_parquet(file, layout)
-    if file.contents.startswith(b"PK\x03\x04"):
-        with reworded(f"Cannot read {file} as xlsx"):
-            return read_workbook(file, layout, sheet)
-    return read_delimited(file, layout, text)
+def read_cells(source: TableSource, holds_prose: bool = False) -> ParsedFile:
+    """The table in a file. One that `holds_prose` may have long cells, with quotes that must be kept."""
+    with source.file.open("rb") as file:
+        start = file.read(8)
+    if _OLD_EXCEL_OR_COMPRESSED.match(start):
+        raise BonesError(f"{source} is compressed, or an old Excel file. Save it as CSV, xlsx or Parquet.")
+    if start.startswith(b"PAR1"):
+        with reworded(f"Cannot read {source} as Parquet"):
+            return _read_parquet(source)
+    if start.startswith(b"PK\x03\x04"):
+        with reworded(f"Cannot read {source} as xlsx, the only kind of zip file that is read"):
+            return read_workbook(source)
+    return read_delimited(source, holds_prose)
+
+
+def _read_parquet(source: TableSource) -> ParsedFile:
+    """The table, with its rows numbered from 1. Its size is checked from the file's metadata alone."""
+    from pyarrow import parquet
+
+    with parquet.ParquetFile(source.file) as stored:
+        about = stored.metadata
+        require_size(about.num_rows, about.num_columns, source)
+        groups = [about.row_group(index) for index in range(about.num_row_groups)]
+        values = sum(group.column(index).num_values for group in groups for index in range(about.num_columns))
+        require_within("cells", values, source, SAVE_A_SAMPLE)  # Lists hold several values in a row.
+        # A column of whole numbers with a missing cell would otherwise be rounded to floats.
+        table = stored.read().to_pandas(integer_object_nulls=True)
+        declared = (stored.schema_arrow.pandas_metadata or {}).get("columns", [])
+    target = find_column(source.target, names := column_names(list(table), source), "dataset.target")
+    numbers = table.select_dtypes(exclude="category").columns
+    for each in declared:  # Arrow restores categories only if they are text.
+        if each["pandas_type"] == "categorical" and (name := each["name"]) in numbers and name != target:
+            levels = pd.Index(table[name].dropna().unique()).infer_objects().sort_values()
+            table[name] = pd.Categorical(table[name], levels, each["metadata"]["ordered"])
+    table.columns, table.index = names, pd.RangeIndex(1, len(table) + 1)
+    return ParsedFile(table.drop(index=list(source.skipped), errors="ignore"), target, {"format": "Parquet"})

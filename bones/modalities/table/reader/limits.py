@@ -12,6 +12,7 @@ LIMITS = {
     "texts": 200_000,
     "characters": 50_000_000,
 }
+SAVE_A_SAMPLE = "Save a sample of its rows: a benchmark needs far fewer."
 
 
 def require_within(unit: str, count: int, subject: object, advice: str) -> None:
@@ -24,4 +25,4 @@ def require_size(rows: int, columns: int, subject: object) -> None:
     """Refuses a table with too many rows, columns or cells."""
     require_within("columns", columns - 1, subject, "Save it with fewer.")  # The target is not counted.
     for unit, count in (("rows", rows), ("cells", rows * columns)):
-        require_within(unit, count, subject, "Save a sample of its rows: a benchmark needs far fewer.")
+        require_within(unit, count, subject, SAVE_A_SAMPLE)

@@ -1,83 +1,107 @@
-"""Finds rows that are not data by their words: a second header, totals and notes."""
+"""Finds rows that are not data by their words: second headers, notes, and rows without a target."""
 
-import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from bones.errors import BonesError
-from bones.modalities.table.reader.codes import number_in
-from bones.modalities.table.reader.column_types import TypedColumn
-from bones.modalities.table.reader.grid import TableFile, TableLayout, caseless, has_content, trimmed
+from bones.modalities.table.reader.grid import ParsedFile, caseless, has_content
+from bones.modalities.table.reader.source import MOST_LINES_NAMED, TableSource
+from bones.modalities.table.reader.text_column import TypedColumn
 
-_TOTAL = re.compile(r"\b(grand |sub-?)?(total|sum)s?:?$", re.IGNORECASE)
-_SUMMARY = re.compile(rf"{_TOTAL.pattern}|^(mean|average|avg|median):?$", re.IGNORECASE)
-_MOST_NOTES = 50
+Mask = NDArray[np.bool_]
+
+_FEWEST_ROWS = 5
 
 
-def refuse_second_header(table: pd.DataFrame, target: str, layout: TableLayout, source: object) -> None:
-    """Files that were joined end to end bring their headers along, perhaps in another order."""
+def stray_refusal(lines: Iterable[int], looks: str, source: TableSource) -> BonesError:
+    """The error for `lines` that may not be data. `looks` says what the first one looks like."""
+    lines = list(lines)
+    advice = f"Leave {'it' if len(lines) == 1 else 'such rows'} out with {source.skipping(lines)}"
+    advice = "Save the file without such rows" if len(lines) >= MOST_LINES_NAMED else advice
+    keeping = "set dataset.keep_totals=true if it is data"
+    return BonesError(f"Line {lines[0]} of {source} looks like {looks}. {advice}, or {keeping}.")
 
-    def plain(cell: object) -> str:
-        return caseless(cell).lstrip("\ufeff").strip('"')
 
-    names = set(map(plain, table.columns))
-    words = {name for name in names if not name.isdigit()} | {plain(target)}
-    suspects = table[table[target].isin([cell for cell in table[target].unique() if plain(cell) in words])]
-    lines = [
-        line
-        for line, *cells in suspects.itertuples(name=None)
-        if len(names.intersection(map(plain, cells))) > len(names) / 2
-    ]
-    if lines:
+def check_cells(parsed: ParsedFile, players: Sequence[str], source: TableSource) -> None:
+    """Refuses a repeated header, and a formula without a value in the target or the `players`."""
+    table, target = parsed.table, parsed.target
+    names = {caseless(name) for name in table}
+    labels = [cell for cell in table[target].unique() if _plain(cell) in names - set("0123456789")]
+    rows = table[table[target].isin(labels)].itertuples(name=None)
+    if lines := [line for line, *cells in rows if 2 * len(names & set(map(_plain, cells))) > len(names)]:
         raise BonesError(
             f"Line {lines[0]} of {source} repeats the header. If the columns below it are in the same order, "
-            f"leave it out with {layout.skipping(lines)}."
+            f"leave it out with {source.skipping(lines)}."
         )
+    for name in [*players, target] if "sheet" in parsed.form else ():
+        if len(lines := table.index[table[name].isna()]):
+            drop = f" or {source.adding('drop', name)}" if hasattr(source, "drop") else ""
+            raise BonesError(
+                f"Column {name!r} of {source} has {len(lines):,} formula(s) with no saved value, or with the "
+                f"placeholder 0, the first on line {lines[0]}. Paste their values in a spreadsheet program, "
+                f"or use {source.skipping(lines)}{drop}."
+            )
 
 
-def warn_of_opening_class(
-    outcome: TypedColumn, lines: pd.Index, layout: TableLayout, file: TableFile
+def _plain(cell: object) -> str:
+    return caseless(cell).lstrip("\ufeff").strip('"')
+
+
+def occurs_once(values: NDArray[np.float64]) -> Mask:
+    """Which of the `values` [n] no other row has. None does if most are like that, as names are."""
+    is_lone = ~pd.Series(values).duplicated(keep=False).to_numpy()
+    return np.asarray(is_lone & (is_lone.mean() < 0.5))
+
+
+def refuse_foreign_rows(
+    outcome: TypedColumn, columns: Sequence[TypedColumn], lines: pd.Index, source: TableSource
 ) -> None:
-    """A row of questions, of units or of dashes under the header gives the target a class of its own."""
-    codes, levels = outcome.values[~np.isnan(outcome.values)], outcome.column.levels
-    lines = lines[~np.isnan(outcome.values)]
-    if not levels or number_in(word := levels[int(codes[0])]) is not None:
+    """A row of questions, units or notes makes a class of its own, and shares no value with the data.
+
+    A rare class can look the same, so a row in the middle counts only if a second column shows it.
+    """
+    levels = outcome.column.levels
+    foreign, is_shown = occurs_once(outcome.values) & ~np.isnan(outcome.values), np.zeros(len(lines), bool)
+    if not foreign.any() or not levels or outcome.column.has_digits:
         return
-    is_lone = ~pd.Series(codes).duplicated(keep=False).to_numpy()
-    if opening := lines[np.logical_and.accumulate(is_lone)].tolist():
-        file.warn(
-            f"the class {word!r} occurs only on line {opening[0]}, at the top. If that is a second header, "
-            f"leave it out with {layout.skipping(opening)}. dataset.keep_totals=true says that it is data."
+    for each in columns:
+        is_empty = np.isnan(each.values)
+        is_own = ~pd.Series(each.values).duplicated(keep=False).to_numpy() & bool(each.column.levels)
+        foreign &= is_empty | is_own
+        is_shown |= occurs_once(each.values)
+    at_an_end = np.logical_and.accumulate(foreign) | np.logical_and.accumulate(foreign[::-1])[::-1]
+    if (foreign := foreign & (at_an_end | is_shown)).any():
+        word = levels[int(outcome.values[foreign][0])]
+        raise stray_refusal(lines[foreign], f"a note or a second header: no other row has {word!r}", source)
+
+
+def rows_with_a_target(outcome: TypedColumn, table: pd.DataFrame, source: TableSource) -> Mask:
+    """Which rows have a target [n]. The others are refused, except for notes below the table."""
+    known = ~np.isnan(outcome.values)
+    is_lost = ~known
+    if table.shape[1] > 2:
+        below = table[np.logical_and.accumulate(is_lost[::-1])[::-1]].tail(MOST_LINES_NAMED)
+        is_lost &= ~table.index.isin([line for line, row in below.iterrows() if _is_note(row, table)])
+    if is_lost.any() and not source.drop_unlabelled:
+        words = [word for word in outcome.column.missing_words if word]
+        advice = (
+            f" If {words[0]!r} is a class, use {source.adding('not_missing', words[0])}." if words else ""
         )
+        raise BonesError(
+            f"{is_lost.sum():,} row(s) of {source} have no {outcome.column.name!r}, the first on line "
+            f"{table.index[is_lost][0]}. dataset.drop_unlabelled=true leaves such rows out.{advice}"
+        )
+    if known.sum() < _FEWEST_ROWS:
+        raise BonesError(f"{source} has {known.sum()} row(s) with a target. It takes {_FEWEST_ROWS} or more.")
+    return known
 
 
-def refuse_footer(table: pd.DataFrame, target: str, layout: TableLayout, source: object) -> None:
-    """Looks at the last row that has a target and more, and at the notes below it."""
-    end = table.tail(_MOST_NOTES)
-    filled = end.astype(object).map(has_content) & end.notna()
-    is_whole = filled[target] & (filled.sum(axis=1) > 1)
-    footer = end.loc[is_whole[::-1].idxmax() :]
-    for line, row in footer.iterrows():
-        skipping = layout.skipping(footer.loc[line:].index)
-        for name, cell in row.items():
-            is_total = _TOTAL.fullmatch(trimmed(cell))
-            # Below the table, text in the target's column would become a class. A single word may be one.
-            is_note = name == target and not is_whole[line] and re.search(r"\S\s+\S", str(cell))
-            if (is_total or is_note) and (table[name] == cell).sum() == 1:
-                raise BonesError(
-                    f"Line {line} of {source} looks like {'a row of totals' if is_total else 'a note'}: its "
-                    f"{name!r} is {cell!r}. Leave it out with {skipping}, or set "
-                    "dataset.keep_totals=true if it is data."
-                )
-
-
-def named_as_totals(columns: Sequence[TypedColumn], lines: pd.Index) -> pd.Series:
-    """By line, a cell such as Subtotal or 'North Total' if there is one, and otherwise ''."""
-    found = pd.Series("", lines, object)
-    for typed in columns:
-        for code, level in enumerate(typed.column.levels):
-            if _SUMMARY.search(level) and (_TOTAL.search(level) or (typed.values == code).sum() == 1):
-                found[typed.values == code] = level
-    return found
+def _is_note(row: pd.Series, table: pd.DataFrame) -> bool:
+    """Whether a row holds nothing but one phrase that no other row has."""
+    filled = [(name, cell) for name, cell in row.dropna().items() if has_content(cell)]
+    return len(filled) <= 1 and all(
+        " " in str(cell).strip() and (table[name] == cell).sum() == 1 for name, cell in filled
+    )

@@ -1,0 +1,91 @@
+"""Reads a column as flags or categories. Distinct codes stay apart."""
+
+import re
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from bones.modalities.table.columns import Column, category_codes, encoded
+from bones.modalities.table.reader.grid import caseless
+from bones.modalities.table.reader.text_column import FEW_LEVELS, TextColumn, TypedColumn, whole_numbers
+
+_FLAGS = {"true": True, "false": False}
+
+
+def read_flags(text: TextColumn) -> TypedColumn | None:
+    """The column as flags, if it has only true, false and one spelling of a missing cell."""
+    lower = text.words.str.lower()
+    if lower.empty or len(text.cells) > len(lower) + 1 or not lower.isin(list(_FLAGS)).all():
+        return None
+    column, values = encoded(text.name, lower.astype(object).map(_FLAGS).reindex(text.cells.index))
+    return text.typed(replace(column, spellings=tuple(text.words)), values)
+
+
+def read_categories(text: TextColumn) -> TypedColumn:
+    """The column as categories. Whole numbers sort as numbers, unless that would lose part of a code."""
+    missing = _missing_cells(text)
+    present = text.cells[~missing]
+    if present.empty:
+        return text.typed(*encoded(text.name, pd.Series(np.nan, text.cells.index)), "empty")
+    digits = present.str.removesuffix(".0")
+    if present.str.fullmatch(r"-?[0-9]{1,20}(?:\.0)?").all():
+        whole = whole_numbers(digits, text.cells.index)
+        if [str(int(number)) for number in whole.dropna()] == digits.tolist() and digits.is_unique:
+            column, values = encoded(text.name, whole, as_category=True)
+            return text.typed(replace(column, has_digits=True), values)
+    spelt = _in_one_spelling(present, text)
+    values, merged = category_codes(spelt.reindex(text.cells.index)), present[spelt.duplicated(keep=False)]
+    cells = (
+        text.cells.mask(~missing, spelt)
+        .astype(object)
+        .mask(missing & (text.blank | text.usually_missing), np.nan)
+    )
+    has_digits = len(text.words) > 0 and text.words.str.fullmatch(r"[+-]?[0-9]*\.?[0-9]+").all()
+    column = replace(
+        Column.of(text.name, "category", values, cells), spellings=tuple(merged), has_digits=has_digits
+    )
+    return text.typed(column, values, "letter case ignored" if len(merged) else "")
+
+
+def _missing_cells(text: TextColumn) -> pd.Series:
+    """A word such as NA or none may be a category, so it is missing only if that merges it with nothing.
+
+    In the target, a missing cell would cost its row. There None is a class, and the other words are
+    missing, which makes the user decide.
+    """
+    if text.is_target:
+        is_class = text.cells.str.lower().isin(["none", "nil"])
+        return text.blank | ((text.usually_missing | text.often_missing) & ~is_class)
+    candidates = text.usually_missing if text.usually_missing.any() else text.often_missing
+    return text.blank if text.blank.any() or candidates.sum() != 1 else candidates
+
+
+def _in_one_spelling(cells: pd.Series, text: TextColumn) -> pd.Series:
+    """Cells that differ only in letter case or spacing get their commonest spelling.
+
+    That is safe for words such as Male and MALE. Codes such as Aa and AA take a setting, except among
+    names and ids, which are meant to be distinct.
+    """
+    keys = cells.astype(object).map(caseless)
+    twins = cells[keys.duplicated(keep=False)]
+    if twins.empty or text.source.match_case:
+        return cells
+    are_cased_as_words = all(
+        not re.search("[0-9]", cell) and cell in (cell.lower(), cell.upper(), cell.title(), cell.capitalize())
+        for cell in twins
+    )
+    has_word = any(re.search(r"[^\W\d]{4}|^(yes|no)$", key) for key in keys[twins.index])
+    if text.source.match_case is None and not (are_cased_as_words and has_word):
+        if len(cells) > max(FEW_LEVELS, len(text.codes) / 2):
+            return cells
+        first = keys[keys.duplicated()].iloc[0]
+        raise text.refusal(
+            keys.duplicated(),
+            f"and also {cells[keys == first].iloc[0]!r}. Set dataset.match_case=true if letter case tells "
+            "categories apart, or dataset.match_case=false if it does not.",
+        )
+    ranked = pd.DataFrame({"cell": cells, "key": keys, "rarity": -text.counts}).sort_values(
+        ["rarity", "cell"]
+    )
+    return ranked.groupby("key")["cell"].transform("first")[cells.index]
