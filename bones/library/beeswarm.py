@@ -30,7 +30,10 @@ _BINS, _HALF_HEIGHT, _WIDEST_STEP = 80, 0.38, 0.13
 
 
 def beeswarm(explanation: "Explanation", players: int) -> Figure:
-    """The `players` with the largest mean absolute values get a line each, and the rest share one."""
+    """The `players` with the largest mean absolute values get a line each, and the rest share one.
+
+    Where the rows explain different targets, their signs do not compare, so only sizes are drawn.
+    """
     values = explanation.values.to_numpy(float)
     shown, rest = largest_and_rest(np.abs(values).mean(0), players)
     names = [shortened(name, 40) for name in explanation.values.columns[shown]]
@@ -38,15 +41,17 @@ def beeswarm(explanation: "Explanation", players: int) -> Figure:
     if len(rest):
         names.append(f"{len(rest):,} others, summed")
         dots, ranks = np.column_stack([dots, values[:, rest].sum(1)]), [*ranks, _ranks(None, len(values))]
+    dots = np.abs(dots) if (mixed := mixed_targets(explanation)) else dots
     shades, sizes = np.column_stack(ranks), np.abs(dots).mean(0)
     is_coloured = ~np.isnan(shades)
 
-    notes = [*mixed_targets(explanation), "At the right is each line's mean absolute value."]
+    notes = [*mixed, "At the right is each line's mean absolute value."]
     if is_coloured.any() and not is_coloured[:, : len(shown)].all():
         notes.append("A grey dot's feature is missing, text, constant or a group.")
     title = titled(counted(len(values), "row"), explanation)
     numbers = list(map(number_format(sizes.max()), sizes))
-    figure, axes = player_chart(title, f"effect on the {quantity(explanation)}", names, numbers, notes)
+    effect = f"{'absolute ' if mixed else ''}effect on the {quantity(explanation)}"
+    figure, axes = player_chart(title, effect, names, numbers, notes)
     axes.axvline(0, color="#999999", linewidth=0.8, zorder=0.8)
     edges = np.linspace(dots.min(), dots.max(), _BINS)
     heights = np.column_stack([line + _spread(each, edges) for line, each in enumerate(dots.T)])

@@ -40,7 +40,7 @@ def target_name(explanation: "Explanation", target: int) -> str:
 
 
 def mixed_targets(explanation: "Explanation") -> list[str]:
-    """A warning, if the rows do not all explain one output."""
+    """A note, if the rows do not all explain one output."""
     if len(targets := np.unique(explanation.target)) < 2:
         return []
     names = first_few([target_name(explanation, each) for each in targets], 3)

@@ -14,13 +14,18 @@ from bones.errors import BonesError, as_list, not_known
 from bones.experiment import Result, Skipped, run_experiment
 from bones.explainers.base import Estimate, Explainer
 from bones.explainers.budget import Budget
+from bones.explainers.traditional.exact import Exact
 from bones.explainers.traditional.rowwise import RowWise
+from bones.explainers.traditional.tree_shap import TreeSHAP
+from bones.library.refinement import refined
 from bones.library.results import Comparison, ExplainerTraits, Explanation
+from bones.library.scoring import completed, judged, without_reference
 from bones.metrics.base import Metric
 from bones.metrics.checks import checked_metric
 from bones.problem.plan import Plan
 from bones.problem.problem import Problem
 from bones.problem.settings import ReferenceMode, ReferenceSettings
+from bones.report.bounds import with_ranks
 from bones.report.measures import measures_of, ranking_metric
 from bones.report.scores import with_p_scores
 from bones.schema import check_keys
@@ -74,19 +79,51 @@ class Contest:
 
         With `background_errors`, every explanation gets those, and not only the ones that bring their own.
         """
-        results: dict[Any, Result | Skipped] = {}
-        competitors = []
+        kind = "given" if problem.plan.reference_mode == "none" else problem.plan.reference_mode
+        metrics = without_reference(self.metrics) if kind == "sampled" else self.metrics
+        outcomes: dict[Any, Result | Skipped] = {}
         for name, explainer in self.explainers.items():
             result = None
             for budget in self._budgets(problem.plan):
                 if result is None or explainer.uses_budget:
-                    result = run_experiment(problem, explainer, self.metrics, budget, self.seed)
-                results[key := (name, budget) if self.is_keyed_by_budget else name] = result
-                competitors += [key] if isinstance(result, Result) and explainer.family != "control" else []
+                    result = run_experiment(problem, explainer, metrics, budget, self.seed)
+                outcomes[(name, budget) if self.is_keyed_by_budget else name] = result
+        results = {key: each for key, each in outcomes.items() if isinstance(each, Result)}
+        if kind == "sampled":
+            problem, is_exact = self._refined(problem, results)
+            kind = "exact" if is_exact else kind
+            results = {key: completed(each, problem, self.metrics) for key, each in results.items()}
         shared_errors = self._background_errors(problem) if background_errors else None
-        return self._comparison(
-            problem, results, competitors, partial(_explanation, problem, setting, shared_errors)
+        explanation = partial(_explanation, problem, setting, shared_errors)
+        scores, ranks = self._scores(problem, results, problem.reference_l1 if kind == "sampled" else None)
+        return Comparison(
+            scores,
+            {key: explanation(each.estimate, self._name(key)) for key, each in results.items()},
+            None
+            if problem.reference is None
+            else explanation(Estimate(problem.reference), f"{kind} reference"),
+            {key: each.reason for key, each in outcomes.items() if isinstance(each, Skipped)},
+            {name: ExplainerTraits.of(explainer) for name, explainer in self.explainers.items()},
+            ranks,
+            {name: metric.best for name, metric in self.metrics.items()},
         )
+
+    def _name(self, key: Any) -> Any:
+        return key[0] if self.is_keyed_by_budget else key
+
+    def _explainer(self, key: Any) -> Explainer:
+        return self.explainers[self._name(key)]
+
+    def _is_exact(self, key: Any) -> bool:
+        return type(self._explainer(key)) in (Exact, TreeSHAP)
+
+    def _refined(self, problem: Problem, results: Mapping[Any, Result]) -> tuple[Problem, bool]:
+        """Exact values that an explainer has already paid for become the reference."""
+        for key in filter(self._is_exact, results):
+            return replace(problem, reference=results[key].estimate.values.clone(), reference_l1=0.0), True
+        budgeted = (each for key, each in results.items() if self._explainer(key).uses_budget)
+        largest = max((each.metrics["inference_model_rows"] for each in budgeted), default=0)
+        return refined(problem, [each.estimate.values for each in results.values()], largest)
 
     def _background_errors(self, problem: Problem) -> torch.Tensor | None:
         result = run_experiment(problem, RowWise(), {}, _usual_budget(problem.plan), self.seed)
@@ -95,31 +132,24 @@ class Contest:
     def _budgets(self, plan: Plan) -> Sequence[int | str]:
         return self.budgets or [_usual_budget(plan)]
 
-    def _comparison(
-        self,
-        problem: Problem,
-        results: Mapping[Any, Result | Skipped],
-        competitors: list[Any],
-        explanation: Callable[[Estimate, str], Explanation],
-    ) -> Comparison:
-        ran = {key: result for key, result in results.items() if isinstance(result, Result)}
-        scores = pd.DataFrame.from_dict({key: result.metrics for key, result in ran.items()}, orient="index")
+    def _scores(
+        self, problem: Problem, results: Mapping[Any, Result], own_error: float | None
+    ) -> tuple[pd.DataFrame, pd.Series | None]:
+        """The table, the best first, and each row's rank. `own_error` is that of a sampled reference."""
+        scores = pd.DataFrame.from_dict({key: each.metrics for key, each in results.items()}, orient="index")
+        if self.is_keyed_by_budget and results:
+            scores = scores.rename_axis(["explainer", "budget"])
         measures = measures_of(self.metrics, problem.reference, problem.empty)
+        if problem.reference is None:
+            scores = scores.assign(is_exact=list(map(self._is_exact, scores.index)))
+        else:
+            values = {key: results[key].estimate.values for key in scores.index}
+            scores = judged(scores, values, problem.reference, problem.empty, measures, own_error)
+        competitors = [key for key in results if self._explainer(key).family != "control"]
         scores = with_p_scores(scores, competitors, measures)
         if ranked_by := ranking_metric(measures, scores):
-            scores = measures[ranked_by].best_first(scores, ranked_by)
-        return Comparison(
-            scores.rename_axis(["explainer", "budget"]) if self.is_keyed_by_budget and ran else scores,
-            {
-                key: explanation(result.estimate, key[0] if self.is_keyed_by_budget else key)
-                for key, result in ran.items()
-            },
-            None
-            if problem.reference is None
-            else explanation(Estimate(problem.reference), f"{problem.plan.reference_mode} reference"),
-            {key: result.reason for key, result in results.items() if isinstance(result, Skipped)},
-            {name: ExplainerTraits.of(explainer) for name, explainer in self.explainers.items()},
-        )
+            scores = with_ranks(scores, ranked_by, measures[ranked_by])
+        return scores.drop(columns=["is_exact", "rank"], errors="ignore"), scores.get("rank")
 
 
 def _usual_budget(plan: Plan) -> int:

@@ -10,9 +10,12 @@ from matplotlib.figure import Figure
 from bones.discovery import built_in_class
 from bones.errors import BonesError
 from bones.library.captions import counted
-from bones.report.bootstrap import intervals, resampled_counts, resampled_means
+from bones.library.scoring import judged
+from bones.report.bounds import marked
+from bones.report.measures import measures_of
 from bones.report.plots.accuracy import error_against_cost
 from bones.report.plots.canvas import styles_for
+from bones.report.significance import interval
 
 if TYPE_CHECKING:
     from bones.library.results import Comparison, Explanation
@@ -21,14 +24,13 @@ _ERRORS = ("l1", "l2", "nmse")
 
 
 def error_plot(comparison: "Comparison", metric: str | None, cost: str) -> Figure:
-    """The errors are worked out from the values, so they need not be among the comparison's metrics."""
+    """The errors are computed from the values, so they need not be among the comparison's metrics."""
     if (reference := comparison.reference) is None:
         raise BonesError('Without a reference there are no errors to plot. Leave out reference="none".')
     if not comparison.explanations:
         raise BonesError("Every explainer was skipped, so there is nothing to plot.")
     metric = metric or next((name for name in _ERRORS if name in comparison.scores), "l1")
-    instances = resampled_counts(len(reference.values), "comparison")
-    rows, draws = {}, {}
+    rows, values = {}, {}
     for key, scores in comparison.scores.iterrows():
         name, budget = key if isinstance(key, tuple) else (key, None)
         traits, errors = comparison.traits_of(key), _errors(metric, comparison.explanations[key], reference)
@@ -36,13 +38,19 @@ def error_plot(comparison: "Comparison", metric: str | None, cost: str) -> Figur
         # The plot needs a budget only to put a method's points in order.
         spent = scores["inference_model_rows"] if traits.uses_budget else np.nan
         described = {"series": str(name), "family": traits.family, "estimand": traits.estimand}
-        rows[method] = {**scores, **described, "budget": spent, metric: pd.Series(errors).mean()}
-        draws[method] = resampled_means(errors[None], instances, method)
-    methods = pd.DataFrame.from_dict(rows, orient="index").join(intervals(pd.DataFrame(draws), metric))
+        ends = dict(zip((f"{metric}_low", f"{metric}_high"), interval(errors[None], True), strict=True))
+        costs = scores[["inference_model_rows", "inference_seconds"]]
+        rows[method] = {**costs, **described, "budget": spent, metric: pd.Series(errors).mean(), **ends}
+        values[method] = torch.tensor(comparison.explanations[key].values.to_numpy(float))
+    error = comparison.scores["reference_l1"].max() if reference.method.startswith("sampled") else None
+    truth, empty = torch.tensor(reference.values.to_numpy(float)), torch.tensor(reference.empty)
+    measures = measures_of({metric: built_in_class("metric", metric)()})
+    methods = judged(pd.DataFrame.from_dict(rows, orient="index"), values, truth, empty, measures, error)
+    methods.loc[marked(methods, f"{metric}_is_bound"), [f"{metric}_low", f"{metric}_high"]] = np.nan
     if methods[metric].isna().all():
         raise BonesError(f'{metric} is undefined where the reference is zero. Try metric="l1".')
     title = f"{counted(len(reference.values), 'row')} of {counted(reference.values.shape[1], 'player')}"
-    if "reference_l1" in methods and (error := methods["reference_l1"].max()) > 0:
+    if error is not None:
         title += f". The reference is sampled, with an L1 error of its own of {error:.2g}"
     return error_against_cost(methods, styles_for(methods["series"]), title, metric, cost).figure
 

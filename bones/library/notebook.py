@@ -17,6 +17,7 @@ from bones.library.captions import (
     titled,
     unattributed,
 )
+from bones.report.bounds import shown_score
 from bones.report.formats import shortened
 from bones.report.measures import Measure, measure_of, measured
 from bones.report.text_tables import Cell, TextTable, caveats, marked_name
@@ -25,12 +26,14 @@ if TYPE_CHECKING:
     from bones.library.results import Comparison, Explanation
 
 _MOST_ROWS, _MOST_PLAYERS = 10, 8
+_REFINE = 'Pass reference="exact", or add a larger budget, which raises the cap on refining the reference.'
 _COSTS = ("train_seconds", "inference_seconds", "inference_model_rows")
 _NOT_SCORES = (
     "efficiency_gap",
     "instances_at_cap",
     "train_model_rows",
     "reference_l1",
+    "l1_bound",
     "background_l1",
     *_COSTS,
 )
@@ -76,21 +79,24 @@ def comparison_table(comparison: "Comparison") -> TextTable:
     scores = comparison.scores
     traits = pd.DataFrame([comparison.traits_of(key) for key in scores.index], scores.index)
     methods = pd.concat([scores, traits], axis=1)
-    hidden = [*_NOT_SCORES, *(f"{name}{end}" for name in scores for end in ("_median", "_undefined"))]
+    hidden = [
+        *_NOT_SCORES,
+        *(f"{name}{end}" for name in scores for end in ("_median", "_undefined", "_is_bound")),
+    ]
     columns = measured([*(name for name in scores if name not in hidden), *_COSTS], scores)
-    own = {name: Measure(name) for name in columns if name not in _COSTS}
+    own = {name: Measure(name, comparison.best.get(name, "low")) for name in columns if name not in _COSTS}
     measures = {name: measure_of(name, own) for name in columns}
     lines = {}
     for key, row in methods.iterrows():
         name, *budget = key if isinstance(key, tuple) else (key,)
         # A method that takes no budget stands under each of them in `scores`, and gets one line here.
         names = marked_name(name, row), *(each if row["uses_budget"] else "-" for each in budget)
-        numbers = ["-" if pd.isna(row[each]) else measures[each].show(row[each]) for each in columns]
+        numbers = [shown_score(row, each, measures[each]) for each in columns]
         lines[names] = [Cell(str(each)) for each in (*names, *numbers)]
     rows = list(lines.values())
 
     named = ["explainer", "budget"][: scores.index.nlevels]
-    notes = caveats(methods.set_axis(list(map(label_text, methods.index)))) if rows else []
+    notes = caveats(methods.set_axis(list(map(label_text, methods.index))), _REFINE) if rows else []
     notes += _skipped(comparison)
     if rows:
         plot = "" if comparison.reference is None else " .plot() draws error against cost."

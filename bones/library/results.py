@@ -73,9 +73,13 @@ class Explanation:
                 return beeswarm(self, players)
             return waterfall(self, _position(self.values.index, row, label), players)
 
-    def to_shap(self) -> Any:
-        """A `shap.Explanation` [n, d] of the same values, base values and cells. It needs shap."""
-        return shap_explanation(self)
+    def to_shap(self, *, mixed_targets: bool = False) -> Any:
+        """A `shap.Explanation` [n, d] of the same values, base values and cells. It needs shap.
+
+        Rows that explain different targets are refused, since shap's plots of several rows would mix their
+        signs. `mixed_targets=True` exports them, for plots of one row.
+        """
+        return shap_explanation(self, mixed_targets)
 
     def _repr_html_(self) -> str:
         return rendered("notebook.html", table=explanation_table(self))
@@ -116,7 +120,11 @@ class Comparison:
     """`scores` has a row per explainer, the best first, against the `reference`. `skipped` gives reasons.
 
     Rows and keys are the explainers' names, or with a list of budgets, pairs of a name and a budget.
-    `traits` are by name alone.
+    `traits` are by name alone. `ranks` has each row's rank from 1, if there is a score to rank by. Methods
+    that are all exact share one. `best` says, by metric, whether low or high scores are better.
+
+    A sampled reference is refined until it resolves every score, up to a cap on its cost. A score that it
+    still cannot resolve is a bound, which the column `<metric>_is_bound` marks. Such rows share a rank.
 
     Examples:
         >>> import bones
@@ -130,6 +138,8 @@ class Comparison:
     reference: Explanation | None
     skipped: dict[Any, str]
     traits: Mapping[str, ExplainerTraits] = field(default_factory=dict, repr=False)
+    ranks: pd.Series | None = field(default=None, repr=False)
+    best: Mapping[str, str | float] = field(default_factory=dict, repr=False)
 
     def plot(
         self,

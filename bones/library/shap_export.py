@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from bones.console import warn
 from bones.errors import BonesError
 from bones.library.captions import cell_text, cells_of, mixed_targets, unattributed
 
@@ -13,29 +12,33 @@ if TYPE_CHECKING:
     from bones.library.results import Explanation
 
 
-def shap_explanation(explanation: "Explanation") -> Any:
+def shap_explanation(explanation: "Explanation", may_mix_targets: bool) -> Any:
     """Everything is a copy, since shap's plots write into what they are given."""
     try:
         import shap
     except ImportError as error:
         raise BonesError("to_shap() needs the package shap: pip install shap") from error
-    for note in mixed_targets(explanation):
-        warn(f"{note} It matters to shap's beeswarm and scatter plots.")
-    if (gaps := unattributed(explanation)).any():
-        warn(
-            f"these values miss the model's output by up to {np.abs(gaps).max():.2g}. shap's waterfall takes "
-            "f(x) to be their sum plus the base value, so it will be off by as much."
+    if (notes := mixed_targets(explanation)) and not may_mix_targets:
+        raise BonesError(
+            f"{notes[0]} For shap's plots of one row at a time, use to_shap(mixed_targets=True)."
         )
-    columns = [cells_of(explanation, player) for player in range(explanation.values.shape[1])]
-    rows, errors = len(explanation.values), explanation.standard_errors
+    values, errors = explanation.values.to_numpy(float, copy=True), explanation.standard_errors
+    spread = None if errors is None else errors.to_numpy(float, copy=True)
+    rows, names = len(values), [_feature_name(str(name)) for name in explanation.values.columns]
+    columns = [cells_of(explanation, player) for player in range(len(names))]
     has_cells = any(cells is not None for cells in columns)
+    # shap takes the output to be the base value plus the values, so it must be given what they leave.
+    if (gaps := unattributed(explanation)).any():
+        values, names = np.column_stack([values, gaps]), [*names, "not attributed"]
+        spread = None if spread is None else np.column_stack([spread, np.zeros(rows)])
+        columns.append(pd.Series(np.full(rows, np.nan)))
     return shap.Explanation(
-        explanation.values.to_numpy(float, copy=True),
+        values,
         base_values=explanation.empty.copy(),
         data=np.column_stack([_data(cells, rows) for cells in columns]) if has_cells else None,
         display_data=np.column_stack([_texts(cells, rows) for cells in columns]) if has_cells else None,
-        feature_names=[_feature_name(str(name)) for name in explanation.values.columns],
-        error_std=None if errors is None else errors.to_numpy(float, copy=True),
+        feature_names=names,
+        error_std=spread,
     )
 
 

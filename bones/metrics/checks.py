@@ -19,6 +19,7 @@ _TAKEN = re.compile(
     r"|skipped|error|instances|players|components|precision|removal|run_id|status|start_time|artifact_uri"
     r"|timed_on|measures|source_saved|reference_kind|problem_settings|background_l1|instances_at_cap"
     r"|library_versions|reference_seconds|suite|imported(_from)?"
+    r"|.*_is_bound|is_exact|(p_)?l1_bound|stored_(l1|rounding)"
 )
 _Heading = Annotated[str, Field(min_length=1, max_length=60, description="text of 1 to 60 characters")]
 _Best = Annotated[Literal["low", "high"] | FiniteFloat, Field(description="'low', 'high' or a number")]

@@ -6,16 +6,20 @@ from torch import Tensor
 from bones.metrics.base import Distance, ReferenceMetric
 
 _SHARE_OF_REFERENCE, _SHARE_OF_BASE_VALUE = 1e-6, 2.5e-7
-_FLOAT64_ROUNDING = 1e-13
+_MOST_SHARE_OF_REFERENCE, _FLOAT64_ROUNDING = 2.5e-4, 1e-13
 
 
 def tie_tolerance(size: Tensor, empty: Tensor | None) -> Tensor:
     """The largest difference that is taken for rounding, for a reference of that `size`.
 
     A float32 model rounds its whole output, so a large base value `empty` blurs even small attributions.
+    That allowance has a cap, or beside a huge base value every estimate would pass for exact.
     """
     tolerance = _SHARE_OF_REFERENCE * size
-    return tolerance if empty is None else tolerance.maximum(_SHARE_OF_BASE_VALUE * empty.abs())
+    if empty is None:
+        return tolerance
+    blur = (_SHARE_OF_BASE_VALUE * empty.abs()).minimum(_MOST_SHARE_OF_REFERENCE * size)
+    return tolerance.maximum(blur).maximum(_FLOAT64_ROUNDING * empty.abs())
 
 
 class L1(Distance):

@@ -147,9 +147,13 @@ def _sampled(
         rng.spawn(part.start)  # Each instance gets the stream that it would in one pass over all.
         return explain_in_batches(sampler, task, x[part], target[part], rng, size)[0].values
 
-    first, second = estimate(0), estimate(1)
-    # The mean of two independent estimates errs as much as half their difference does.
-    return {"values": (first + second) / 2, "error": (first - second).abs().sum(1) / 2}
+    values, error = mean_of_two(estimate(0), estimate(1))
+    return {"values": values, "error": error}
+
+
+def mean_of_two(first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
+    """The mean [n, d] of two independent estimates, and its L1 error [n], which is half their distance."""
+    return (first + second) / 2, (first - second).abs().sum(1) / 2
 
 
 def _sampled_rows(task: Task, instances: int) -> float:

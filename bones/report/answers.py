@@ -6,10 +6,12 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from bones.report.payoff import cheaper_exact_values, payoff
+from bones.report.bounds import REFINE_ON_COMMAND_LINE, marked, shown_score
+from bones.report.numbers import significant
+from bones.report.payoff import payoff, speed_of_exact_values
 from bones.report.results import FEW_INSTANCES, ProblemResults
 from bones.report.scores import skipped_and_failed
-from bones.report.ties import Ties
+from bones.report.ties import Ties, is_trained
 from bones.report.words import asked_budget, at_budgets, joined, listed, with_proxy_mark
 
 _MOST_NAMES = 2
@@ -37,14 +39,15 @@ class _Contest:
 def answers(results: ProblemResults) -> list[str]:
     """The best method at each cost, its lead and the break-even, and then whatever limits these claims."""
     if results.ranked_by is None or results.ties is None:
-        return ["No method has a score, so none is ranked."] if len(results.methods) else []
+        unranked = ["No method has a score, so none is ranked."] if len(results.methods) else []
+        return [each for each in (*unranked, _bounds(results), speed_of_exact_values(results, [])) if each]
     ties, scored = results.ties, results.methods.dropna(subset=results.ranked_by)
     competitors = scored[scored["family"] != "control"]
     contests = _contests(competitors)
     opening = [_best(contests, results, ties), _leads(contests, ties)] if contests else [_alone(results)]
     winners = [each.methods.index[0] for each in contests if each.budget]
-    cost = payoff(results) or cheaper_exact_values(results, winners)
-    sentences = [*opening, _control(scored, ties), cost, _limits(results, contests, ties)]
+    costs = [payoff(results), speed_of_exact_values(results, winners)]
+    sentences = [*opening, _bounds(results), _control(scored, ties), *costs, _limits(results, contests, ties)]
     return [sentence for sentence in sentences if sentence]
 
 
@@ -83,7 +86,7 @@ def _alone(results: ProblemResults) -> str:
     but = " but the control" if len(methods) > 1 else ""
     return (
         f"{with_proxy_mark(only.name, only)} is the only method{but} with a score, so it has no rival. "
-        f"Its {measure.heading} is {measure.show(only[name])}."
+        f"Its {measure.heading} is {shown_score(only, name, measure)}."
     )
 
 
@@ -93,7 +96,7 @@ def _best(contests: Sequence[_Contest], results: ProblemResults, ties: Ties) -> 
         winners = contest.winners(ties)
         names = [with_proxy_mark(contest.name(each), contest.methods.loc[each]) for each in winners]
         if len(winners) > 1:
-            reason = _why_equal(contest.methods.loc[winners], ties)
+            reason = _why_equal(contest.methods.loc[winners], str(results.ranked_by))
             text = f"{' or '.join(names)} (both {reason})"
             text = text if len(names) == 2 else f"any of {listed(names, _MOST_NAMES)} (all {reason})"
         else:
@@ -103,11 +106,20 @@ def _best(contests: Sequence[_Contest], results: ProblemResults, ties: Ties) -> 
     return f"By {_metric(results)}, the best method is {joined(clauses)}."
 
 
-def _why_equal(winners: pd.DataFrame, ties: Ties) -> str:
-    if ties.exact[winners.index].all():
+def _why_equal(winners: pd.DataFrame, metric: str) -> str:
+    if winners["is_exact"].all():
         return "exact"
-    is_within = "l1" in winners and (winners["l1"] <= winners.get("reference_l1", 0)).all()
-    return "within the reference's own error" if is_within else "with an equal score"
+    is_within = marked(winners, f"{metric}_is_bound").all()
+    return "closer than the reference can resolve" if is_within else "with an equal score"
+
+
+def _bounds(results: ProblemResults) -> str:
+    if not len(limits := results.methods.get("l1_bound", pd.Series()).dropna()):
+        return ""
+    return (
+        f"The sampled reference only bounds the scores of {listed(limits.index, _MOST_NAMES)}, at an L1 of "
+        f"at most {significant(limits.max())}. {REFINE_ON_COMMAND_LINE}"
+    )
 
 
 def _leads(contests: Sequence[_Contest], ties: Ties) -> str:
@@ -151,14 +163,12 @@ def _limits(results: ProblemResults, contests: Sequence[_Contest], ties: Ties) -
     if contests and instances == 1:
         clauses.append("one instance allows no test")
     elif contests and instances < FEW_INSTANCES:
-        clauses.append(f"a test on {instances} instances is only a rough guide")
+        clauses.append(f"a test on {instances} instances can show only a wide gap")
     close = [each.methods.index[:2] for each in contests if not ties.exact[each.methods.index[0]]]
     leading = results.methods[results.methods.index.isin([name for pair in close for name in pair])]
-    is_trained = (leading["family"] == "neural") & (leading["train_model_rows"] > 0)
-    if len(once := leading.index[is_trained & (leading["seeds"] == 1)]):
-        clauses.append(f"the tests hold for one training of {listed(once)}, and another seed may differ")
-    if len(twice := leading.index[is_trained & (leading["seeds"] == 2)]):
-        clauses.append(f"a test on two trainings of {listed(twice)} is only a rough guide")
+    for seeds, count in ((1, "one training"), (2, "two trainings")):
+        if len(few := leading.index[is_trained(leading) & (leading["seeds"] == seeds)]):
+            clauses.append(f"{count} of {listed(few)} can show only a wide gap")
     return f"Note that {joined(clauses)}." if clauses else ""
 
 

@@ -14,7 +14,14 @@ from bones.discovery import built_in_class, built_in_options
 from bones.metrics.base import ReferenceMetric
 from bones.report.bootstrap import Floats
 from bones.report.measures import FIRST, LAST, Measure, measures_of
-from bones.report.scores import counted_runs, distances, method_table
+from bones.report.scores import (
+    P_BOUND,
+    STORED_DISTANCE,
+    counted_runs,
+    distances,
+    method_table,
+    sampling_error,
+)
 from bones.versions import FIRST_VERSION, is_of_user_source
 
 Arrays = Mapping[str, NDArray[Any]]
@@ -32,7 +39,7 @@ class ComparableRuns:
     """
 
     def __init__(self, runs: pd.DataFrame, read: ReadArrays) -> None:
-        self.read, runs = read, runs.sort_values("start_time", kind="stable")
+        self.read, runs = read, _with_authors(runs.sort_values("start_time", kind="stable"))
         finished = runs[runs["status"] == "FINISHED"]
         series, recorded, versions = finished["series"], finished["method_version"], _versions(finished)
         is_old = versions != versions.groupby(series).transform("last")
@@ -41,8 +48,9 @@ class ComparableRuns:
         self.measures = _newest_measures(counted_runs(self.runs), read)
 
         self.notes = []
-        for method, count in self.superseded.groupby("method").size().items():
-            self.notes.append(f"{method}: {count} run(s) of an older version of its code are left out.")
+        for method, own in self.superseded.groupby("method"):
+            kind = "another" if _stores(own).notna().any() else "an older"
+            self.notes.append(f"{method}: {len(own)} run(s) of {kind} version of its code are left out.")
         has_own_files = series.isin(series[finished["source_saved"].notna()])
         for name in series[recorded.isna() & is_old & has_own_files].unique():
             self.notes.append(f"{name}: resume=true skips runs that record no version. Run those without it.")
@@ -65,7 +73,8 @@ class ComparableRuns:
         return self.runs
 
     def with_medians(self) -> pd.DataFrame:
-        """Rescores every metric, works out the medians that older runs lack, and returns `runs`."""
+        """Rescores every metric, computes the medians that older runs lack, and returns `runs`."""
+        self._add_stored_distances()
         for at, run in counted_runs(self.rescore(self.measures)).iterrows():
             scored = (name for name in self.measures if pd.notna(run.get(name)))
             if lacking := [name for name in scored if pd.isna(run.get(f"{name}_median"))]:
@@ -89,37 +98,59 @@ class ComparableRuns:
                 scores[name] = metric.compare(*parts).numpy()
         return scores
 
-    def l1_errors(self, methods: pd.DataFrame) -> tuple[pd.Series, float]:
-        """The `methods`' mean L1 errors, and the most that rounding explains.
-
-        Where `l1` is not among the metrics, they come from the arrays of each method's `run_id`.
-        """
-        if "l1" in self.measures and "l1" in methods:
-            return methods["l1"], self.measures["l1"].tolerance
-        errors, tolerance = pd.Series(np.nan, methods.index), 0.0
-        for method, run_id in methods["run_id"].items():
-            if "reference" in (arrays := self.read(run_id, ("values", "reference", "empty"))):
-                errors[method] = np.abs(arrays["values"] - arrays["reference"]).sum(1).mean()
-                parts = (torch.tensor(arrays[part]) for part in ("reference", "empty"))
-                tolerance = measures_of({"l1": _built_in("l1")}, *parts)["l1"].tolerance
-        return errors, tolerance
-
     def outdated_p_scores(self) -> dict[str, dict[str, float]]:
         """By run id, the P-scores that the stored runs lack or should no longer hold. NaN withdraws one."""
+        if sampling_error(self.runs) is not None:
+            self._add_stored_distances()
         methods = method_table(self.rescore(distances(self.measures)), self.measures)
         counted, superseded = counted_runs(self.runs).set_index("run_id"), self.superseded.set_index("run_id")
+        current = {f"p_{name}": methods[f"p_{name}"] for name in distances(self.measures) if name in methods}
+        current[P_BOUND] = methods.get("l1_bound", pd.Series(np.nan, methods.index))
         updates: dict[str, dict[str, float]] = {}
-        for name in (f"p_{distance}" for distance in distances(self.measures) if distance in methods):
-            current = counted["method"].map(methods[name])
-            changed = current[current.notna() & (current != counted.get(name))]
+        for name, by_method in current.items():
+            scores = counted["method"].map(by_method)
+            stored = counted.get(name, pd.Series(np.nan, counted.index))
+            changed = scores[(scores.notna() | stored.notna()) & (scores != stored)]
             withdrawn = superseded.get(name, pd.Series()).dropna() * np.nan
             for run_id, score in [*changed.items(), *withdrawn.items()]:
                 updates.setdefault(run_id, {})[name] = score
         return updates
 
+    def _add_stored_distances(self) -> None:
+        for at, run in counted_runs(self.runs).iterrows():
+            is_unknown = pd.isna(run.get("l1")) and run.get("reference_kind") != "none"
+            arrays = self.read(run["run_id"], ("values", "reference", "empty")) if is_unknown else {}
+            if "reference" in arrays:
+                parts = (torch.tensor(arrays[part]) for part in ("reference", "empty"))
+                rounding = measures_of({"l1": _built_in("l1")}, *parts)["l1"].tolerance
+                error = np.abs(arrays["values"] - arrays["reference"]).sum(1).mean()
+                self.runs.loc[at, STORED_DISTANCE] = error, rounding
+
     def _is_outdated(self, run: pd.Series, name: str) -> bool:
         stored = run["measures"].get(name)
         return stored is not None and stored.get("version", FIRST_VERSION) != self.measures[name].version
+
+
+def _stores(runs: pd.DataFrame) -> pd.Series:
+    """The store that made each run, which is missing for this store's own."""
+    return runs.get("imported_from", pd.Series(None, runs.index, object))
+
+
+def _with_authors(runs: pd.DataFrame) -> pd.DataFrame:
+    """Where imports from several stores give one name to different code, each name gets its store's."""
+    stores, runs = _stores(runs), runs.copy()
+    if stores.nunique() < 2:
+        return runs
+    for series, own in runs[runs["status"] == "FINISHED"].groupby("series"):
+        newest = own["method_version"].fillna(FIRST_VERSION).groupby(stores.fillna("")).last()
+        if newest.drop("", errors="ignore").nunique() < 2:
+            continue
+        for _, alike in newest[newest != newest.get("")].groupby(newest):
+            chosen = (runs["series"] == series) & stores.isin(alike.index)
+            name = f"{series} (imported from {alike.index[0]})"
+            runs.loc[chosen, "method"] = name + runs.loc[chosen, "method"].str.removeprefix(series)
+            runs.loc[chosen, "series"] = name
+    return runs
 
 
 def _versions(finished: pd.DataFrame) -> pd.Series:

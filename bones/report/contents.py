@@ -17,7 +17,7 @@ from bones.report.overview import overview_of, overview_table
 from bones.report.plots.canvas import Plot, Styles, styles_for
 from bones.report.plots.selection import attribution_tables, plots_across, problem_plots, with_nmse_panels
 from bones.report.results import ProblemResults, problem_results
-from bones.report.scores import skipped_and_failed
+from bones.report.scores import reference_seconds, skipped_and_failed
 from bones.report.text_tables import TextTable
 
 OVERALL = "overall"
@@ -110,4 +110,7 @@ def _leaderboard(results: ProblemResults) -> pd.DataFrame:
     table = table.assign(dataset=results.shared_value("data"), problem_id=results.shared_value("problem_id"))
     before = ["rank", "method", "family", "estimand", "seeds", "tied_with"]
     after = ["timed_on", "reference_l1", "dataset", "problem_id", "method_version"]
-    return table.reindex(columns=[*before, *numbers, *after, *medians, "budget", "background_l1"])
+    flags = [f"{name}_is_bound" for name in results.scores if f"{name}_is_bound" in table]
+    table = table.assign(reference_seconds=reference_seconds(results.runs, setup))
+    last = ["budget", "background_l1", "reference_seconds", *flags]
+    return table.reindex(columns=[*before, *numbers, *after, *medians, *last])

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from bones.report import formats
 from bones.report.contents import Section
-from bones.report.plots.canvas import plot_style, png_of
+from bones.report.plots.canvas import png_of, report_style
 from bones.report.plots.font import small_font
 from bones.report.templates import rendered
 
@@ -32,7 +32,7 @@ def write_report(
     shown = []
     for number, section in enumerate(sections):
         figures = []
-        with plot_style(), small_font():
+        with report_style(), small_font():
             for plot in section.plots():
                 if pdf:
                     write(f"{section.folder}/{plot.name}.pdf", drawing := plot.to_bytes("pdf"))

@@ -18,6 +18,8 @@ _LATEX = {
     "<": r"\textless{}",
     ">": r"\textgreater{}",
     "|": r"\textbar{}",
+    "≤": r"\ensuremath{\le}",
+    "≥": r"\ensuremath{\ge}",
 }
 _ACCENTS = "\u0300\u0301\u0302\u0303\u0308\u030a\u030c\u0327"
 _OTHER_GLYPHS = "ßæÆœŒøØłŁ\u2018\u2019“”„«»\u2013—…€£°§¡¿"
@@ -70,7 +72,7 @@ def latex_text(text: str) -> str:
     def escaped(character: str) -> str:
         base, *marks = list(unicodedata.normalize("NFD", character))
         accented = base.isascii() and ord(character) < 0x180 and all(mark in _ACCENTS for mark in marks)
-        is_known = accented or character in _OTHER_GLYPHS
+        is_known = accented or character in _OTHER_GLYPHS or character in _LATEX
         return _LATEX.get(character, character) if is_known else f"{{[}}U+{ord(character):04X}{{]}}"
 
     written = "".join(map(escaped, unicodedata.normalize("NFC", printable(text))))

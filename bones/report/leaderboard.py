@@ -4,11 +4,13 @@ from collections.abc import Iterator, Sequence
 
 import pandas as pd
 
+from bones.report.bounds import with_ranks
 from bones.report.comparable import ComparableRuns, ReadArrays
 from bones.report.measures import TIMES, measure_of, measured, ranking_metric, with_medians
 from bones.report.nmse_table import nmse_by_dataset, nmse_table
-from bones.report.scores import counted_runs, distances, method_table
+from bones.report.scores import counted_runs, distances, method_table, ran_exact, reference_seconds
 from bones.report.text_tables import Cell, TextTable, caveats, method_rows
+from bones.report.words import milliseconds
 
 
 def leaderboards(problems: Sequence[pd.DataFrame], read: ReadArrays) -> Iterator[TextTable]:
@@ -31,13 +33,15 @@ def leaderboard(stored: pd.DataFrame, read: ReadArrays) -> TextTable:
         times = method_table(counted[counted["timed_on"] == setups[0]], measures).filter(TIMES)
         methods = methods.drop(columns=times.columns).join(times)
         notes.append(f"Times are from {setups[0]}. bones report has those from {' and '.join(setups[1:])}.")
+    if setups and not ran_exact(methods) and (seconds := reference_seconds(runs, setups[0])):
+        notes.append(f"Exact values took {milliseconds(seconds)} each, as the reference.")
     skipped = runs.dropna(subset="skipped").drop_duplicates("method", keep="last")
     notes += [f"Skipped {run.method}: {run.skipped}" for run in skipped.itertuples()]
 
     p_scores = [f"p_{name}" for name in distances(measures)]
     columns = measured([*measures, *p_scores, *TIMES, "inference_model_rows"], methods)
     if (order := ranking_metric(measures, methods) or "inference_seconds") in columns:
-        methods = measure_of(order, measures).best_first(methods, order)
+        methods = with_ranks(methods, order, measure_of(order, measures))
     columns = with_medians(columns, [order], methods)
     described = [measure_of(name, measures) for name in columns]
     headings = ["method", *(each.short_heading or each.heading for each in described)]

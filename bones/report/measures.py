@@ -47,10 +47,6 @@ class Measure:
             return scores if self.best == "low" else -scores
         return abs(scores - self.best)
 
-    def best_first(self, table: pd.DataFrame, column: str) -> pd.DataFrame:
-        """The rows in order of that column, with those that lack it last."""
-        return table.sort_values(column, key=self.loss, kind="stable")
-
     @property
     def column_order(self) -> tuple[int, ...]:
         """Built-in metrics that need a reference stand before the others, and a user's at either end."""

@@ -5,7 +5,8 @@ from collections.abc import Iterable
 
 import pandas as pd
 
-from bones.report.numbers import significant
+from bones.report.bounds import REFINE_ON_COMMAND_LINE, marked, shown_score
+from bones.report.measures import Measure
 from bones.report.text_tables import Cell, TextTable, marked_name
 
 _SEED = ", problem_seed="
@@ -25,7 +26,9 @@ def nmse_by_dataset(problems: Iterable[tuple[pd.DataFrame, pd.DataFrame]]) -> pd
             game, _, seed = run["problem"].partition(_SEED)
             key = run["data"], game, run["problem_settings"]
             seen[*key, seed] += 1  # Equal settings give another problem once a user's file has changed.
-            alike[*key, str(seen[*key, seed])].append(scored.assign(problem_id=run["problem_id"]))
+            alike[*key, str(seen[*key, seed])].append(
+                scored.assign(problem_id=run["problem_id"], nmse_is_bound=marked(scored, "nmse_is_bound"))
+            )
     if sum(map(len, alike.values())) < 2:
         return pd.DataFrame()
     per_dataset, tables = Counter(data for data, *_ in alike), []
@@ -36,6 +39,7 @@ def nmse_by_dataset(problems: Iterable[tuple[pd.DataFrame, pd.DataFrame]]) -> pd
         table = (
             by_method[["nmse", "nmse_median"]].mean().join(by_method[["series", "family", "estimand"]].last())
         )
+        table["nmse_is_bound"] = by_method["nmse_is_bound"].any()
         is_complete = (by_method.size() == len(scored)) & (by_method["method_version"].nunique() <= 1)
         ids = " ".join(each["problem_id"].iloc[0] for each in scored)
         name = data if per_dataset[data] == 1 else f"{data} {ids[:4]}"
@@ -51,18 +55,17 @@ def nmse_table(found: pd.DataFrame) -> TextTable:
         found.assign(budget=budgets).sort_values(["budget", "series"]).groupby("method", sort=False)
     ):
         scores = own.set_index("dataset").reindex(datasets["dataset"])
-        cells = map(_cell, scores["nmse"], scores["nmse_median"])
+        cells = (_cell(row) for _, row in scores.iterrows())
         rows.append([Cell(marked_name(method, own.iloc[0])), *cells])
     notes = ["The mean over the instances, and in parentheses the median."]
+    if found["nmse_is_bound"].any():
+        notes.append(f"≤ marks a score that a sampled reference cannot resolve. {REFINE_ON_COMMAND_LINE}")
     for each in datasets.itertuples():
         if (count := len(each.problem_ids.split())) > 1 or not each.problem.startswith(f"{each.dataset}:"):
             notes.append(f"{each.dataset} is {each.problem}, averaged over {count} problem seed(s).")
     return TextTable("nmse by dataset", ["method", *datasets["dataset"]], rows, notes)
 
 
-def _cell(mean: float, median: float) -> Cell:
-    return (
-        Cell("-")
-        if pd.isna(mean)
-        else Cell(significant(mean), f"({significant(median)})" if pd.notna(median) else "")
-    )
+def _cell(scores: pd.Series) -> Cell:
+    mean, median = (shown_score(scores, name, Measure("nmse")) for name in ("nmse", "nmse_median"))
+    return Cell(mean, "" if median == "-" else f"({median})")

@@ -1,8 +1,5 @@
 """Numbers as a table shows them."""
 
-ROUNDING = 1e-6
-"""Plots and interpolation take an L1 error below this for an exact result."""
-
 
 def significant(value: float) -> str:
     """Three digits, or two with an exponent where that is shorter."""

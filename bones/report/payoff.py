@@ -1,11 +1,11 @@
-"""A problem's sentence on cost: when a neural method pays off, or that exact values are cheap."""
+"""A problem's sentences on cost: when a neural method pays off, and how fast exact values are."""
 
 import math
 from collections.abc import Sequence
 
 import pandas as pd
 
-from bones.report.decision import break_even, candidates, explanations_to_repay, measured_rivals
+from bones.report.decision import break_even, candidates, explanations_in_words
 from bones.report.results import ProblemResults
 from bones.report.words import listed, milliseconds, with_proxy_mark
 
@@ -18,8 +18,9 @@ def payoff(results: ProblemResults) -> str:
     if "l1" not in neural or (neural := neural.dropna(subset="l1")).empty:
         return "There is no break-even for a neural method, since that needs its l1."
     best = neural.loc[neural["l1"].idxmin()]
+    is_alone_first = len(neural) > 1 and (neural["l1"] == best["l1"]).sum() == 1
     subject = with_proxy_mark(best.name, best)
-    subject += f", the neural method with the least l1 of {len(neural)}," if len(neural) > 1 else ""
+    subject += f", the neural method with the least l1 of {len(neural)}," if is_alone_first else ""
     timed = {setup: candidates(results, setup) for setup in results.times}
     timed = {setup: methods for setup, methods in timed.items() if best.name in methods.index}
     setup = max(timed, key=lambda each: (timed[each]["family"] == "traditional").sum())
@@ -31,54 +32,39 @@ def _on(setup: str, results: ProblemResults) -> str:
 
 
 def _when(methods: pd.DataFrame, name: str) -> str:
-    own, found = methods.loc[name], break_even(methods).loc[name]
-    if pd.notna(found.get("seconds_break_even")):
-        rival, count = found["seconds_rival"], found["seconds_break_even"]
-        if math.isinf(count):
-            return _never(rival)
-        return f"{_pays_off(count)}, against the time of {rival}, the fastest traditional rival at that error"
-    # No sampler brackets its error. One that errs less still shows how early training can pay at best.
-    if not (rivals := measured_rivals(methods, own["l1"], "seconds")):
+    found = break_even(methods).loc[name]
+    rival, count = found["seconds_rival"], found["seconds_break_even"]
+    if pd.isna(count):
+        if found["l1_is_bound"]:
+            return f"has no break-even, since {found['note']}"
         if not (methods["family"] == "traditional").any():
             return "has no break-even, since no sampler was timed beside it"
         return "has no break-even yet, since no sampler that was timed beside it errs as little"
-    fastest = min(rivals, key=lambda each: each.each)
-    if math.isinf(count := explanations_to_repay(own, fastest, "seconds")):
-        return _never(fastest.name)
-    return (
-        f"{_pays_off(count)}, against the time of {fastest.name}, which errs no more. "
-        "No sampler was measured at its own error, and against one it may take longer"
-    )
+    if math.isinf(count):
+        return f"never pays off, since {rival} errs no more and is at least as fast"
+    if pd.notna(found["note"]):
+        return (
+            f"pays off after {explanations_in_words(found)} explanation{'s' if count > 1 else ''}, against "
+            f"the time of {rival}, which errs no more. No sampler was measured at its own error, and "
+            "against one it may take longer"
+        )
+    when = f"after {'about ' if count >= 100 else ''}{explanations_in_words(found)} explanations"
+    when = when if count > 1 else "from the first explanation"
+    return f"pays off {when}, against the time of {rival}, the fastest traditional rival at that error"
 
 
-def _never(rival: str) -> str:
-    return f"never pays off, since {rival} errs no more and is at least as fast"
-
-
-def _pays_off(explanations: float) -> str:
-    """Times are too noisy for more than two digits."""
-    if explanations <= 1:
-        return "pays off from the first explanation"
-    about = "about " if explanations >= 100 else ""
-    return f"pays off after {about}{float(f'{explanations:.2g}'):,.0f} explanations"
-
-
-def cheaper_exact_values(results: ProblemResults, winners: Sequence[str]) -> str:
-    """Says so if a method gave exact values in less time than one of the `winners` gave an estimate."""
-    if results.ties is None:
-        return ""
-    exact = results.ties.exact
-    for setup, times in results.times.items():
-        seconds = times["inference_seconds"].dropna()
-        takes_no_budget = results.methods["budget"].isna()
-        fastest = seconds[seconds.index.isin(exact.index[exact & takes_no_budget[exact.index]])].nsmallest(1)
-        for name, each in fastest.items():
-            if slower := [
-                method for method in winners if not exact[method] and seconds.get(method, 0) > each
-            ]:
-                opening = _on(setup, results) or "However, "
-                time = f"{milliseconds(each)} per explanation"
-                return (
-                    f"{opening}{name} gives exact values in {time}, which is faster than {listed(slower, 2)}."
-                )
+def speed_of_exact_values(results: ProblemResults, winners: Sequence[str]) -> str:
+    """The least time that exact values took, and which of the `winners` took longer for an estimate."""
+    for setup in results.times:
+        methods = candidates(results, setup)
+        seconds = methods["inference_seconds"].dropna()
+        is_exact = methods["is_exact"] & (methods["family"] == "traditional")
+        for name, each in seconds[is_exact[seconds.index]].nsmallest(1).items():
+            source = f"by {name}" if name in results.times[setup].index else "as the reference"
+            opening = f"{_on(setup, results)}exact" if len(results.times) > 1 else "Exact"
+            text = f"{opening} values took {milliseconds(each)} per explanation, {source}"
+            slower = [
+                one for one in winners if seconds.get(one, 0) > each and not methods.at[one, "is_exact"]
+            ]
+            return f"{text}, which is faster than {listed(slower, 2)}." if slower else f"{text}."
     return ""

@@ -9,23 +9,28 @@ import numpy as np
 import pandas as pd
 
 from bones.report.bootstrap import Floats, intervals, resampled_counts, resampled_means
+from bones.report.bounds import marked, with_ranks, without_rounding
 from bones.report.comparable import ComparableRuns, ReadArrays
-from bones.report.measures import ROWS, TIMES, Measures, measured, ranking_metric
+from bones.report.measures import ROWS, TIMES, Measures, measure_of, measured, ranking_metric
 from bones.report.scores import counted_runs, distances, method_table, newest_runs, p_scores
-from bones.report.ties import Ties, find_ties
+from bones.report.significance import interval
+from bones.report.ties import Ties, are_errors, find_ties, is_trained
 from bones.report.words import as_ranges
+from bones.versions import is_built_in
 
 FEW_INSTANCES = 10
+_RANGES = {"kendall": (-1, 1), "spearman": (-1, 1), "precision_at_k": (0, 1), "coverage": (0, 1)}
 
 
 @dataclass(frozen=True)
 class ProblemResults:
     """`methods` has one row each, the best first, with every measure but times and `_low` and `_high` ends.
 
-    It also has each score's `_median`, `rank`, `tied_with` (ranks), `series` (the method less its budget),
-    `budget` (in coalitions) and `run_id` (its first seed's). `times` holds one such table per set-up, the
-    fullest first. `draws` holds each of the `scores` as resampled means [R, methods]. `notes` name the runs
-    that are left out or incomplete. There are `ties` wherever there is a metric to be `ranked_by`.
+    It also has each score's `_median`, the columns of `with_bounds`, `rank`, `tied_with` (ranks), `series`
+    (the method less its budget), `budget` (in coalitions) and `run_id` (its first seed's). `times` holds one
+    such table per set-up, the fullest first. `draws` holds each distance and its P as resampled means
+    [R, methods]. `notes` name the runs that are left out or incomplete. There are `ties` wherever there is a
+    metric to be `ranked_by`.
     """
 
     runs: pd.DataFrame
@@ -56,12 +61,6 @@ class ProblemResults:
         """The methods that were timed on that set-up, with those times."""
         return self.methods.join(self.times[setup], how="inner")
 
-    def reference_seconds(self, setup: str) -> float | None:
-        """What the exact reference took per instance on that set-up, from the newest run that says."""
-        runs = counted_runs(self.runs)
-        known = runs[runs["timed_on"] == setup].get("reference_seconds", pd.Series()).dropna()
-        return float(known.iloc[-1]) if len(known) and self.has_exact_reference() else None
-
     def has_exact_reference(self) -> bool:
         return (
             self.shared_value("reference_kind") in (None, "exact") and self.shared_value("reference_l1") == 0
@@ -88,23 +87,27 @@ def problem_results(stored: pd.DataFrame, read: ReadArrays) -> ProblemResults:
     per_instance = {run["run_id"]: comparable.scores(run) for _, run in counted.iterrows()}
     names = measured([*measures, "efficiency_gap"], methods)
     scores = {name: _scores_by_method(counted, name, per_instance) for name in names}
-    draws = _score_draws(scores, counted["problem_id"].iloc[0], methods.index)
-    for name in measured(distances(measures), methods):
+    ends = [_score_intervals(methods, name, measures, scores[name]) for name in names]
+    draws = _score_draws(
+        {name: scores[name] for name in measured(distances(measures), methods)},
+        counted["problem_id"].iloc[0],
+        methods.index,
+    )
+    for name in list(draws):
+        draws[name] = _calibrated(draws[name], methods.join(ends[names.index(name)]), name, measures)
         if len(competitors := methods.index[methods[f"p_{name}"].notna()]):
             among_competitors = p_scores(draws[name][competitors], measures[name])
             draws[f"p_{name}"] = among_competitors.reindex(columns=methods.index)
-    ends = [intervals(each, name) for name, each in draws.items()]
+            ends.append(intervals(draws[f"p_{name}"], f"p_{name}"))
     methods = pd.concat([methods, *ends, _over_seeds(counted, ROWS).filter(regex="_(low|high)$")], axis=1)
     by_seed = counted[::-1].sort_values("seed", key=pd.to_numeric, kind="stable")
     budgets = pd.to_numeric(counted.groupby("method")["budget"].last())
     methods = methods.assign(budget=budgets, run_id=by_seed.groupby("method")["run_id"].first())
     ties = None
     if ranked_by := ranking_metric(measures, methods):
-        methods = measures[ranked_by].best_first(methods, ranked_by)
-        ranked = methods.dropna(subset=ranked_by)
-        l1, tolerance = comparable.l1_errors(ranked)
-        ties = find_ties(ranked.assign(l1=l1), ranked_by, measures[ranked_by], scores[ranked_by], tolerance)
-        methods = _with_ranks(methods, ties)
+        methods = with_ranks(methods, ranked_by, measures[ranked_by])
+        ties = find_ties(methods.dropna(subset=ranked_by), ranked_by, measures[ranked_by], scores[ranked_by])
+        methods = methods.assign(tied_with=_tied_ranks(methods["rank"], ties))
     times = {setup: _over_seeds(each, TIMES) for setup, each in counted[::-1].groupby("timed_on", sort=False)}
     times = dict(sorted(times.items(), key=lambda item: -len(item[1])))
     newest = counted.drop_duplicates(["method", "seed"], keep="last")
@@ -113,7 +116,9 @@ def problem_results(stored: pd.DataFrame, read: ReadArrays) -> ProblemResults:
             f"No intervals, so tied with all, for lack of stored arrays: {', '.join(lost)}. "
             "Put their artifacts back, or give their command again with resume=true."
         )
-    return ProblemResults(runs, methods, measures, list(draws), ranked_by, draws, times, notes, ties)
+    return ProblemResults(
+        runs, methods, measures, list(dict.fromkeys([*names, *draws])), ranked_by, draws, times, notes, ties
+    )
 
 
 def _scores_by_method(
@@ -125,6 +130,35 @@ def _scores_by_method(
         for method, ids in newest_runs(counted, name).groupby("method")["run_id"]
         if all(name in per_instance[each] for each in ids)
     }
+
+
+def _score_intervals(
+    methods: pd.DataFrame, name: str, measures: Measures, scores: Mapping[str, Floats]
+) -> pd.DataFrame:
+    """`<name>_low` and `<name>_high` for each method whose score is known and is no bound."""
+    measure, has_mean = (
+        measure_of(name, measures),
+        methods[name].notna() & ~marked(methods, f"{name}_is_bound"),
+    )
+    is_error = are_errors(measure, scores)
+    # A built-in sampler draws afresh for each instance. Other code may share one draw among them.
+    shares_draws = is_trained(methods) | ~methods["method_version"].astype(str).map(is_built_in)
+    ends = {method: interval(each, is_error, shares_draws[method]) for method, each in scores.items()}
+    table = pd.DataFrame(ends, [f"{name}_low", f"{name}_high"], methods.index, dtype=float).T.where(
+        has_mean, axis=0
+    )
+    return table.clip(*_RANGES.get(name, (None, None))) if measure.is_built_in else table
+
+
+def _calibrated(draws: pd.DataFrame, methods: pd.DataFrame, name: str, measures: Measures) -> pd.DataFrame:
+    """A distance's resampled means, as wide as its intervals. An exact method's and a bound do not vary."""
+    means, resampled = without_rounding(methods, name, measures[name]), intervals(draws, name)
+    with np.errstate(invalid="ignore", divide="ignore"):
+        widths = [np.log(each[f"{name}_high"] / each[f"{name}_low"]) for each in (methods, resampled)]
+    stretch = (widths[0] / widths[1]).where(widths[1] > 0, 1).clip(1)
+    is_fixed = methods["is_exact"] | marked(methods, f"{name}_is_bound")
+    stretched = means * (draws / methods[name]).clip(0) ** stretch.mask(is_fixed, 0)
+    return stretched.clip(lower=means[is_fixed].max() if is_fixed.any() else None)
 
 
 def _score_draws(
@@ -143,18 +177,13 @@ def _over_seeds(runs: pd.DataFrame, names: tuple[str, ...]) -> pd.DataFrame:
     tables = []
     for name in names:
         by_method = newest_runs(runs, name).groupby("method")[name]
-        draws = {
-            method: resampled_counts(len(values), method) @ values.to_numpy(float) / len(values)
-            for method, values in by_method
-            if len(values) > 1
-        }
+        ends = {method: interval(values.to_numpy(float)[None], True) for method, values in by_method}
         means = by_method.mean()
-        tables += [means, intervals(pd.DataFrame(draws, columns=means.index, dtype=float), name)]
+        tables += [means, pd.DataFrame(ends, [f"{name}_low", f"{name}_high"], means.index, dtype=float).T]
     return pd.concat(tables, axis=1)
 
 
-def _with_ranks(methods: pd.DataFrame, ties: Ties) -> pd.DataFrame:
-    ranks = {method: rank for rank, method in enumerate(ties.exact.index, 1)}
-    tied = {method: as_ranges([ranks[other] for other in ties.tied_with(method)], "-") for method in ranks}
-    texts = {method: ", ".join(f"#{each}" for each in ranges) for method, ranges in tied.items()}
-    return methods.assign(rank=pd.Series(ranks, dtype="Int64"), tied_with=pd.Series(texts))
+def _tied_ranks(ranks: pd.Series, ties: Ties) -> pd.Series:
+    tied = {method: sorted(set(ranks[ties.tied_with(method)])) for method in ties.exact.index}
+    texts = {method: ", ".join(f"#{each}" for each in as_ranges(own, "-")) for method, own in tied.items()}
+    return pd.Series(texts)

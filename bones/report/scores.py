@@ -5,8 +5,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bones.discovery import built_in_options
+from bones.report.bounds import with_bounds, without_rounding
 from bones.report.measures import Measure, Measures
+from bones.versions import is_built_in
 
+STORED_DISTANCE = ["stored_l1", "stored_rounding"]
+"""For a run that did not score `l1`: its L1 by its stored arrays, and the most that rounding explains."""
+P_BOUND = "p_l1_bound"
+"""The metric that marks a stored run which its reference cannot resolve. It holds the bound on the L1."""
 _ABSENT = ["method", "outcome", "reason", "seeds"]
 
 
@@ -43,20 +50,57 @@ def skipped_and_failed(runs: pd.DataFrame) -> pd.DataFrame:
 
 
 def method_table(runs: pd.DataFrame, measures: Measures) -> pd.DataFrame:
-    """One problem's comparable runs -> one row per method, with P worked out afresh.
+    """One problem's comparable runs -> one row per method, with bounds and P computed afresh.
 
     Each metric is the mean over the method's seeds, from the newest run per seed that measured it.
     """
     by_method = counted_runs(runs).groupby(["method", "seed"]).last().groupby("method")
     traits = by_method[["explainer", "method_version", "series", "family", "estimand"]].last()
     methods = by_method.mean(numeric_only=True).join(traits).assign(seeds=by_method.size())
+    found = methods.reindex(columns=["l1", *STORED_DISTANCE]).astype(float)
+    rounding = measures["l1"].tolerance if "l1" in measures else found["stored_rounding"].max()
+    methods = with_bounds(
+        methods.drop(columns=[*STORED_DISTANCE, P_BOUND], errors="ignore").assign(is_exact=_is_exact(traits)),
+        measures,
+        found["l1"].fillna(found["stored_l1"]),
+        np.nan_to_num(rounding),
+        sampling_error(runs),
+    )
     return with_p_scores(methods, list(methods.index[methods["family"] != "control"]), measures)
+
+
+def sampling_error(runs: pd.DataFrame) -> float | None:
+    """The estimated L1 error of these runs' reference if it is sampled, and else None."""
+    known = runs.reindex(columns=["reference_l1", "reference_kind"])
+    error = float(known["reference_l1"].astype(float).fillna(0).max())
+    return error if error > 0 or (known["reference_kind"] == "sampled").any() else None
+
+
+def reference_seconds(runs: pd.DataFrame, setup: str) -> float | None:
+    """What an exact reference took per instance on that set-up, from the newest run that says."""
+    counted = counted_runs(runs)
+    known = counted[counted["timed_on"] == setup].get("reference_seconds", pd.Series()).dropna()
+    return float(known.iloc[-1]) if len(known) and sampling_error(runs) is None else None
+
+
+def ran_exact(methods: pd.DataFrame) -> bool:
+    """Whether one of these methods is exact by design, and so shows what exact values cost."""
+    return bool(_is_exact(methods).any())
+
+
+def _is_exact(traits: pd.DataFrame) -> pd.Series:
+    """A built-in method that neither samples, trains nor approximates gives exact values."""
+    is_ours = traits["explainer"].isin(built_in_options("explainer"))
+    is_ours &= traits["method_version"].astype(str).map(is_built_in).astype(bool)
+    takes_no_budget = traits["series"] == traits.index
+    return is_ours & takes_no_budget & (traits["family"] == "traditional") & (traits["estimand"] == "game")
 
 
 def with_p_scores(methods: pd.DataFrame, competitors: list[Any], measures: Measures) -> pd.DataFrame:
     """Adds `p_<name>` among the `competitors`, for each distance that `methods` has."""
     for name in (name for name in distances(measures) if name in methods):
-        scores = p_scores(methods.loc[competitors, [name]].dropna().T, measures[name])
+        errors = without_rounding(methods, name, measures[name]).loc[competitors].dropna()
+        scores = p_scores(errors.to_frame().T, measures[name])
         methods = methods.assign(**{f"p_{name}": scores.iloc[0]})
     return methods
 

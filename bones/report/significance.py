@@ -1,46 +1,114 @@
 """Whether methods' mean scores differ: paired t-tests, corrected for their number. k counts the methods."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import stdtr
+from numpy.typing import NDArray
+from scipy.special import fdtri, stdtr, stdtrit
 
 from bones.report.bootstrap import Floats
 
 LEVEL = 0.05
 _WIDE_GAP = 3
+_HIDDEN_IN_NOISE, _LOPSIDED_SHARE = 2.5, 0.8  # Chosen with `leads` in tests/report/test_significance.py.
 _TINY = 1e-300
 
+Mask = NDArray[np.bool_]
 
-def p_values(scores: Sequence[Floats], families: Sequence[str], are_errors: bool) -> Floats:
+
+class Variance(NamedTuple):
+    """One independent part of a variance, and its degrees of freedom. Both are numbers or arrays."""
+
+    value: Any
+    degrees: Any
+
+
+WILD_SEEDS = Variance(0.5**2, 30)
+"""The most that a seed is assumed to add to the log of a mean error. Built-in networks add under 0.1**2."""
+
+
+def p_values(
+    scores: Sequence[Floats], families: Sequence[str], are_errors: bool, is_trained: Sequence[bool] = ()
+) -> Floats:
     """Each method's `scores` [seeds, n] -> two-sided p-values [k, k], not yet corrected.
 
     A NaN score is left out, and a method with fewer than two instances gets NaN. Standard errors come from
-    the jackknife over the instances, which pairs the methods, and from the spread between seeds.
-
-    Errors are skewed, and their spread grows with their mean, so a test of their plain difference finds
-    little. The square roots of their means are tested instead, which is the same hypothesis and keeps the
-    level. A root still understates a wide gap, so a ratio that is significantly over three counts too.
+    the jackknife over the instances, which pairs the methods, and from the spread between seeds. One seed
+    of a method that `is_trained` hides that spread. Errors then get `WILD_SEEDS`, and other scores NaN.
     """
-    instances = np.array([(~np.isnan(each)).sum(1).min() for each in scores])
+    instances, seeds = np.array([((~np.isnan(each)).sum(1).min(), len(each)) for each in scores]).T
+    count, is_kin = np.minimum.outer(instances, instances), np.equal.outer(families, families)
+    is_trained_once = (seeds == 1) & np.array(list(is_trained) or False)
     with np.errstate(invalid="ignore", divide="ignore"):
-        means = np.array([(np.nansum(each, 1) / (~np.isnan(each)).sum(1)).mean() for each in scores])
+        means = np.array([_mean(each) for each in scores])
         jackknife = np.stack([_means_without_each_instance(each) for each in scores])
-        between_seeds = np.array([_variance_between_seeds(each) for each in scores])
+        unit = means.clip(_TINY) if are_errors else 1
+        between, noise = np.array([_variance_between_seeds(each) for each in scores]).T / unit / unit
+        seen = _pooled(between, noise, seeds, is_kin)
         if are_errors:
-            means, jackknife = means.clip(_TINY), jackknife.clip(_TINY)
-            between_seeds = between_seeds / means / means
-        variances, degrees = _pooled(between_seeds, [len(each) for each in scores], families)
-        if are_errors:
-            roots = _t_tests(means**0.5, jackknife**0.5, instances, variances * means / 4, degrees)
-            logs = _t_tests(
-                np.log(means), np.log(jackknife), instances, variances, degrees, np.log(_WIDE_GAP)
-            )
-            found = np.minimum(roots, logs)
+            tests = _tests_of_errors(means.clip(_TINY), jackknife.clip(_TINY), seen, seeds, is_trained_once)
         else:
-            found = _t_tests(means, jackknife, instances, variances, degrees)
+            tests = iter(
+                [_Test(means, jackknife, np.where(is_trained_once, np.nan, seen.value), seen.degrees)]
+            )
+        found = np.min([test.p_values(count, is_kin) for test in tests], axis=0)
     np.fill_diagonal(found, np.nan)
-    return np.where(np.minimum.outer(instances, instances) > 1, found, np.nan)
+    return np.where(count > 1, found, np.nan)
+
+
+def t_test(gaps: Any, parts: Sequence[Variance]) -> Floats:
+    """Two-sided p-values for the differences `gaps`, whose variance is the sum of the `parts`."""
+    total, degrees = _summed(parts)
+    with np.errstate(invalid="ignore", divide="ignore"):
+        return np.where(total == 0, gaps == 0, 2 * stdtr(degrees, -np.abs(gaps) / np.sqrt(total)))
+
+
+def variance_of_sum(tables: Sequence[Floats]) -> tuple[Variance, Variance]:
+    """What instances and seeds add to the variance of a sum of independent `tables`' [seeds, n] means."""
+    over_seeds, degrees = [], max(1, sum(len(each) - 1 for each in tables))
+    for scores in tables:
+        between, noise = np.nan_to_num(_variance_between_seeds(scores))
+        variance = max(between, _HIDDEN_IN_NOISE * noise / degrees**2)
+        over_seeds.append(Variance(variance / len(scores), max(1, len(scores) - 1)))
+    return _satterthwaite(list(map(_variance_over_instances, tables))), _satterthwaite(over_seeds)
+
+
+def log_effects(errors: Floats) -> Floats:
+    """Errors [seeds, n] -> numbers whose mean varies as the log of the errors' mean does.
+
+    Each instance has the jackknife's pseudo-value, which weighs one large error more than a slope would.
+    """
+    mean, instances = _mean(errors), errors.shape[1]
+    with np.errstate(invalid="ignore", divide="ignore"):
+        without = (_means_without_each_instance(errors) / mean).clip(1 / _WIDE_GAP)
+    return np.asarray((1 - instances) * np.log(without) + (errors - errors.mean(0)) / mean)
+
+
+def interval(scores: Floats, are_errors: bool, seeds_may_matter: bool = False) -> tuple[float, float]:
+    """The 95% t interval of the mean of `scores` [seeds, n]. For errors it is taken on the log scale.
+
+    The spread between seeds counts if `seeds_may_matter`, or if it is clearly more than a sampler's noise.
+    """
+    mean, seeds = _mean(scores), len(scores)
+    effects = log_effects(scores) if (on_log_scale := are_errors and mean > 0) else scores
+    (over_instances, over_seeds), (between, noise) = (
+        variance_of_sum([effects]),
+        _variance_between_seeds(effects),
+    )
+    has_effect = between + noise > noise * fdtri(seeds - 1, (seeds - 1) * (scores.shape[1] - 1), 0.99)
+    reach = half_width([over_instances, over_seeds] if seeds_may_matter or has_effect else [over_instances])
+    if not on_log_scale:
+        return mean - reach, mean + reach
+    wild = Variance(over_seeds.value + WILD_SEEDS.value / seeds, WILD_SEEDS.degrees)
+    factor = np.exp(np.minimum(reach, half_width([over_instances, wild])))
+    return mean / factor, mean * factor
+
+
+def half_width(parts: Sequence[Variance]) -> float:
+    """Of the 95% t interval of a number whose variance is the sum of the `parts`."""
+    total, degrees = _summed(parts)
+    return float(stdtrit(degrees, 1 - LEVEL / 2) * np.sqrt(total)) if total else 0
 
 
 def holm(uncorrected: Floats) -> Floats:
@@ -54,6 +122,83 @@ def holm(uncorrected: Floats) -> Floats:
     return corrected
 
 
+def rank_ranges(is_ahead: Mask, is_tied: Mask) -> NDArray[np.int64]:
+    """The best and the worst rank [k, 2] that each method may have, from 1.
+
+    `is_ahead` [k, k] marks where the row's method surely leads the column's, and `is_tied` where it may.
+    """
+    best = 1 + is_ahead.sum(0)
+    return np.column_stack([best, best + is_tied.sum(0)])
+
+
+class _Test(NamedTuple):
+    """Of whether `means` [k] differ by more than the `margin`. `over_seeds` and `degrees` are [k] too."""
+
+    means: Floats
+    jackknife: Floats
+    over_seeds: Floats
+    degrees: Floats
+    margin: float = 0
+
+    def p_values(self, instances: Floats, is_kin: Mask) -> Floats:
+        """[k, k], for pairs that have that many `instances` [k, k]."""
+        paired = np.stack([(own - self.jackknife).var(1) for own in self.jackknife])
+        own = Variance(self.over_seeds, self.degrees)
+        both, degrees = _satterthwaite([own, Variance(own.value[:, None], own.degrees[:, None])])
+        # Two methods of one family share one estimate, so their degrees of freedom do not add up.
+        degrees = np.where(is_kin, degrees.clip(max=np.maximum.outer(own.degrees, own.degrees)), degrees)
+        # Where the spread is that of one method's few seeds alone, its skew has nothing to cancel it.
+        is_lopsided = np.maximum.outer(own.value, own.value) > _LOPSIDED_SHARE * both
+        degrees = np.where(is_lopsided & (degrees < 3), (degrees - 0.5).clip(1), degrees)
+        parts = Variance(paired * (self.jackknife.shape[1] - 1), instances - 1), Variance(both, degrees)
+        return t_test((np.abs(np.subtract.outer(self.means, self.means)) - self.margin).clip(0), parts)
+
+
+def _tests_of_errors(
+    means: Floats, jackknife: Floats, seen: Variance, seeds: NDArray[np.int64], is_trained_once: Mask
+) -> Iterator[_Test]:
+    """Any of these tests may show a difference. `seen` is the seeds' variance relative to the squared means.
+
+    Errors are skewed, and their spread grows with their mean, so a test of their plain difference finds
+    little. The square roots of their means are tested instead, which is the same hypothesis and keeps the
+    level. A root still understates a wide gap, so a ratio that is significantly over three counts too.
+
+    Two seeds leave their own spread so open that they could tie a method with one that errs 100 times less.
+    So a gap also counts if it is significant with `WILD_SEEDS` added to the spread that was seen.
+    """
+    wild = np.where((seen.value > 0) | is_trained_once, seen.value + WILD_SEEDS.value / seeds, 0)
+    generous = wild, seen.degrees.clip(WILD_SEEDS.degrees)
+    for variances, degrees in (np.where(is_trained_once, generous, seen), generous):
+        yield _Test(means**0.5, jackknife**0.5, variances * means / 4, degrees)
+        yield _Test(np.log(means), np.log(jackknife), variances, degrees, np.log(_WIDE_GAP))
+
+
+def _variance_over_instances(scores: Floats) -> Variance:
+    with np.errstate(invalid="ignore", divide="ignore"):
+        variance = _means_without_each_instance(scores).var() * (scores.shape[1] - 1)
+    return Variance(variance, (~np.isnan(scores)).sum(1).min() - 1)
+
+
+def _satterthwaite(parts: Sequence[Variance]) -> Variance:
+    """The sum of independent parts of one kind."""
+    total = sum(part.value for part in parts)
+    with np.errstate(invalid="ignore", divide="ignore"):
+        shares = sum(np.divide(part.value, total) ** 2 / part.degrees for part in parts)
+        return Variance(total, np.where(total == 0, 1, np.divide(1, shares)))
+
+
+def _summed(parts: Sequence[Variance]) -> Variance:
+    """Weighs the degrees by plain shares. Satterthwaite's squared ones trust two or three seeds too much."""
+    total = sum(part.value for part in parts)
+    with np.errstate(invalid="ignore", divide="ignore"):
+        return Variance(total, np.divide(total, sum(np.divide(*part) for part in parts)))
+
+
+def _mean(scores: Floats) -> float:
+    with np.errstate(invalid="ignore"):
+        return float((np.nansum(scores, 1) / (~np.isnan(scores)).sum(1)).mean())
+
+
 def _means_without_each_instance(scores: Floats) -> Floats:
     """[seeds, n] -> [n]"""
     defined = ~np.isnan(scores)
@@ -61,41 +206,30 @@ def _means_without_each_instance(scores: Floats) -> Floats:
     return np.asarray((totals / (defined.sum(1, keepdims=True) - defined)).mean(0))
 
 
-def _variance_between_seeds(scores: Floats) -> float:
-    """The variance of a seed's effect on all instances at once, as training has. NaN where none can show.
+def _variance_between_seeds(scores: Floats) -> tuple[float, float]:
+    """The variance of a seed's effect on all instances at once, as training has, and the noise beside it.
 
-    A sampler's noise differs from one instance to the next, so the jackknife has counted it already.
+    Both are NaN where no effect can show. The noise is a sampler's, which differs from one instance to the
+    next, so the jackknife has counted it already.
     """
     scores = scores[:, ~np.isnan(scores).any(0)]
     seeds, instances = scores.shape
     if seeds < 2 or instances < 2 or (scores == scores[0]).all():
-        return np.nan
+        return np.nan, np.nan
     deviations = scores - scores.mean(0)
-    noise = deviations.var(1, ddof=1).sum() / (seeds - 1) / instances
-    return float(deviations.mean(1).var(ddof=1) - noise)
+    noise = float(deviations.var(1, ddof=1).sum() / (seeds - 1) / instances)
+    return float(deviations.mean(1).var(ddof=1)) - noise, noise
 
 
-def _pooled(variances: Floats, seeds: Sequence[int], families: Sequence[str]) -> tuple[Floats, Floats]:
-    """What the seeds add to the variance of each mean [k], and its degrees of freedom [k].
+def _pooled(variances: Floats, noise: Floats, seeds: NDArray[np.int64], is_kin: Mask) -> Variance:
+    """What the seeds add to the variance of each mean [k].
 
-    A few seeds say little about their own spread, so a method takes its family's where that is larger.
+    A few seeds say little about their own spread, so a method takes its family's where that is larger,
+    and where it has one seed. Few seeds also often agree by chance, so the spread has a floor that falls
+    with their number.
     """
-    is_kin = np.array(families)[:, None] == np.array(families)
-    weights = is_kin * np.where(np.isnan(variances), 0, np.subtract(seeds, 1))
+    weights = is_kin * np.where(np.isnan(variances), 0, seeds - 1)
     degrees = weights.sum(1)
-    largest = np.maximum(variances, weights @ np.nan_to_num(variances) / degrees)
-    # With one degree of freedom, a second seed would tie a method with those that err 100 times less.
-    return np.nan_to_num(largest).clip(0) / seeds, degrees.clip(2)
-
-
-def _t_tests(
-    means: Floats, jackknife: Floats, instances: Floats, variances: Floats, degrees: Floats, margin: float = 0
-) -> Floats:
-    """P-values [k, k] for a difference of `means` beyond the `margin`, with Satterthwaite's approximation."""
-    count = np.minimum.outer(instances, instances)
-    paired = np.stack([(own - jackknife).var(1) for own in jackknife]) * (jackknife.shape[1] - 1)
-    total = paired + np.add.outer(variances, variances)
-    shares = (paired / total) ** 2 / (count - 1) + (variances / total) ** 2 / degrees
-    freedom = 1 / (shares + (variances[:, None] / total) ** 2 / degrees[:, None])
-    gaps = (np.abs(np.subtract.outer(means, means)) - margin).clip(0)
-    return np.where(total == 0, gaps == 0, 2 * stdtr(freedom, -gaps / np.sqrt(total)))
+    largest = np.maximum(np.where(seeds == 1, 0, variances), weights @ np.nan_to_num(variances) / degrees)
+    largest = np.fmax(largest, _HIDDEN_IN_NOISE * noise / degrees**2)
+    return Variance(np.nan_to_num(largest).clip(0) / seeds, degrees.clip(1).astype(float))

@@ -1,6 +1,5 @@
 """The report's tables, as plain text that no format has touched yet."""
 
-import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,11 +8,12 @@ from typing import NamedTuple
 import pandas as pd
 
 from bones.report.answers import answers
-from bones.report.decision import UNITS
+from bones.report.bounds import REFINE_ON_COMMAND_LINE, reference_note, shown_score
+from bones.report.decision import UNITS, candidates, explanations_in_words, notes_on_exact
 from bones.report.meanings import METHOD, meaning_of
 from bones.report.measures import ROWS, TIMES, Measure, Measures, measure_of, with_medians
-from bones.report.numbers import abbreviated, significant
-from bones.report.results import FEW_INSTANCES, ProblemResults
+from bones.report.numbers import abbreviated
+from bones.report.results import ProblemResults
 from bones.report.words import as_ranges, listed, milliseconds
 
 
@@ -83,9 +83,10 @@ def _scores(row: pd.Series, columns: Sequence[str], measures: Measures) -> list[
     """A method's numbers in those columns, each with its interval if that shows in its digits."""
     cells = []
     for name in columns:
-        show, low, high = measure_of(name, measures).show, row.get(f"{name}_low"), row.get(f"{name}_high")
+        measure, low, high = measure_of(name, measures), row.get(f"{name}_low"), row.get(f"{name}_high")
+        show = measure.show
         interval = "" if pd.isna(low) or show(low) == show(high) else f"[{show(low)}, {show(high)}]"
-        cells.append(Cell("-") if pd.isna(row.get(name)) else Cell(show(row[name]), interval))
+        cells.append(Cell(shown_score(row, name, measure), interval))
     return cells
 
 
@@ -99,15 +100,13 @@ def _words(value: object) -> Cell:
     return Cell("" if pd.isna(value) else str(value))
 
 
-def caveats(methods: pd.DataFrame) -> list[str]:
-    """Notes for any table of these methods, on what its numbers leave unsaid."""
+def caveats(methods: pd.DataFrame, refine: str = REFINE_ON_COMMAND_LINE) -> list[str]:
+    """Notes for any table of these methods, on what its numbers leave unsaid. See `reference_note`."""
     notes = []
     if ((methods["estimand"] == "proxy") & (methods["family"] != "control")).any():
         notes.append("* A proxy: it does not converge to this game's Shapley values.")
-    if "reference_l1" in methods and (error := methods["reference_l1"].max()) > 0:
-        notes.append(f"The reference is sampled, with an L1 error of its own of {significant(error)}.")
-        if "coverage" in methods:
-            notes[-1] += " That lowers the coverage of a method that errs as little."
+    if note := reference_note(methods, refine):
+        notes.append(note)
     if "background_l1" in methods and (distance := methods["background_l1"].max()) > 0:
         notes.append(
             f"With all training rows as the background, the true values move by an L1 of about "
@@ -162,30 +161,26 @@ def _ties_in_words(results: ProblemResults, method: str) -> str:
     tied = [other for other in results.ties.tied_with(method) if other not in untested]
     if not tied:
         return "not tested" if untested and len(untested) == len(results.ties.exact) - 1 else "none"
-    ranges = as_ranges(list(results.methods.loc[tied, "rank"]), " to ", shortest=3)
-    return tied[0] if len(tied) == 1 else f"ranks {listed(ranges)}"
+    ranks = sorted(set(results.methods.loc[tied, "rank"]))
+    ranges = listed(as_ranges(ranks, " to ", shortest=3))
+    return tied[0] if len(tied) == 1 else f"{'ranks' if len(ranks) > 1 else 'rank'} {ranges}"
 
 
 def _accuracy_notes(results: ProblemResults) -> list[str]:
-    notes = ["Brackets are 95% intervals from a paired bootstrap over instances and seeds."]
+    notes = ["Brackets are 95% intervals over instances and seeds."]
     if results.ranked_by:
         measure = results.measures[results.ranked_by]
         notes.append(
             f"Ranked by {measure.heading} ({measure.direction} is better). Ties come from paired tests "
             "at the 5% level, corrected for the number of pairs."
         )
-        if measure.is_error and (results.shared_value("reference_l1") or 0) > 0:
-            notes[-1] += " Methods that err less than the reference are tied too."
-    notes += caveats(results.methods)
-    if int(results.shared_value("instances") or FEW_INSTANCES) < FEW_INSTANCES:
-        notes.append("With so few instances, intervals are too narrow and some ties are missed.")
-    return notes + results.notes
+    return notes + caveats(results.methods) + results.notes
 
 
 def cost_table(results: ProblemResults, setup: str) -> TextTable:
     """The times on one set-up, and the model rows."""
-    names, methods = [*TIMES, *ROWS], results.timed_methods(setup)
-    notes = []
+    names, methods = [*TIMES, *ROWS], candidates(results, setup)
+    notes = notes_on_exact(results, setup)
     if (methods["seeds"] > 1).any():
         notes.append("A run is timed once, so these intervals are over seeds alone.")
     if len(results.times) > 1:
@@ -204,16 +199,18 @@ def break_even_table(table: pd.DataFrame, setup: str, notes_on_rivals: Sequence[
     """What `break_even` found, in words."""
 
     def cells(row: pd.Series, unit: str) -> list[Cell]:
-        explanations, each = row[f"{unit}_break_even"], row[f"{unit}_rival_each"]
+        if pd.isna(each := row[f"{unit}_rival_each"]):
+            return [Cell("-"), Cell("")]
         cost = milliseconds(each) if unit == "seconds" else f"{abbreviated(each)} rows"
-        shown = "never" if math.isinf(explanations) else f"{explanations:,.0f}"
-        return [Cell(shown), Cell(f"{row[f'{unit}_rival']}, {cost} each")]
+        return [Cell(explanations_in_words(row, unit)), Cell(f"{row[f'{unit}_rival']}, {cost} each")]
 
-    bracketed = table[table["note"].isna()]
-    rows = method_rows(bracketed, ["l1"], {"l1": Measure("l1")})
-    for start, (_, row) in zip(rows, bracketed.iterrows(), strict=True):
+    with_rival = table.dropna(subset="seconds_rival")
+    rows = method_rows(with_rival, ["l1"], {"l1": Measure("l1")})
+    for start, (_, row) in zip(rows, with_rival.iterrows(), strict=True):
         start += [cell for unit in UNITS for cell in cells(row, unit)]
-    notes = ["The explanations after which a neural method has cost less than the best sampler at equal L1."]
+    notes = [
+        "The explanations after which a neural method has cost less than any rival with no more L1 error."
+    ]
     for note, same in table.groupby("note"):
         notes.append(f"{', '.join(same.index)}: {note}.")
     notes += notes_on_rivals if rows else []

@@ -10,20 +10,19 @@ from bones.report.bootstrap import Floats
 from bones.report.measures import Measure
 from bones.report.significance import LEVEL, holm, p_values
 
-_RELATIVE_ROUNDING = 1e-6
-
 
 @dataclass(frozen=True)
 class Ties:
     """Tables [k, k] over the k ranked methods, the best first.
 
-    `equal` marks the pairs whose scores differ by rounding alone, or that both err less than the reference.
+    `equal` marks the pairs that share a rank: they are exact, lie within one bound or differ by rounding.
     `p_values` are corrected for the number of pairs, and are NaN where a pair could not be tested.
-    `exact` [k] marks the methods that give an exact reference's values, but for rounding.
+    `uncorrected` are the same before that. `exact` [k] marks the methods that give exact values.
     """
 
     equal: pd.DataFrame
     p_values: pd.DataFrame
+    uncorrected: pd.DataFrame
     exact: pd.Series
 
     def tied_with(self, method: str) -> list[str]:
@@ -42,32 +41,32 @@ class Ties:
         return pd.DataFrame({**columns, "tied": ~(found < LEVEL)})
 
 
-def find_ties(
-    ranked: pd.DataFrame, name: str, measure: Measure, scores: Mapping[str, Floats], tolerance: float
-) -> Ties:
-    """Among the `ranked` methods, by the metric `name`. An `l1` of at most `tolerance` is rounding.
+def find_ties(ranked: pd.DataFrame, name: str, measure: Measure, scores: Mapping[str, Floats]) -> Ties:
+    """Among the methods that are `ranked` by the metric `name`.
 
     `scores` [seeds, n] are those of the methods whose arrays could be read.
     """
-    own_error = ranked["reference_l1"].fillna(0).max() if "reference_l1" in ranked else 0
-    exact = (ranked["l1"] <= tolerance) & (own_error <= tolerance)
-    losses = measure.loss(means := ranked[name].to_numpy(float))
-    sizes = np.maximum.outer(np.abs(means), np.abs(means))
-    with np.errstate(invalid="ignore"):
-        equal = np.abs(np.subtract.outer(losses, losses)) / np.where(sizes, sizes, 1) <= _RELATIVE_ROUNDING
-    are_errors = measure.is_error and not any((each < 0).any() for each in scores.values())
-    if are_errors:
-        unresolved = (ranked["l1"] <= max(own_error, tolerance)).to_numpy()
-        equal |= unresolved[:, None] & unresolved
+    ranks = ranked["rank"].to_numpy(int)
+    equal, found = np.equal.outer(ranks, ranks), np.full((len(ranks), len(ranks)), np.nan)
+    if len(indices := np.flatnonzero(ranked.index.isin(scores))):
+        tested = ranked.iloc[indices]
+        losses = [_as_losses(scores[method], mean, measure) for method, mean in tested[name].items()]
+        traits = list(tested["family"]), are_errors(measure, scores), list(is_trained(tested))
+        found[np.ix_(indices, indices)] = p_values(losses, *traits)
+    tables = equal, np.where(equal, 1, holm(np.where(equal, np.nan, found))), np.where(equal, 1, found)
+    equal, corrected, uncorrected = (pd.DataFrame(each, ranked.index, ranked.index) for each in tables)
+    return Ties(equal, corrected, uncorrected, ranked["is_exact"])
 
-    found = np.full(equal.shape, np.nan)
-    if len(places := np.flatnonzero(ranked.index.isin(scores))):
-        tested = ranked.iloc[places]
-        turned = [_as_losses(scores[method], mean, measure) for method, mean in tested[name].items()]
-        found[np.ix_(places, places)] = p_values(turned, list(tested["family"]), are_errors)
-    corrected = np.where(equal, 1, holm(np.where(equal, np.nan, found)))
-    names = ranked.index
-    return Ties(pd.DataFrame(equal, names, names), pd.DataFrame(corrected, names, names), exact)
+
+def are_errors(measure: Measure, scores: Mapping[str, Floats]) -> bool:
+    """Whether the scores grow from zero with the distance from the reference."""
+    return measure.is_error and not any((each < 0).any() for each in scores.values())
+
+
+def is_trained(methods: pd.DataFrame) -> pd.Series:
+    """Whether one draw moves all of a method's scores: a training, or its own sample of the background."""
+    is_network = (methods["family"] == "neural") & (methods["train_model_rows"] > 0)
+    return is_network | methods["series"].str.contains(" background_rows=", regex=False)
 
 
 def _as_losses(scores: Floats, mean: float, measure: Measure) -> Floats:

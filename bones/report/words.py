@@ -32,6 +32,11 @@ def as_ranges(numbers: Sequence[int], link: str, shortest: int = 2) -> list[str]
     return texts
 
 
+def rank_range(best: int, worst: int) -> str:
+    """As in "3" and "3 to 5"."""
+    return f"{best} to {worst}" if worst > best else str(best)
+
+
 def with_proxy_mark(name: object, method: pd.Series) -> str:
     """A sentence has no footnote, so it says in words what a table says by a star."""
     return f"{name} (a proxy)" if method["estimand"] == "proxy" else str(name)

@@ -7,8 +7,9 @@ from statistics import median
 from bones.report.meanings import meaning_of
 from bones.report.numbers import abbreviated, significant
 from bones.report.text_tables import Cell, TextTable
+from bones.report.words import milliseconds, rank_range
 from bones.suite.definition import Suite
-from bones.suite.entries import SuiteRun
+from bones.suite.entries import SuiteRun, shipped_entries
 from bones.suite.ranking import Ranked, Ranking
 from bones.suite.score import (
     LOWEST_RATIO,
@@ -36,7 +37,7 @@ def ranking_table(ranking: Ranking) -> TextTable:
     title = f"Suite {suite.version}{', PARTIAL' if ranking.missing else ''}: methods "
     title += "within the budget" if within else "that the budget does not bind"
     columns = {
-        "rank": "",
+        "rank": "a range, where methods are within noise of each other",
         "method": "",
         "suite score": f"L1 relative to {suite.anchor}'s; lower is better",
         "runs answered": "the others count as all-zero attributions",
@@ -55,6 +56,10 @@ def ranking_table(ranking: Ranking) -> TextTable:
         "The score is a geometric mean over problems and budgets, with its 95% interval. Costs are medians "
         "over the answered runs. Times in parentheses come from another machine, so they do not compare."
     ]
+    if within:
+        exact = next(each for each in shipped_entries(suite.version) if each.name == "exact")
+        time = milliseconds(median(run.inference_seconds for run in exact.runs))
+        notes.append(f"On the baselines' machine, exact values take a median of {time} each.")
     meanings = list(columns.values())
     return TextTable(title, list(columns), rows, notes, name_columns=2, meanings=meanings, answers=answers)
 
@@ -82,18 +87,17 @@ def _cells(ranking: Ranking, row: Ranked) -> list[Cell]:
     score = Cell(significant(row.score.value), "" if low == high else f"[{low}, {high}]")
     capped = sum(counts_as_zeros(suite.problems[run.problem], run) for run in runs)
     counts = [f"{len(runs)}/{len(row.runs)}", str(capped)]
-    return [Cell(str(ranking.place(row))), Cell(row.label), score, *map(Cell, [*counts, *costs])]
+    return [Cell(rank_range(*ranking.ranks(row))), Cell(row.label), score, *map(Cell, [*counts, *costs])]
 
 
 def verdict(ranking: Ranking, row: Ranked) -> str:
     """Where a method stands, and which others it cannot be told from."""
     kind = "partial suite score" if ranking.missing else "suite score"
     text = f"{row.label} has a {kind} of {significant(row.score.value)}, "
-    text += f"and ranks {ranking.place(row)} of {len(ranking.rows)}."
+    text += f"and ranks {rank_range(*ranking.ranks(row))} of {len(ranking.rows)}."
     if reason := why_outside_budget(ranking.suite, row.entry):
         text += f" It is ranked apart from the samplers, because {reason}."
-    others = [each for each in ranking.rows if each is not row]
-    if tied := [each.label for each in others if not row.score.surely_differs(each.score)]:
+    if tied := [each.label for each in ranking.tied_with(row)]:
         return f"{text} It is within noise of {', '.join(tied)}."
     return f"{text} Its difference from each other method is beyond noise."
 

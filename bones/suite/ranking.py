@@ -3,10 +3,13 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import combinations
 
+import numpy as np
 import pandas as pd
 
-from bones.report.numbers import significant
+from bones.report.significance import LEVEL, Mask, holm, rank_ranges
 from bones.suite.definition import Suite
 from bones.suite.entries import Entry, SuiteRun, shipped_entries
 from bones.suite.score import (
@@ -62,21 +65,38 @@ class Ranking:
             parts.append(f"{len(lacking)} run(s) of {', '.join(dict.fromkeys(t.problem for t in lacking))}")
         return "; ".join(parts)
 
-    def place(self, row: Ranked) -> int:
-        """From 1. Scores that are equal to three digits share a place."""
-        shown = [float(significant(each.score.value)) for each in self.rows]
-        return 1 + sum(other < float(significant(row.score.value)) for other in shown)
+    @cached_property
+    def differs(self) -> Mask:
+        """[k, k]: which rows' scores differ significantly, corrected for the number of pairs."""
+        found = np.full((len(self.rows), len(self.rows)), np.nan)
+        for (first, one), (second, other) in combinations(enumerate(self.rows), 2):
+            found[first, second] = one.score.p_value(other.score)
+        return np.asarray(holm(found) < LEVEL)
+
+    def ranks(self, row: Ranked) -> tuple[int, int]:
+        """The best and the worst rank that it may have. They differ if it is tied with another row."""
+        is_tied = ~self.differs & ~np.eye(len(self.rows), dtype=bool)
+        best, worst = rank_ranges(np.triu(self.differs), is_tied)[self._index(row)]
+        return int(best), int(worst)
+
+    def tied_with(self, row: Ranked) -> list[Ranked]:
+        """The other rows whose scores do not differ significantly from its own."""
+        others = zip(self.rows, self.differs[self._index(row)], strict=True)
+        return [other for other, differs in others if not differs and other is not row]
+
+    def _index(self, row: Ranked) -> int:
+        return next(index for index, each in enumerate(self.rows) if each is row)
 
     def numbers(self) -> pd.DataFrame:
         """The scores at full precision, for a CSV file."""
         columns = ["rank", "method", "origin", "suite_score", "suite_score_low", "suite_score_high"]
         rows = [
-            (self.place(row), row.entry.name, row.entry.origin, row.score.value, *row.score.interval)
+            (self.ranks(row)[0], row.entry.name, row.entry.origin, row.score.value, *row.score.interval)
             for row in self.rows
         ]
         about = {"within_budget": self.within_budget, "suite": self.suite.version, "left_out": self.missing}
-        stores = [row.entry.store for row in self.rows]
-        return pd.DataFrame(rows, columns=columns).assign(**about, imported_from=stores)
+        stores, worst = [row.entry.store for row in self.rows], [self.ranks(row)[1] for row in self.rows]
+        return pd.DataFrame(rows, columns=columns).assign(**about, imported_from=stores, worst_rank=worst)
 
 
 def rankings(suite: Suite, entries: Sequence[Entry]) -> list[Ranking]:

@@ -1,5 +1,6 @@
 """`suite_score`: the geometric mean, over problems and budgets, of a method's L1 relative to the anchor's."""
 
+import math
 from collections import defaultdict
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
@@ -8,12 +9,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bones.report.bootstrap import Floats, resampled_counts, resampled_means
+from bones.report.bootstrap import Floats
+from bones.report.significance import WILD_SEEDS, Variance, half_width, log_effects, t_test, variance_of_sum
 from bones.suite.definition import FrozenProblem, Suite
 from bones.suite.entries import Entry, SuiteRun, shipped_entries
 
 LOWEST_RATIO = 1e-3
 """What an exact result counts as. Without it, one exact result would make the whole score zero."""
+_ROUNDING_DIGITS = 6
 
 
 class Trial(NamedTuple):
@@ -26,21 +29,33 @@ class Trial(NamedTuple):
 
 @dataclass(frozen=True)
 class Score:
-    """`ratios` are by problem and budget, and `draws` [R] are the score in each resample."""
+    """`ratios` are by problem and budget.
+
+    `effects` are by problem: numbers [seeds, n] whose mean varies as its share of the score's log does.
+    `wild` is what `WILD_SEEDS` would add to that log's variance, and `unseen` the part of it that is assumed
+    because the method was trained only once.
+    """
 
     value: float
     ratios: Mapping[tuple[str, str], float]
-    draws: Floats
+    effects: Mapping[str, Floats]
+    wild: float
+    unseen: float
 
     @property
     def interval(self) -> tuple[float, float]:
         """The 95% interval. It covers the choice of instances and seeds, since the problems are fixed."""
-        low, high = np.quantile(self.draws, [0.025, 0.975])
-        return float(low), float(high)
+        factor = math.exp(half_width(variance_of_sum(list(self.effects.values()))))
+        return self.value / factor, self.value * factor
 
-    def surely_differs(self, other: "Score") -> bool:
-        """Whether one of the two is lower in 97.5% of the resamples, whose instances they share."""
-        return bool(max((self.draws < other.draws).mean(), (self.draws > other.draws).mean()) > 0.975)
+    def p_value(self, other: "Score") -> float:
+        """Of the report's paired t-test, that two scores over the same trials are equal but for noise."""
+        differences = [own - other.effects[name] for name, own in self.effects.items()]
+        over_instances, over_seeds = variance_of_sum(differences)
+        seen = over_instances, over_seeds, Variance(self.unseen + other.unseen, WILD_SEEDS.degrees)
+        generous = over_instances, Variance(over_seeds.value + self.wild + other.wild, WILD_SEEDS.degrees)
+        gap = round(math.log(self.value / other.value), _ROUNDING_DIGITS)
+        return min(float(t_test(gap, parts)) for parts in (seen, generous))
 
 
 def all_trials(suite: Suite) -> list[Trial]:
@@ -95,21 +110,26 @@ def suite_score(suite: Suite, entry: Entry, trials: Collection[Trial]) -> Score:
     cells = defaultdict(list)
     for trial in trials:
         cells[trial.problem, trial.budget].append(trial)
-    ratios, draws = {}, []
-    for cell, members in cells.items():
-        problem = suite.problems[cell[0]]
-        own, own_draws = _mean_l1(problem, entry.name, [own_runs[trial] for trial in members])
-        unit, unit_draws = _mean_l1(problem, anchor.name, [anchor_runs[trial] for trial in members])
-        ratios[cell] = max(own / unit, LOWEST_RATIO)
-        draws.append(np.maximum(own_draws / unit_draws, LOWEST_RATIO))
-    return Score(float(np.exp(np.log(list(ratios.values())).mean())), ratios, np.exp(np.log(draws).mean(0)))
+    seeds = {name: sorted({each.seed for each in trials if each.problem == name}) for name, _ in cells}
+    effects = {name: np.zeros((len(own), len(suite.problems[name].reference))) for name, own in seeds.items()}
+    ratios, shares, is_trained = {}, dict.fromkeys(seeds, 0.0), False
+    for (name, budget), members in cells.items():
+        own, unit = (_errors(suite.problems[name], runs, members) for runs in (own_runs, anchor_runs))
+        ratios[name, budget] = ratio = max(float(own.mean() / unit.mean()), LOWEST_RATIO)
+        if ratio > LOWEST_RATIO:
+            rows, weight = [seeds[name].index(each.seed) for each in members], len(seeds[name]) / len(members)
+            effects[name][rows] += weight / len(cells) * (log_effects(own) - log_effects(unit))
+            shares[name] += 1 / len(cells)
+            is_trained |= own_runs[members[0]].train_model_rows > 1
+    wild = {name: WILD_SEEDS.value * share**2 / len(seeds[name]) for name, share in shares.items()}
+    unseen = sum(each for name, each in wild.items() if is_trained and len(seeds[name]) == 1)
+    value = float(np.exp(np.log(list(ratios.values())).mean()))
+    return Score(value, ratios, effects, sum(wild.values()), unseen)
 
 
-def _mean_l1(problem: FrozenProblem, method: str, runs: list[SuiteRun]) -> tuple[float, Floats]:
-    """Over instances and seeds, and the same [R] in each resample."""
-    errors = np.stack([_counted_l1(problem, run) for run in runs])
-    instances = resampled_counts(errors.shape[1], problem.name)
-    return float(errors.mean()), resampled_means(errors, instances, f"{method} on {problem.name}")
+def _errors(problem: FrozenProblem, runs: Mapping[Trial, SuiteRun], trials: list[Trial]) -> Floats:
+    """[seeds, n]"""
+    return np.stack([_counted_l1(problem, runs[trial]) for trial in trials])
 
 
 def _counted_l1(problem: FrozenProblem, run: SuiteRun) -> Floats:

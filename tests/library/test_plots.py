@@ -1,5 +1,7 @@
 import io
 import re
+import warnings
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import matplotlib as mpl
@@ -102,17 +104,23 @@ def test_any_cells_with_an_order_are_ranked(cells):
     assert list(map(mpl.colors.to_hex, dots.get_facecolors())) == ["#d55e00", "#aaaaaa", "#0072b2"]
 
 
-def test_rows_that_explain_different_classes_are_pointed_out():
+def test_rows_that_explain_different_classes_are_drawn_without_their_signs():
     found = loans(target=np.array([1, 0, 1]))
     assert "different targets (class paid, class default)" in found.plot().get_supxlabel()
+    axes = found.plot().axes[0]
+    assert sorted(axes.collections[0].get_offsets()[:, 0]) == sorted(found.values.abs().to_numpy().flat)
+    assert axes.get_xlabel().startswith("absolute effect")
     assert found.plot(1).axes[0].get_xlabel() == "probability of class paid"
 
 
 def test_a_name_is_never_read_as_a_formula_and_the_users_style_is_left_alone():
     before = dict(mpl.rcParams)
-    for figure in (loans().plot(0), loans().plot(), comparison().plot()):
-        assert Image.open(io.BytesIO(figure._repr_png_())).width > 800
-    assert dict(mpl.rcParams) == before
+    filters = list(warnings.filters)
+    plots = [lambda: loans().plot(0), lambda: loans().plot(), lambda: comparison().plot()]
+    with ThreadPoolExecutor(3) as pool:
+        for picture in pool.map(lambda plot: plot()._repr_png_(), plots):
+            assert Image.open(io.BytesIO(picture)).width > 800
+    assert dict(mpl.rcParams) == before and warnings.filters == filters
 
 
 @pytest.mark.parametrize(

@@ -58,12 +58,18 @@ def test_a_game_has_no_cells_and_is_drawn_without_them(drawn):
     assert {"x0", "x1"} <= set(drawn(shap.plots.waterfall, wide(2, 2).to_shap()[0]))
 
 
-def test_it_warns_of_what_shaps_plots_would_hide(capsys):
-    loans().to_shap()
-    assert not capsys.readouterr().err
-    loans(target=np.array([1, 0, 1]), full=np.array([0.45, 0.05, 0.58])).to_shap()
-    warnings = " ".join(capsys.readouterr().err.split())
-    assert "different targets" in warnings and "miss the model's output by up to 0.25" in warnings
+def test_rows_of_different_targets_are_exported_only_when_asked():
+    found = loans(target=np.array([1, 0, 1]))
+    with pytest.raises(bones.BonesError, match=r"different targets.*target=.*mixed_targets=True"):
+        found.to_shap()
+    assert found.to_shap(mixed_targets=True).values.tolist() == found.values.to_numpy().tolist()
+
+
+def test_values_that_miss_the_output_get_a_feature_that_closes_the_gap(drawn):
+    found = loans(full=np.array([0.45, 0.05, 0.58]), standard_errors=errors(0.1, 0.1, 0.1, 0.1))
+    exported = found.to_shap()
+    assert exported.base_values + exported.values.sum(1) == pytest.approx(found.full)
+    assert any("not attributed" in label for label in drawn(shap.plots.waterfall, exported[2]))
 
 
 def test_without_shap_it_says_what_to_install(monkeypatch):

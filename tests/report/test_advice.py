@@ -1,7 +1,9 @@
+import numpy as np
 import pytest
 
 from bones.report.contents import sections_of
 from bones.report.decision import DeploymentLimits
+from bones.report.leaderboard import leaderboard
 from tests.report.made_up import Runs
 
 LIMITS = DeploymentLimits(100, max_error=0.1)
@@ -40,7 +42,14 @@ def test_a_run_of_exact_goes_before_the_references_time():
 
 def test_exact_is_not_charged_with_a_sampled_references_error():
     runs = sampled(reference_l1=0.2).add("exact", [0.2] * 2, inference_seconds=0.03, reference_l1=0.2)
-    assert advice(runs).endswith("the cheapest is exact, at 3.00 s in all and an L1 of 0.")
+    assert "the cheapest is exact, at 3.00 s in all and an L1 of 0." in advice(runs)
+    assert "cannot tell whether sampler budget=16 would do. Raise reference.budget" in advice(runs)
+
+
+def test_a_bound_meets_a_limit_only_if_all_of_it_does():
+    runs = sampled(reference_l1=0.03)
+    assert "sampler budget=64, at 4.00 s in all and an L1 of at most 0.0900." in advice(runs)
+    assert "no measured method is known to meet" in advice(runs, DeploymentLimits(100, max_error=0.06))
 
 
 @pytest.mark.parametrize("columns", [{}, {"reference_kind": "sampled", "reference_seconds": 0.001}])
@@ -63,3 +72,42 @@ def test_training_must_repay_itself_against_exact_values():
     assert (row["seconds_rival"], row["seconds_break_even"]) == ("exact", 1280)
     assert row["model_rows_rival"].startswith("sampler")
     assert "exact" not in set(section.csv_files["leaderboard"]["method"])
+
+
+def test_the_time_of_exact_values_is_told_though_they_did_not_run():
+    runs = sampled(reference_seconds=0.02)
+    (section,) = sections_of(runs.table(), runs.read)
+    accuracy, cost = section.tables
+    assert "Exact values took 20.0 ms per explanation, as the reference." in accuracy.answers
+    assert [cell.text for cell in cost.rows[-1][:3]] == ["exact", "0", "20.0"]
+    assert set(section.csv_files["leaderboard"]["reference_seconds"]) == {0.02}
+    assert "Exact values took 20.0 ms each, as the reference." in leaderboard(runs.table(), runs.read).notes
+
+
+@pytest.mark.parametrize(
+    ("error", "rival_training", "count", "words"),
+    [(0.1, 0.0, 1000, "1,000"), (0.1, 5.0, 500, "500"), (0.5, 0.0, 2560, "at least 2,600")],
+)
+def test_the_sentence_the_table_and_the_plot_have_one_break_even(error, rival_training, count, words):
+    runs = Runs()
+    for budget, l1, seconds in ((16, 0.2, 2**-7), (64, 0.05, 2**-5 if error < 0.2 else 1)):
+        runs.add(f"s budget={budget}", [l1] * 2, inference_seconds=seconds, train_seconds=rival_training)
+    own = 2**-6 - 0.01000001 if error < 0.2 else 2**-8
+    runs.add("net", [error] * 2, family="neural", train_seconds=10.0, inference_seconds=own)
+    (section,) = sections_of(runs.table(), runs.read)
+    assert section.csv_files["break_even"]["seconds_break_even"].tolist() == [count]
+    assert any(f"{words} explanations" in each for each in section.tables[0].answers)
+    assert section.tables[2].rows[0][2].text == words
+    (axes,) = next(plot for plot in section.plots() if plot.name == "total_time").figure.axes
+    rival, ring = axes.lines[-2:]
+    ((volume, seconds),), (volumes, rivals_seconds) = ring.get_xydata(), rival.get_data()
+    assert volume == count and seconds == pytest.approx(np.interp(count, volumes, rivals_seconds), rel=1e-3)
+    assert axes.texts[0].get_text().endswith(words)
+
+
+def test_training_is_repaid_only_once_every_rival_is_overtaken():
+    runs = Runs().add("quick", [0.1] * 2, inference_seconds=0.5, train_seconds=90.0)
+    runs.add("ready", [0.1] * 2, inference_seconds=1.0)
+    runs.add("net", [0.1] * 2, family="neural", inference_seconds=0.0, train_seconds=100.0)
+    (row,) = sections_of(runs.table(), runs.read)[0].csv_files["break_even"].to_dict("records")
+    assert (row["seconds_rival"], row["seconds_break_even"]) == ("ready", 100)

@@ -77,23 +77,29 @@ def test_one_method_has_no_lead_and_the_control_is_no_rival():
 
 def test_exact_methods_share_the_first_place_whatever_rounding_does():
     runs = Runs().add("a", SPREAD * 1e-16).add("b", SPREAD * 1e-9).add("c", SPREAD)
-    assert said(runs) == ["By l1, the best method is a or b (both exact) among all methods."]
+    assert said(runs)[0] == "By l1, the best method is a or b (both exact) among all methods."
+    assert runs.results().methods["rank"].to_dict() == {"a": 1, "b": 1, "c": 3}
     nmse = {"heading": "nmse", "precedence": 2}
     runs = scored_by("nmse", nmse, {"a": SPREAD * 1e-32, "b": SPREAD * 1e-18}, errors=1e-9)
-    assert said(runs) == ["By nmse, the best method is a or b (both exact) among all methods."]
+    assert said(runs)[0] == "By nmse, the best method is a or b (both exact) among all methods."
+    area = {"heading": "AUC", "needs_reference": False}
+    runs = scored_by("own", area, {"a": SPREAD + 0.001, "b": SPREAD}, errors=1e-9)
+    assert runs.results().methods["rank"].to_dict() == {"a": 1, "b": 1}
 
 
 def test_nothing_is_called_exact_against_a_sampled_reference():
     runs = Runs().add("a", SPREAD * 0, reference_l1=0.05).add("b", SPREAD / 50, reference_l1=0.05)
-    assert "a or b (both within the reference's own error)" in said(runs)[0]
+    assert "a or b (both closer than the reference can resolve)" in said(runs)[0]
 
 
 def test_exact_values_that_are_faster_than_the_winner_are_pointed_out():
     runs = samplers().add("t budget=25", SPREAD).add("t budget=400", SPREAD)
     assert said(runs.add("exact", SPREAD * 0, inference_seconds=0.1))[2] == (
-        "However, exact gives exact values in 100 ms per explanation, which is faster than s budget=400."
+        "Exact values took 100 ms per explanation, by exact, which is faster than s budget=400."
     )
-    assert len(said(runs.add("exact", SPREAD * 0, inference_seconds=1))) == 2
+    assert said(runs.add("exact", SPREAD * 0, inference_seconds=1))[2].endswith(
+        "1000 ms per explanation, by exact."
+    )
 
 
 def test_a_proxy_is_called_one_and_a_single_training_is_owned_up_to():
@@ -157,7 +163,7 @@ def test_skips_and_failures_are_named():
         (
             0.5,
             {},
-            "net pays off after about 20,000 explanations, against the time of s budget=25, which errs",
+            "net pays off after at least 20,000 explanations, against the time of s budget=25, which errs",
         ),
         (0.5, {"inference_seconds": 0.03}, "net never pays off, since s budget=25 errs no more"),
         (0.1, {"timed_on": "gpu"}, "On gpu, net has no break-even, since no sampler was timed beside it."),

@@ -12,7 +12,7 @@ from rich.console import Console
 from bones.report.contents import sections_of
 from bones.report.decision import DeploymentLimits
 from bones.report.files import write_report
-from bones.report.plots.canvas import error_axis, plot_style
+from bones.report.plots.canvas import error_axis, error_ends, report_style
 from bones.report.terminal import terminal
 from tests.report.made_up import Runs
 from tests.support import rng
@@ -77,7 +77,7 @@ def test_the_terminal_shows_names_and_every_digit_at_any_width(sections):
 def test_plots_are_vectors_with_one_style_per_method_and_plain_labels(sections, out):
     assert all(b"/Subtype /Image" not in path.read_bytes() for path in out.rglob("*.pdf"))
     styles = set()
-    with plot_style():
+    with report_style():
         for plot in sections[0].plots():
             if legend := plot.figure.axes[0].get_legend():
                 entries = zip(legend.texts, legend.legend_handles, strict=True)
@@ -116,8 +116,9 @@ def test_an_earlier_reports_files_go_and_the_users_stay(out, tmp_path):
     assert [each.name for each in folder.iterdir()] == ["my notes.txt"]
 
 
-@pytest.mark.parametrize(("power", "is_exact"), [(1, True), (2, False)])
-def test_a_small_squared_error_is_not_drawn_as_exact(power, is_exact):
-    errors, axes = pd.Series([1e-2, 1e-7]), Figure().subplots()
-    error_axis(axes, errors, errors.to_frame(), power)
+@pytest.mark.parametrize(("small", "is_exact"), [(1e-9, False), (1e-4, True)])
+def test_an_error_is_drawn_as_exact_by_the_references_size_and_not_by_its_own(small, is_exact):
+    methods = pd.DataFrame({"l1": [10 * small, small], "is_exact": [False, is_exact]})
+    axes = Figure().subplots()
+    error_axis(axes, *error_ends(methods.assign(l1_low=methods["l1"], l1_high=methods["l1"]), "l1"))
     assert ("exact" in [label.get_text() for label in axes.get_yticklabels()]) == is_exact

@@ -1,8 +1,10 @@
 import numpy as np
 
 from bones.report.contents import sections_of
+from bones.report.overview import overview_of, overview_table
 from bones.report.pairwise import schulze_ranks
 from tests.report.made_up import Runs
+from tests.support import rng
 
 
 def runs_with(errors):
@@ -57,7 +59,7 @@ def test_a_dataset_counts_once_however_many_problems_it_has():
         runs.add("a", [1, 1], problem=problem, data="p").add("b", [2, 2], problem=problem, data="p")
     assert [row[:3] for row in texts(runs)] == [["1", "b", "1 of 1"], ["2", "a", "0 of 1"]]
     pair = overall(runs).csv_files["pairs_tables"].iloc[0]
-    assert pair.tolist() == ["a", "b", 5, 3, 2, -1]
+    assert pair.tolist()[:-1] == ["a", "b", 5, 3, 2, -1]
 
 
 def test_exact_results_share_a_rank_and_neither_they_nor_the_control_set_the_scale():
@@ -88,7 +90,10 @@ def test_a_metric_that_is_no_error_gives_ranks_and_no_ratios():
     for method, score in (("a", -0.5), ("b", 0.5)):
         own = {"measures": {"own": {"heading": "mine", "best": "high", "precedence": 0}}, "own": score}
         runs.add(method, [1, 1], problem="q", **own)
-    assert texts(runs) == [["1", "a", "0 of 1", "best", "rank 2"], ["1", "b", "0 of 1", "2.0x", "rank 1"]]
+    assert texts(runs) == [
+        ["1 to 2", "a", "0 of 1", "best", "rank 2"],
+        ["1 to 2", "b", "0 of 1", "2.0x", "rank 1"],
+    ]
     assert overall(runs).tables[0].meanings[3:] == ["l1 relative to the best", "rank by mine"]
 
 
@@ -102,3 +107,19 @@ def test_the_first_at_each_budget():
     errors = {"a budget=8d": 3, "b budget=8d": 4, "a budget=32d": 2, "b budget=32d": 1}
     sentences = overall(runs_with({"p": errors, "q": errors})).tables[0].answers
     assert sentences[1] == "At equal budgets, the highest rank goes to a at budget 8d, and b at budget 32d."
+
+
+def test_a_lead_across_problems_must_be_significant_and_adds_up_from_weak_ones():
+    def opening(ratio):
+        runs, random = Runs(), rng()
+        for problem in "pqrstuvw":
+            for method, size in (("a budget=8", 1), ("b budget=8", ratio)):
+                runs.add(method, size * random.exponential(size=12), problem=problem)
+        problems = [runs.results(problem) for problem in "pqrstuvw"]
+        alone = sum(not each.ties.tied_with("a budget=8") for each in problems)
+        return alone, " ".join(overview_table(overview_of(problems)).answers)
+
+    _, equal = opening(1)
+    assert "share the first rank" in equal and " or " in equal
+    alone, better = opening(1.8)
+    assert alone <= 4 and "a budget=8 ranks first" in better and "goes to a at budget 8" in better

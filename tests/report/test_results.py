@@ -7,6 +7,7 @@ from bones.report.decision import DeploymentLimits, break_even, recommendation
 from bones.report.nmse_table import nmse_by_dataset, nmse_table
 from bones.report.overall import mean_p
 from bones.report.scores import skipped_and_failed
+from bones.report.significance import interval
 from bones.report.text_tables import accuracy_table, overall_table
 from tests.report.made_up import Runs
 from tests.support import rng
@@ -41,11 +42,28 @@ def test_pairing_tells_apart_what_overlapping_intervals_would_not():
     assert methods["rank"].tolist() == [1, 2, 3]
 
 
-def test_errors_under_the_references_own_are_tied():
+@pytest.mark.parametrize(
+    ("seeds", "instances", "seed_effect"), [(1, 3, 0), (1, 10, 0), (2, 100, 0.3), (3, 30, 0.3)]
+)
+def test_an_interval_holds_the_true_mean_with_few_instances_or_seeds(seeds, instances, seed_effect):
+    random, inside = rng(), []
+    for _ in range(1000):
+        effects = random.lognormal(-(seed_effect**2) / 2, seed_effect, (seeds, 1))
+        low, high = interval(
+            random.exponential(size=(seeds, instances)) * effects, True, seeds_may_matter=seed_effect > 0
+        )
+        inside.append(low <= 1 <= high)
+    assert np.mean(inside) >= 0.92
+
+
+def test_imports_that_give_one_name_to_different_code_are_both_kept():
     runs = Runs()
-    for name, error in (("a", 0.01), ("b", 0.02), ("c", 0.03), ("d", 0.2)):
-        runs.add(name, np.full(20, error), reference_l1=0.05)
-    assert runs.results().methods["tied_with"].tolist() == ["#2-3", "#1, #3", "#1-2", ""]
+    for store, version, error in (("aaaa", "source-x", 1), ("bbbb", "source-y", 2), ("cccc", "source-y", 4)):
+        runs.add("mine budget=8", [error] * 2, seed=error, imported_from=store, method_version=version)
+    assert runs.results().methods["l1"].to_dict() == {
+        "mine (imported from aaaa) budget=8": 1,
+        "mine (imported from bbbb) budget=8": 3,
+    }
 
 
 def test_lost_arrays_leave_the_mean_and_claim_nothing_more():

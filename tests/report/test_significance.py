@@ -7,6 +7,7 @@ from tests.report.made_up import Runs
 from tests.support import rng
 
 TRIALS = 400
+MOST_FALSE_LEADS = 0.07
 
 
 def errors(random, methods, seeds, instances, seed_effect=0.0):
@@ -47,6 +48,65 @@ def test_ten_equal_methods_are_told_apart_in_about_one_report_of_twenty(seeds, i
     random = rng()
     wrong = [differing(errors(random, 10, seeds, instances, seed_effect)).any() for _ in range(TRIALS)]
     assert least <= np.mean(wrong) <= LEVEL + 2.5 * (LEVEL * (1 - LEVEL) / TRIALS) ** 0.5
+
+
+def leads(methods, seeds, instances, seed_effect, families="same", ratio=1, trials=1000):
+    """The share of simulated leaderboards with any lead, where the first method errs `ratio` times as much.
+
+    The first is a trained network. With other `families` the rest are samplers, and their seeds have no
+    effect unless those are "apart".
+    """
+    random, found = rng(), []
+    names = ["neural"] + ["neural" if families == "same" else "traditional"] * (methods - 1)
+    is_trained = [name == "neural" and seed_effect > 0 for name in names]
+    for _ in range(trials):
+        effects = random.lognormal(-(seed_effect**2) / 2, seed_effect, (methods, seeds, 1))
+        effects[1:] = effects[1:] if families in ("same", "apart") else 1
+        effects[0] *= ratio
+        scores = errors(random, methods, seeds, instances) * effects
+        found.append((holm(p_values(list(scores), names, True, is_trained)) < LEVEL).any())
+    return np.mean(found)
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        (2, 2, 100, 0.3),
+        (2, 2, 100, 0.3, "apart"),
+        (2, 2, 300, 0.3, "steady"),
+        (2, 2, 100, 0.6),
+        (2, 3, 100, 0.3),
+        (2, 3, 300, 0.3, "steady"),
+        (2, 1, 100, 0.3),
+        (2, 1, 4, 0),
+        (2, 2, 4, 0),
+        (10, 2, 30, 0.3),
+    ],
+    ids=str,
+)
+def test_equal_methods_get_a_lead_in_at_most_seven_reports_of_a_hundred(case):
+    assert leads(*case) <= MOST_FALSE_LEADS
+
+
+@pytest.mark.parametrize(
+    ("case", "ratio"),
+    [
+        ((2, 1, 100, 0), 2),
+        ((2, 3, 100, 0), 2),
+        ((2, 2, 100, 0.1), 4),
+        ((2, 2, 100, 0.1, "steady"), 5),
+        ((2, 1, 100, 0.1, "steady"), 8),
+    ],
+    ids=str,
+)
+def test_real_differences_are_still_found(case, ratio):
+    assert leads(*case, ratio=ratio, trials=100) >= 0.85
+
+
+def test_one_training_allows_no_test_of_a_score_that_is_no_error():
+    scores = rng().normal(size=(3, 1, 30)) + np.arange(3)[:, None, None]
+    found = p_values(list(scores), ["neural", "traditional", "traditional"], False, [True, False, False])
+    assert np.isnan(found[0]).all() and found[1, 2] < LEVEL
 
 
 def test_a_real_difference_is_found_more_often_than_by_bonferronis_t_tests():

@@ -2,12 +2,14 @@
 
 import math
 from dataclasses import replace
+from itertools import combinations, product
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from bones.report.significance import LEVEL
 from bones.suite.definition import load_suite
 from bones.suite.entries import read_entry, shipped_entries
 from bones.suite.leaderboard import problems_table, ranking_table, verdict
@@ -82,6 +84,36 @@ def test_the_interval_holds_the_true_score_of_most_draws():
         low, high = suite_score(SUITE, entry, trials).interval
         inside, widths = inside + (low <= 0.5 <= high), [*widths, high - low]
     assert inside >= 54 and max(widths) < 0.2
+
+
+@pytest.mark.parametrize(
+    ("problems", "seeds", "seed_effect"),
+    [(["cancer"], 1, 0), (["wbc"], 2, 0.3), (["wbc", "cancer", "magic"], 3, 0.3)],
+)
+def test_equal_methods_are_rarely_told_apart_and_unequal_ones_are(problems, seeds, seed_effect):
+    trials = [trial for trial in TRIALS if trial.problem in problems and trial.seed < seeds]
+    own = changed(lambda run: run if (run.problem, run.budget, run.seed) in trials else None)
+    rng = np.random.default_rng(0)
+
+    def score(size):
+        effects = {(name, seed): rng.lognormal(0, seed_effect) for name in problems for seed in range(seeds)}
+
+        def noisy(run):
+            noise = rng.exponential(size * effects[run.problem, run.seed], len(run.l1))
+            return replace(run, l1=tuple(run.l1 * noise))
+
+        return suite_score(SUITE, changed(noisy, own), trials)
+
+    equal, worse = [score(0.05) for _ in range(60)], [score(0.25) for _ in range(10)]
+    assert np.mean([first.p_value(second) < LEVEL for first, second in combinations(equal, 2)]) <= 0.07
+    assert np.mean([first.p_value(second) < LEVEL for first, second in product(equal, worse)]) >= (
+        0.7 if seeds == 2 else 0.9
+    )
+
+
+def test_methods_within_noise_get_one_range_of_ranks():
+    (ranking,) = rankings(SUITE, [changed(lambda run: run, SHIPPED["rowwise"])])
+    assert [row[0].text for row in ranking_table(ranking).rows[:3]] == ["1 to 2", "1 to 2", "3"]
 
 
 def test_a_score_does_not_move_when_another_method_joins():

@@ -12,7 +12,8 @@ from bones.report.plots.canvas import (
     Styles,
     add_legend,
     error_axis,
-    error_floor,
+    error_ends,
+    mark_bound,
     new_chart,
     use_log_scale,
     wrap_text,
@@ -22,15 +23,25 @@ _FAR = 1e6
 
 
 def quadrant(
-    methods: pd.DataFrame, score: str, measure: Measure, styles: Styles, title: str, setup: str
+    methods: pd.DataFrame,
+    score: str,
+    measure: Measure,
+    styles: Styles,
+    title: str,
+    setup: str,
+    exact_seconds: float | None = None,
 ) -> Plot:
-    """The `score` that ranks the methods, against their inference time on one set-up."""
+    """The `score` that ranks the methods, against their inference time on one set-up.
+
+    `exact_seconds` is the time of exact values, if none of the `methods` shows it.
+    """
+    is_error = bool(measure.power) or (measure.is_built_in and measure.is_error)
     methods = methods.dropna(subset=score)
     caption = f"Accuracy against inference time on {setup}. Dashed lines are medians; bars are 95% intervals."
     quantity = f"{score.upper()} error" if measure.power else measure.heading
     figure, axes = new_chart(title, "milliseconds per instance", quantity, caption)
-    floor = error_floor(methods[score], measure.power) if measure.power else None
-    ends = methods[[score, f"{score}_low", f"{score}_high"]].clip(lower=floor)
+    errors, ends = error_ends(methods, score)
+    ends = ends if is_error else methods[ends.columns]
     milliseconds = 1000 * methods["inference_seconds"]
     for series, points in methods.sort_values("budget").groupby("series"):
         x, (y, low, high) = milliseconds[points.index], ends.loc[points.index].to_numpy().T
@@ -38,10 +49,17 @@ def quadrant(
         axes.vlines(x, low, high, color=styles[series]["color"], linewidth=1)
     axes.axvline(milliseconds.median(), color="#999999", linestyle="--", linewidth=0.8)
     axes.axhline(ends[score].median(), color="#999999", linestyle="--", linewidth=0.8)
+    if exact_seconds is not None:
+        axes.axvline(1000 * exact_seconds, color="black", linestyle=":", linewidth=1)
+        across = axes.get_xaxis_transform()
+        axes.text(
+            1000 * exact_seconds, 0.98, "exact values", transform=across, rotation=90, ha="right", va="top"
+        )
     axes.margins(0.1)
     use_log_scale(axes, "x")
-    if floor:
-        error_axis(axes, methods[score], ends, measure.power or 1)
+    if is_error:
+        error_axis(axes, errors, ends)
+    mark_bound(axes, methods, score, measure.best == "low")
     axes.set_title(f"better: left and {measure.direction}", loc="left")
     add_legend(axes, methods, styles)
     return Plot("quadrant", caption, figure)
@@ -51,9 +69,9 @@ def error_against_cost(
     methods: pd.DataFrame, styles: Styles, title: str, score: str = "l1", unit: str = "model_rows"
 ) -> Plot:
     """Against model rows or seconds: a line for each sampler, and a level for a method that trains."""
-    methods, power, in_rows = methods.dropna(subset=score), 1 if score == "l1" else 2, unit == "model_rows"
+    methods, in_rows = methods.dropna(subset=score), unit == "model_rows"
     against, label = ("the model's work", "model rows") if in_rows else ("inference time", "milliseconds")
-    ends = methods[[score, f"{score}_low", f"{score}_high"]].clip(lower=error_floor(methods[score], power))
+    errors, ends = error_ends(methods, score)
     costs, has_budget = methods[f"inference_{unit}"] * (1 if in_rows else 1000), methods["budget"].notna()
     # A closed form is counted as the enumeration that it replaces, which can lie far off the axis.
     is_off_axis = (costs > _FAR * costs[has_budget].max()) | (costs <= 0)
@@ -73,7 +91,8 @@ def error_against_cost(
         axes.set(xticks=[], xlabel="")
     else:
         use_log_scale(axes, "x")
-    error_axis(axes, methods[score], ends, power)
+    error_axis(axes, errors, ends)
+    mark_bound(axes, methods, score)
     across, is_in_view = axes.get_yaxis_transform(), ends[score] <= axes.get_ylim()[1]
     for place, (method, row) in enumerate(methods[levels & is_in_view].iterrows()):
         (y, low, high), style = ends.loc[method], styles[row["series"]]

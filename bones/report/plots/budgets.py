@@ -8,7 +8,15 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from bones.report.plots.canvas import Plot, Styles, error_axis, error_floor, use_log_scale, wrap_text
+from bones.report.plots.canvas import (
+    Plot,
+    Styles,
+    error_axis,
+    error_ends,
+    mark_bound,
+    use_log_scale,
+    wrap_text,
+)
 from bones.report.plots.margins import BESIDE_Y_AXIS, LINE, set_margins, text_width
 from bones.report.results import ProblemResults
 from bones.report.text_tables import marked_name
@@ -73,14 +81,14 @@ def _lines(results: ProblemResults, score: str) -> pd.DataFrame:
 
 
 def _panel(axes: Axes, methods: pd.DataFrame, cost: pd.Series, score: str, styles: Styles) -> None:
-    power = 2 if score == "nmse" else 1
-    ends = methods[[score, f"{score}_low", f"{score}_high"]].clip(lower=error_floor(methods[score], power))
+    errors, ends = error_ends(methods, score)
     for series, points in methods.groupby("series"):
         x, (y, low, high) = cost[points.index], ends.loc[points.index].to_numpy().T
         axes.plot(x, y, markersize=4, **styles[series])
         axes.fill_between(x, low, high, color=styles[series]["color"], alpha=0.13, linewidth=0)
     use_log_scale(axes, "x")
-    error_axis(axes, methods[score], ends, power)
+    error_axis(axes, errors, ends)
+    mark_bound(axes, methods, score)
     axes.grid()
 
 

@@ -2,6 +2,7 @@
 
 import io
 import textwrap
+import threading
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -17,8 +18,9 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import LogLocator, NullLocator
 from matplotlib.transforms import ScaledTranslation
 
+from bones.report.bounds import marked
 from bones.report.formats import printable
-from bones.report.numbers import ROUNDING, abbreviated
+from bones.report.numbers import abbreviated, significant
 from bones.report.plots.margins import BESIDE_Y_AXIS, UNDER_X_AXIS, set_margins, text_width
 from bones.report.text_tables import marked_name
 
@@ -27,7 +29,7 @@ _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#
 _MARKERS = ("o", "s", "^", "D", "v", "P", "X", "*", "<", ">", "p", "h", "d", "1", "+", "x")
 REFERENCE_COLOUR = "#BBBBBB"
 FALL_COLOUR, RISE_COLOUR = _COLOURS[:2]
-_OUTLIER_FACTOR = 100
+_OUTLIER_FACTOR, _WIDEST_BAND = 100, 100
 _LEGEND_GAP = 0.3
 _SETTINGS: dict[Any, Any] = {
     "text.parse_math": False,
@@ -53,6 +55,7 @@ _FILE_OPTIONS: dict[str, dict[str, Any]] = {
     "pdf": {"metadata": {"CreationDate": None}},
     "png": {"pil_kwargs": _PNG_OPTIONS},
 }
+_STYLE_LOCK = threading.RLock()
 
 Styles = Mapping[str, Mapping[str, Any]]
 
@@ -84,8 +87,18 @@ def png_of(pdf: bytes) -> bytes:
 
 @contextmanager
 def plot_style() -> Iterator[None]:
-    """Figures must be built and encoded inside this, where a dollar sign is just a dollar sign."""
-    with mpl.rc_context(_SETTINGS), warnings.catch_warnings():
+    """Figures must be built and encoded inside this, where a dollar sign is just a dollar sign.
+
+    matplotlib's settings belong to the process, so one thread at a time changes and restores them.
+    """
+    with _STYLE_LOCK, mpl.rc_context(_SETTINGS):
+        yield
+
+
+@contextmanager
+def report_style() -> Iterator[None]:
+    """The same for the command line, whose user cannot choose a font that has a missing glyph."""
+    with plot_style(), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
         yield
 
@@ -187,20 +200,40 @@ def use_log_scale(axes: Axes, which: str) -> None:
     axis.set_minor_locator(NullLocator())
 
 
-def error_floor(errors: pd.Series, power: int = 1) -> float:
-    """Where a logarithmic axis puts the errors that are zero but for rounding. A square's `power` is 2."""
-    real = errors[errors > ROUNDING**power]
-    return float(real.min() / 3 if len(real) else ROUNDING**power)
+def error_ends(methods: pd.DataFrame, score: str) -> tuple[pd.Series, pd.DataFrame]:
+    """The errors, with 0 for an exact method, and where a log axis draws each one and its interval's ends."""
+    is_exact = marked(methods, "is_exact") & ~marked(methods, f"{score}_is_bound")
+    errors = methods[score].mask(is_exact, 0)
+    ends = methods[[score, f"{score}_low", f"{score}_high"]].mask(is_exact, 0, axis=0)
+    return errors, ends.clip(upper=_WIDEST_BAND * errors, axis=0).clip(lower=_error_floor(errors))
 
 
-def error_axis(axes: Axes, errors: pd.Series, ends: pd.DataFrame, power: int = 1) -> None:
-    """A logarithmic y axis that spans the intervals' `ends`, but for any wild error.
+def _error_floor(errors: pd.Series) -> float:
+    real = errors[errors > 0]
+    return float(real.min() / 3 if len(real) else 1)
+
+
+def mark_bound(axes: Axes, methods: pd.DataFrame, score: str, is_low_better: bool = True) -> None:
+    """Shades the scores that the reference cannot resolve. Call it once the y axis is final."""
+    if len(bounds := methods.loc[marked(methods, f"{score}_is_bound"), score]):
+        bound, limits = bounds.iloc[0], axes.get_ylim()
+        edge = limits[0] if is_low_better else limits[1]
+        axes.axhspan(edge, bound, color="#F0F0F0", zorder=0)
+        text = f"{'≤' if is_low_better else '≥'}{significant(bound)}: not resolved by the reference"
+        height, side = (0.01, "bottom") if is_low_better else (0.99, "top")
+        axes.text(0.01, height, text, transform=axes.transAxes, size=7, color="#555555", va=side)
+        axes.set_ylim(limits)
+
+
+def error_axis(axes: Axes, errors: pd.Series, ends: pd.DataFrame) -> None:
+    """A logarithmic y axis for what `error_ends` gave, which spans all but any wild error.
 
     Exact results lie in a grey strip, where the axis does not apply.
     """
-    usual = errors.quantile(0.9, interpolation="lower" if len(errors) > 9 else "higher")
-    outliers = errors > max(_OUTLIER_FACTOR * usual, ROUNDING**power)
-    floor, has_exact = error_floor(errors, power), (errors <= ROUNDING**power).any()
+    real = errors[errors > 0]
+    usual = real.quantile(0.9, interpolation="lower" if len(real) > 9 else "higher")
+    outliers = errors > _OUTLIER_FACTOR * usual
+    floor, has_exact = _error_floor(errors), (errors == 0).any()
     lowest, highest = ends[~outliers].min(axis=None), ends[~outliers].max(axis=None)
     axes.set_ylim(floor / 1.5 if has_exact else lowest / 1.3, highest * 1.5)
     use_log_scale(axes, "y")

@@ -13,7 +13,7 @@ from fontTools import subset
 from matplotlib import font_manager
 
 _WHOLE, _SMALL = "DejaVu Sans", "BONES Report Sans"
-_CHARACTERS = [*range(0x20, 0x7F), ord("…"), ord("\N{MINUS SIGN}")]
+_CHARACTERS = [*range(0x20, 0x7F), *map(ord, "…≤≥\N{MINUS SIGN}")]
 _FAMILY_NAMES = (1, 4, 16)
 
 

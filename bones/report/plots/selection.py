@@ -11,11 +11,12 @@ import pandas as pd
 from bones.discovery import modality_module
 from bones.report.bootstrap import Floats
 from bones.report.comparable import WITHOUT_DATA, Arrays, ReadArrays
+from bones.report.decision import break_even, candidates
 from bones.report.measures import Measure
 from bones.report.plots import bars
 from bones.report.plots.accuracy import curves, error_against_cost, quadrant
 from bones.report.plots.budgets import error_against_budget, swept_errors
-from bones.report.plots.canvas import Plot, Styles, plot_style
+from bones.report.plots.canvas import Plot, Styles, report_style
 from bones.report.plots.times import time_against_features, total_time
 from bones.report.results import ProblemResults
 from bones.report.text_tables import TextTable, marked_name
@@ -23,7 +24,7 @@ from bones.report.text_tables import TextTable, marked_name
 
 def run_figure(modality: str, arrays: Arrays, method: str) -> bytes:
     """A PNG of one run's attributions."""
-    with plot_style():
+    with report_style():
         return _figure_module(modality).run_plot(arrays, method).to_bytes("png", dpi=110)
 
 
@@ -43,12 +44,16 @@ def problem_plots(
         yield error_against_budget([results], "nmse", styles)
     yield from _stored_plots(results, read, styles, instance)
     for number, setup in enumerate(results.times):
-        timed = results.timed_methods(setup)
-        one_each = replace(results, methods=timed).one_per_series()
+        timed, rivals = results.timed_methods(setup), candidates(results, setup)
+        reference = rivals.drop(timed.index)
         if (score := results.ranked_by) and timed[score].notna().any():
-            yield _numbered(quadrant(timed, score, results.measures[score], styles, title, setup), number)
-        instances = int(results.shared_value("instances"))
-        yield _numbered(total_time(one_each, instances, styles, title, setup), number)
+            seconds = next(iter(reference["inference_seconds"]), None)
+            plot = quadrant(timed, score, results.measures[score], styles, title, setup, seconds)
+            yield _numbered(plot, number)
+        repayments, instances = break_even(rivals), int(results.shared_value("instances"))
+        shown = [*replace(results, methods=timed).one_per_series().index, *reference.index, *repayments.index]
+        lines = rivals[rivals.index.isin(shown)]
+        yield _numbered(total_time(lines, repayments, instances, styles, title, setup), number)
 
 
 class _StoredRuns:

@@ -1,0 +1,96 @@
+"""Refines a call's sampled reference until it is clearly better than the estimates that it judges."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from bones.console import progress, say
+from bones.explainers.batches import explain_in_batches
+from bones.explainers.traditional.exact import Exact
+from bones.explainers.traditional.rowwise import RowWise
+from bones.gpu import strict_arithmetic
+from bones.metrics.distances import tie_tolerance
+from bones.problem.problem import Problem
+from bones.problem.reference import mean_of_two
+from bones.report.bounds import RESOLUTION
+from bones.runtime import stream
+
+_ENOUGH, _AIM = 4, 4.5  # The closest estimate's L1, in multiples of the reference's own.
+_LEAST_GROWTH, _MOST_GROWTH = 1.5, 8
+_CAP_IN_BUDGETS, _LEAST_CAP_IN_COALITIONS, _MOST_ROWS = 64, 32_768, 10**9
+_WORTH_OF_EXACT = 4  # Exact values may cost this many times the next round, since they end the search.
+_TOO_ROUGH = "The sampled reference is too rough for these explainers."
+
+
+def refined(problem: Problem, estimates: Sequence[Tensor], largest_rows: float) -> tuple[Problem, bool]:
+    """The problem with a reference that resolves the `estimates` [n, d], and whether that is now exact.
+
+    `largest_rows` is the most model rows per instance that one of them took under a budget. Each round adds
+    two row-wise estimates, from random streams that no explainer has. The rounds stop at a cap on their cost.
+    """
+    game, instances = problem.game, len(problem.x)
+    cap = max(_CAP_IN_BUDGETS * largest_rows, _LEAST_CAP_IN_COALITIONS * game.components)
+    cap = min(cap, _MOST_ROWS / instances)
+    first_rows = 2 * problem.plan.spec.reference.budget * game.components
+    values, error, spent, best = torch.zeros(1), 0.0, 0, problem
+    while (growth := _growth_needed(best, estimates)) > 1:
+        wanted = spent * (growth - 1) if spent else max(first_rows, _ENOUGH * largest_rows)
+        rows = int(min(wanted, cap - spent))
+        if (work := game.exact_work(problem.x)) <= instances * min(_WORTH_OF_EXACT * rows, cap - spent):
+            say(f"  {_TOO_ROUGH} Computing exact values, for the work of {work:.2g} model rows")
+            return replace(problem, reference=_exact_values(problem), reference_l1=0.0), True
+        if rows < 2 * RowWise().minimum_rows(game.players, game.components) or rows < spent / 20:
+            break
+        cost = f"{rows * instances:.2g} more model rows, of at most {cap * instances:.2g}"
+        say(f"  {_TOO_ROUGH} Refining it with {cost}")
+        new_values, new_error = _sampled_values(problem, rows // 2, f"reference after {spent}")
+        share, spent = rows / (spent + rows), spent + rows
+        values = (1 - share) * values + share * new_values
+        error = math.hypot((1 - share) * error, share * new_error)
+        if error < (problem.reference_l1 or 0):
+            best = replace(problem, reference=values, reference_l1=error)
+    return best, False
+
+
+def _growth_needed(problem: Problem, estimates: Sequence[Tensor]) -> float:
+    """How many times its work the reference needs to resolve every estimate, or 1 if it does."""
+    assert problem.reference is not None and problem.reference_l1 is not None
+    reference, error = problem.reference, problem.reference_l1
+    closest = min(((each - reference).abs().sum(1).mean().item() for each in estimates), default=math.inf)
+    rounding = tie_tolerance(reference.abs().sum(1).mean(), problem.empty.abs().mean()).item()
+    if closest >= _ENOUGH * error or RESOLUTION * error <= rounding:
+        return 1
+    # Independent errors add in squares, and the reference's squared error falls as its work grows.
+    own_squared = max(closest**2 - error**2, (_AIM * error) ** 2 / _MOST_GROWTH)
+    return max(_LEAST_GROWTH, (_AIM * error) ** 2 / own_squared)
+
+
+def _sampled_values(problem: Problem, rows: int, name: str) -> tuple[Tensor, float]:
+    """The mean [n, d] of two estimates with that many `rows` per instance, and its mean L1 error."""
+    task, sampler, halves = problem.task(f"{rows}rows"), RowWise(), list[Tensor]()
+    size = sampler.instances_at_once(task, rows)
+    with strict_arithmetic(problem.x.device), progress("Reference") as update:
+        for half in range(2):
+            rng = stream(problem.seed, f"{name} {half}")
+            found, _ = explain_in_batches(
+                sampler,
+                task,
+                problem.x,
+                problem.target,
+                rng,
+                size,
+                lambda done: update((len(halves) + done) / 2),
+            )
+            halves.append(found.values)
+    values, errors = mean_of_two(*halves)
+    return values, errors.mean().item()
+
+
+def _exact_values(problem: Problem) -> Tensor:
+    task, rng = problem.task(1), stream(problem.seed, "reference")
+    size = Exact().instances_at_once(task, task.game.exact_rows(problem.x) / len(problem.x))
+    with strict_arithmetic(problem.x.device), progress("Reference") as update:
+        return explain_in_batches(Exact(), task, problem.x, problem.target, rng, size, update)[0].values
