@@ -7,6 +7,7 @@ import subprocess
 import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
+from contextvars import ContextVar
 from functools import cache
 from pathlib import Path
 
@@ -19,6 +20,7 @@ from bones.gpu import driver_fault, kernel_fault
 from bones.schema import DeviceName
 
 CPU = torch.device("cpu")
+_clock_offset = ContextVar("clock offset", default=0.0)
 
 
 def choose_device(name: DeviceName, slot: int | None = None) -> torch.device:
@@ -111,8 +113,14 @@ def seeded_torch(rng: np.random.Generator) -> Iterator[None]:
     devices = [torch.cuda.current_device()] if torch.cuda.is_initialized() else []
     with torch.random.fork_rng(devices=devices):
         torch.default_generator.manual_seed(seed := int(rng.integers(2**63)))
-        torch.cuda.manual_seed(seed)
+        if devices:  # Before CUDA starts, a seed would wait for it and could not be restored.
+            torch.cuda.manual_seed(seed)
         yield
+
+
+def advance_clock(seconds: float) -> None:
+    """Adds time that a cache has saved to every running `Stopwatch`, or takes off what the cache has cost."""
+    _clock_offset.set(_clock_offset.get() + seconds)
 
 
 class Stopwatch:
@@ -152,4 +160,4 @@ class Stopwatch:
     def _now(self) -> float:
         if self.device.type == "cuda":
             torch.cuda.synchronize(self.device)
-        return time.perf_counter()
+        return time.perf_counter() + _clock_offset.get()

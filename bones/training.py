@@ -7,7 +7,7 @@ import signal
 import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from itertools import islice
 from tempfile import TemporaryDirectory
@@ -212,8 +212,10 @@ class Learner(LightningModule, Generic[Batch]):
 
 @contextmanager
 def _quietly() -> Iterator[None]:
-    for library in ("pytorch_lightning", "lightning_fabric"):
-        logging.getLogger(library).setLevel(logging.ERROR)
-    with warnings.catch_warnings():
+    with ExitStack() as stack:
+        for logger in map(logging.getLogger, ("pytorch_lightning", "lightning_fabric")):
+            stack.callback(logger.setLevel, logger.level)
+            logger.setLevel(logging.ERROR)
+        stack.enter_context(warnings.catch_warnings())
         warnings.filterwarnings("ignore", module="pytorch_lightning|lightning_fabric")
         yield

@@ -13,10 +13,10 @@ from torch import nn
 
 from bones.explainers.base import Task
 from bones.explainers.batches import explain_in_batches
+from bones.games.evaluators import marginal_game
 from bones.games.game import Game
 from bones.games.meter import Meter
 from bones.games.model import Model
-from bones.games.perceptron import marginal_game
 from bones.job.components import build, problem_spec
 from bones.job.config import job_settings, resolve_config
 from bones.job.folders import BUILT_IN, compose_config, options_of

@@ -38,6 +38,8 @@ class BlackBox:
     `digest` identifies it, `accuracy` is on the validation split (under regression, R2), and `traits` are
     what a reader of its runs should know and its settings do not tell. `trees` return what the network
     does, if it is made of them. A booster has a `margin`: the black box that returns its raw score.
+    `scores` is the one that returns what lies behind the network's probabilities, and gives their logits.
+    `code` is the version of the user's source files that it runs, if any.
     """
 
     network: nn.Module
@@ -47,10 +49,12 @@ class BlackBox:
     link: Link = field(default_factory=Link)
     trees: TreeModel | None = None
     margin: "BlackBox | None" = None
+    scores: "BlackBox | None" = None
+    code: str = ""
 
     def model(self, output: str) -> Model:
         """The black box as a function from instances to one of its outputs."""
-        source = self.margin if output == "margin" else self
+        source = {"margin": self.margin, "logit": self.scores or self}.get(output, self)
         if source is None:
             raise BonesError(NO_MARGIN)
         return Model(source.network, output, link=source.link, trees=source.trees)
@@ -65,7 +69,8 @@ class BlackBox:
 
     def build(self, dataset: Any, seed: int, device: torch.device) -> "BlackBox":
         """A black box that is in memory already serves as its own recipe."""
-        return replace(self, network=placed(self.network, dataset.validation.x[:2], device))
+        scores = self.scores and self.scores.build(dataset, seed, device)
+        return replace(self, network=placed(self.network, dataset.validation.x[:2], device), scores=scores)
 
     def tree_outline(self) -> TreeOutline:
         """What its trees allow, if it has any."""

@@ -8,6 +8,8 @@ from torch import Tensor
 
 from bones.games.marginal import MarginalGame
 from bones.games.model import Model
+from bones.games.players import Players
+from bones.networks.numpy_module import NumpyModule
 from bones.runtime import threads
 
 
@@ -19,6 +21,10 @@ class ForeignGame(MarginalGame):
     """
 
     _model_threads: int | None = None
+
+    def __init__(self, model: Model, background: Tensor, chunk_rows: int, players: Players) -> None:
+        super().__init__(model, background, chunk_rows, players)
+        self.has_row_cache = isinstance(model.network, NumpyModule) and model.network.cache is not None
 
     def shapley_values(self, x: Tensor) -> Tensor:
         with self._on_one_thread():

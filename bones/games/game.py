@@ -42,6 +42,9 @@ class Game(ABC):
     has_closed_form = False
     """Whether `shapley_values` has a formula, and so works for any number of players."""
 
+    has_row_cache = False
+    """Whether it calls a user's function, which it pays once for each distinct row."""
+
     _only_class: int | None = None
 
     def __init__(

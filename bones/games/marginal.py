@@ -1,6 +1,8 @@
 """Marginal removal on tables. With one background row it is baseline removal."""
 
+import copy
 from dataclasses import replace
+from typing import Self
 
 import numpy as np
 import torch
@@ -24,7 +26,7 @@ def _differs(x: Tensor, background: Tensor, players: Players) -> Tensor:
 
 def equal_rows(rows: Tensor) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
     """Where each of the u distinct rows first occurs [u], and which of them each row is [b]."""
-    cells = rows.nan_to_num(torch.inf).numpy(force=True)  # No cell is infinite, so that can mean missing.
+    cells = rows.nan_to_num(torch.inf).numpy(force=True)  # Infinite cells become the largest floats.
     _, first, inverse = np.unique(cells, axis=0, return_index=True, return_inverse=True)
     return first, inverse.ravel()
 
@@ -65,6 +67,17 @@ class MarginalGame(Game):
         self._empty = finite(self.empties.mean(0))
         players = players or numbered_players(background.shape[1])
         super().__init__(players, outputs.shape[1], len(background), chunk_rows)
+
+    def with_components(self, index: Tensor) -> Self:
+        """The same game over the background rows at `index` [k] alone, on the same meter."""
+        part = copy.copy(self)
+        part.background, part.empties, part.components = (
+            self.background[index],
+            self.empties[index],
+            len(index),
+        )
+        part._empty = part.empties.mean(0)
+        return part
 
     @torch.no_grad()
     def ends(self, x: Tensor) -> tuple[Tensor, Tensor]:

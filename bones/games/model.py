@@ -46,7 +46,7 @@ class Model:
 
     def affine_layers(self) -> Layers | None:
         """A ReLU perceptron's layers, which end in the output or in logits whose softmax it is; else None."""
-        if self.link.returns == "probabilities" or (layers := affine_layers(self.network)) is None:
+        if not self.link.is_linear("logit") or (layers := affine_layers(self.network)) is None:
             return None
         weight, bias = layers.pop()
         if self.link.single:

@@ -5,66 +5,19 @@ The first layer is additive in the players: at coalition z against background ro
 for each pair of instance and background row. A kernel runs that and the other layers in one go.
 """
 
+from typing import Self
+
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from bones.games.foreign import ForeignGame
-from bones.games.game import Game
 from bones.games.kernels.choice import kernel_for
 from bones.games.marginal import MarginalGame
 from bones.games.model import Model
-from bones.games.players import Groups, Players, numbered_players
-from bones.games.trees import tree_game
+from bones.games.players import Groups, Players
 from bones.networks.mlp import Layers
-from bones.networks.numpy_module import NumpyModule
 
-_CPU_ROWS_PER_THREAD = 4096
-_GPU_ROWS, _TRIAL_ROWS, _SHARE_OF_GPU = 2**20, 64, 1 / 16
-_FOREIGN_ROWS = 16_384  # scikit-learn checks its input for as long as it takes to predict thousands of rows.
-_COLUMNS_OF_A_WHOLE_CHUNK = 1000
-_LARGEST_TERM = 256  # The built-in datasets reach 63. A code for missing, such as 999999, is far past it.
 _SHORTEST_RUN = 48  # Fewer coalitions of one pair of rows would leave much of a tile empty.
-
-
-def marginal_game(
-    model: Model, background: Tensor, chunk_rows: int | None = None, players: Players | None = None
-) -> Game:
-    """The marginal game of `model` over `background` [b, columns], by the fastest evaluator that applies."""
-    is_foreign = any(isinstance(part, NumpyModule) for part in model.network.modules())
-    if chunk_rows is None:
-        chunk_rows = _CPU_ROWS_PER_THREAD * torch.get_num_threads()
-        if background.is_cuda and not is_foreign:
-            chunk_rows = _rows_that_fit(model, background[:1])
-        if model.trees is None and is_foreign:
-            chunk_rows = max(chunk_rows, _FOREIGN_ROWS)
-        chunk_rows = max(1, chunk_rows // -(-background.shape[1] // _COLUMNS_OF_A_WHOLE_CHUNK))
-    players = players or numbered_players(background.shape[1])
-    if model.trees is not None:
-        return tree_game(model, background, players)
-    if is_foreign:
-        return ForeignGame(model, background, chunk_rows, players)
-    layers = model.split_encoder(players)[1].affine_layers()
-    if layers is None or len(layers) < 2:
-        return MarginalGame(model, background, chunk_rows, players)
-    game = PerceptronGame(model, background, layers, chunk_rows, players)
-    return game if game.is_precise() else MarginalGame(model, background, chunk_rows, players)
-
-
-@torch.no_grad()
-def _rows_that_fit(model: Model, row: Tensor) -> int:
-    """A power of two of rows like `row` [1, columns], whose activations take a small share of the GPU."""
-
-    def allocated() -> int:
-        return int(torch.cuda.memory_stats(row.device).get("allocated_bytes.all.allocated", 0))
-
-    rows = row.repeat(_TRIAL_ROWS, 1)
-    model.network(rows.clone())  # The libraries take their workspaces on the first call.
-    before = allocated()
-    model.network(rows)
-    each = max(1, (allocated() - before) / _TRIAL_ROWS)
-    room = _SHARE_OF_GPU * torch.cuda.get_device_properties(row.device).total_memory
-    return min(_GPU_ROWS, 1 << max(0, int(room / each).bit_length() - 1))
 
 
 class PerceptronGame(MarginalGame):
@@ -91,14 +44,20 @@ class PerceptronGame(MarginalGame):
         self._scaled_background = self._scaled(background)
         self._on_background = self._scaled_background @ self._weight + self._bias
 
-    def is_precise(self) -> bool:
-        """False if a background row has an extreme cell.
+    def with_components(self, index: Tensor) -> Self:
+        part = super().with_components(index)
+        part._scaled_background, part._on_background = (
+            self._scaled_background[index],
+            self._on_background[index],
+        )
+        return part
 
-        The first layer adds that cell's term, and takes it off again where a coalition replaces the cell.
-        In float32, the other cells' terms would be rounded away in between.
-        """
-        terms = self._scaled_background, self._on_background
-        return all(each.abs().max() <= _LARGEST_TERM for each in terms)
+    @torch.no_grad()
+    def against_rows(self, x: Tensor, keep: Tensor, row: Tensor) -> Tensor:
+        """The outputs [B, M, C] where all coalitions of an instance take one background `row` [B]."""
+        effects = self._effects(self._scaled(x) - self._scaled_background[row])
+        outputs = self._outputs(keep.mT.float(), effects, self._on_background[row, None])
+        return self._all_classes(outputs[:, 0].mT.double(), total=1)
 
     def _rows_at_once(self) -> int:
         """No row is ever built, so a call can take as many as the general game has in a whole block."""
@@ -122,10 +81,7 @@ class PerceptronGame(MarginalGame):
 
     def _evaluate_component(self, x: Tensor, keep: Tensor, index: Tensor) -> Tensor:
         if keep.shape[1] >= max(self.players, _SHORTEST_RUN) and (index == index[:, :1]).all():
-            row = index[:, 0]
-            effects = self._effects(self._scaled(x) - self._scaled_background[row])
-            outputs = self._outputs(keep.mT.float(), effects, self._on_background[row, None])
-            return self._all_classes(outputs[:, 0].mT.double(), total=1)
+            return self.against_rows(x, keep, index[:, 0])
         kept = self._input_players.kept_inputs(keep)
         rows = torch.where(kept, self._scaled(x)[:, None], self._scaled_background[index]).flatten(0, 1)
         outputs = self._outputs(rows.T[None], self._weight[None], self._bias[None, None])

@@ -1,12 +1,10 @@
 """How fast a game is played on this machine."""
 
-import time
-
 import torch
 from torch import Tensor
 
 from bones.games.game import Game
-from bones.runtime import stream
+from bones.runtime import Stopwatch, stream
 
 _LONG_ENOUGH = 0.1
 _FIRST_ROWS, _MOST_ROWS = 16, 2**18
@@ -22,9 +20,9 @@ def rows_per_second(game: Game, x: Tensor) -> float:
     while True:
         keep = torch.from_numpy(rng.random((1, rows, game.players)) < 0.5).to(x.device)
         index = torch.full((1, rows), int(rng.integers(game.components)), device=x.device)
-        start = time.perf_counter()
-        game.component(x, keep, index).cpu()
-        seconds = time.perf_counter() - start
+        with (clock := Stopwatch(x.device)).running():
+            game.component(x, keep, index)
+        seconds = max(clock.seconds, 1e-9)
         is_steady = seconds >= _LONG_ENOUGH and rows / seconds < 2 * best
         best = max(best, rows / seconds)
         if is_steady or rows >= most:

@@ -4,6 +4,7 @@ import copy
 import sys
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Self
 
 import numpy as np
 import torch
@@ -15,7 +16,6 @@ from bones.games.kernels import compiled_trees
 from bones.games.marginal import MarginalGame
 from bones.games.model import Model
 from bones.games.players import Players
-from bones.networks.link import LARGEST_LOG_ODDS
 from bones.networks.numpy_module import NumpyModule
 from bones.trees.ensemble import Floats, Indices
 from bones.trees.model import TreeModel
@@ -27,17 +27,8 @@ _SHORTEST_RUN = 16  # Fewer coalitions of one pair of rows are quicker as rows o
 
 def is_sum_of_leaves(model: Model) -> bool:
     """Whether the output is linear in the leaves, which gives its Shapley values a closed form."""
-    if model.trees is None:
-        return False
-    response, gives_probabilities = model.trees.response, model.link.returns == "probabilities"
-    if response.name == "identity":
-        return gives_probabilities == (model.output == "probability")
-    # The log-odds of a sigmoid is the sum again, unless a probability can be clipped on the way.
-    is_undone = response.name == "sigmoid" and gives_probabilities and model.output == "logit"
-    ensemble = model.trees.ensemble
-    return (
-        is_undone and len(ensemble.base) == 1 and response.scale * ensemble.largest_sum() < LARGEST_LOG_ODDS
-    )
+    is_identity = model.trees is not None and model.trees.response.name == "identity"
+    return is_identity and model.link.is_linear(model.output)
 
 
 def work_on_trees(rows: float, pairs: int, is_sum: bool) -> float:
@@ -57,6 +48,14 @@ def tree_network(trees: TreeModel) -> NumpyModule:
         return trees.response(torch.from_numpy(compiled_trees.predict(trees.ensemble, trees.features(rows))))
 
     return NumpyModule(respond)
+
+
+def on_trees(model: Model) -> Model:
+    """The same `model`, computed from its `trees` and not by its own library."""
+    assert model.trees is not None
+    has_one_probability = len(model.trees.ensemble.base) == 1 and model.link.returns == "probabilities"
+    link = replace(model.link, single=True) if has_one_probability else model.link
+    return replace(model, network=tree_network(model.trees), link=link)
 
 
 def tree_game(model: Model, background: Tensor, players: Players) -> "TreeGame":
@@ -79,6 +78,11 @@ class TreeGame(MarginalGame):
         self._is_binary = self.classes == 2 and len(self._ensemble.base) == 1
         self._order = model.link.order
         self.has_closed_form = is_sum_of_leaves(model)
+
+    def with_components(self, index: Tensor) -> Self:
+        part = super().with_components(index)
+        part._background_features = self._background_features[index.numpy(force=True)]
+        return part
 
     def exact_work(self, x: Tensor) -> float:
         return work_on_trees(self.exact_rows(x), len(x) * self.components, self.has_closed_form)
@@ -110,11 +114,9 @@ class CompiledTreeGame(TreeGame):
     """Plays coalitions in the kernel, hundreds to one walk down each tree."""
 
     def __init__(self, model: Model, background: Tensor, players: Players) -> None:
-        assert model.trees is not None
-        link, sums = model.link, len(model.trees.ensemble.base)
-        link = replace(link, single=True) if sums == 1 and link.returns == "probabilities" else link
         # The ends come from the trees too, so that they round as every other coalition does.
-        super().__init__(replace(model, network=tree_network(model.trees), link=link), background, players)
+        super().__init__(on_trees(model), background, players)
+        link = self._model.link
         returns = "log_odds" if link.single and link.returns == "logits" else link.returns
         self._link = replace(link, returns=returns, single=False, order=None)
         self._total = float(model.output == "probability")

@@ -14,7 +14,7 @@ from bones.explainers.base import Estimate, Explainer, Task
 from bones.explainers.budget import Budget
 from bones.explainers.traditional.exact import Exact
 from bones.explainers.traditional.rowwise import RowWise
-from bones.games.perceptron import marginal_game
+from bones.games.marginal import MarginalGame
 from bones.games.speed import rows_per_second
 from bones.problem.problem import Problem
 
@@ -42,10 +42,9 @@ class ExactInParts(Explainer):
 
     def fit(self, task: Task, rng: np.random.Generator) -> None:
         order = torch.from_numpy(rng.permutation(len(task.background)))
+        assert isinstance(task.game, MarginalGame)
         parts = order.tensor_split(min(_PARTS, len(order)))
-        self.games = [
-            marginal_game(task.blackbox, task.background[part], players=task.players) for part in parts
-        ]
+        self.games = [task.game.with_components(part) for part in parts]
 
     def instances_at_once(self, task: Task, rows_each: float) -> int:
         """Small batches let the progress be shown."""
@@ -53,7 +52,7 @@ class ExactInParts(Explainer):
         return usual if task.game.has_closed_form else max(1, min(usual, int(2**20 / max(1, rows_each))))
 
     def explain(self, task: Task, x: Tensor, target: Tensor, rng: np.random.Generator) -> Estimate:
-        games = [game.metered(task.game.meter) for game in self.games]
+        games = self.games
         parts = torch.stack([game.target_values(x, target) for game in games])
         shares = parts.new_tensor([game.components for game in games])[:, None, None] / task.game.components
         values = (shares * parts).sum(0)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from itertools import islice
 from numbers import Integral
 from typing import Any
 
@@ -10,19 +11,22 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from bones.console import warn
+from bones.blackboxes.own.probe import rounding_of
 from bones.errors import BonesError, as_list, first_few, reworded
 from bones.games.players import Players, numbered_players
 from bones.library.contest import Budgets, Contest, Explainers, Metrics, Setting, reference_settings
+from bones.library.isolation import ONE_CALL_AT_A_TIME
 from bones.library.results import Comparison
 from bones.modalities.plain.functions import FunctionGames, GameFunction
 from bones.modalities.plain.source import PlainGame
 from bones.problem.problem import Problem, build_problem
 from bones.problem.settings import ReferenceMode
 from bones.problem.spec import ProblemSpec
+from bones.row_cache import recomputing
 from bones.schema import Count, NonNegative, check_value
 
-_ROUNDING = 1e-4
+_ROUNDING, _KNOWN_VALUES_ROUNDING = 1e-4, 1e-3
+_MOST_PLAYERS = 10_000
 
 
 def compare_games(
@@ -62,12 +66,11 @@ def compare_games(
     spec = ProblemSpec(
         source, reference=reference_settings(mode, len(named)), seed=problem_seed, use_cache=False
     )
-    contest.validate(spec.plan)
-    problem = build_problem(spec)
-    _require_repeatable(problem, list(functions))
-    if known is not None:
-        problem = _with_reference(problem, known)
-    return contest.run(problem, Setting(names))
+    with ONE_CALL_AT_A_TIME:
+        contest.validate(spec.plan)
+        _require_repeatable(source, list(functions))
+        problem = build_problem(spec)
+        return contest.run(problem if known is None else _with_reference(problem, known), Setting(names))
 
 
 def _players(players: Any) -> Players:
@@ -75,10 +78,20 @@ def _players(players: Any) -> Players:
         is_whole = isinstance(players, Integral) and not isinstance(players, bool)
         count: Any = int(players) if is_whole else players
         check_value("players", count, Count)
+        _require_few_players(count)
         return numbered_players(count)
-    if not (names := tuple(map(str, players))) or len(set(names)) < len(names):
+    names = tuple(map(str, islice(players, _MOST_PLAYERS + 1)))
+    _require_few_players(len(names))
+    if not names or len(set(names)) < len(names):
         raise BonesError("players must be a number, or a list of names that are all different.")
     return Players(names)
+
+
+def _require_few_players(count: int) -> None:
+    if count > _MOST_PLAYERS:
+        raise BonesError(
+            f"players is more than {_MOST_PLAYERS:,}, which is the limit. Join them into groups."
+        )
 
 
 def _functions(games: Any, players: int) -> dict[Any, GameFunction]:
@@ -123,12 +136,11 @@ def _by_label(table: pd.DataFrame, wanted: Sequence[Any], kind: str) -> pd.DataF
     return table.iloc[[labels.index(name) for name in names]]
 
 
-def _require_repeatable(problem: Problem, names: list[Any]) -> None:
-    ends, again = (
-        torch.stack([problem.empty, problem.full]),
-        torch.stack(problem.game.ends(problem.x))[..., 0],
-    )
-    if (changed := ((again - ends).abs() > _ROUNDING * ends.abs().amax(0)).any(0)).any():
+def _require_repeatable(source: PlainGame, names: list[Any]) -> None:
+    with recomputing():
+        ends, again = (torch.stack(source.game.ends(source.x))[..., 0] for _ in range(2))
+    allowed = _ROUNDING * (ends[1] - ends[0]).abs() + rounding_of(ends) * ends.abs().amax(0)
+    if (changed := ((again - ends).abs() > allowed).any(0)).any():
         name = names[int(changed.nonzero()[0])]
         raise BonesError(
             f"Game {name!r} gives one coalition different values from call to call, "
@@ -138,9 +150,10 @@ def _require_repeatable(problem: Problem, names: list[Any]) -> None:
 
 def _with_reference(problem: Problem, known: Tensor) -> Problem:
     gaps = (known.sum(1) - (problem.full - problem.empty)).abs()
-    if (wrong := gaps > _ROUNDING * (known.abs().sum(1) + problem.empty.abs() / 100)).any():
-        warn(
-            f"in {int(wrong.sum())} game(s) the reference misses the full coalition's value less the empty "
-            f"one's, by up to {gaps.max():.2g}. Shapley values add up to that."
+    allowed = _KNOWN_VALUES_ROUNDING * known.abs().sum(1) + 1e-6 * problem.empty.abs()
+    if (wrong := gaps > allowed).any():
+        raise BonesError(
+            f"In {int(wrong.sum())} game(s) the reference misses the full coalition's value less the empty "
+            f"one's, by up to {gaps.max():.2g}. Shapley values add up to that, so these are another game's."
         )
     return replace(problem, reference=known)

@@ -9,15 +9,17 @@ import pandas as pd
 import torch
 
 from bones.blackboxes.base import BlackBox
-from bones.console import say, warn
-from bones.data.dataset import Split, cell_text
-from bones.errors import BonesError, as_list, first_few, reworded
+from bones.console import say
+from bones.data.dataset import Split
+from bones.errors import BonesError, as_list, reworded
 from bones.games.players import Players
 from bones.library.contest import Setting, reference_settings
+from bones.library.targets import chosen_targets
 from bones.modalities.table.blackboxes.conversion import with_trees
 from bones.modalities.table.blackboxes.meaning import Meaning, meaning_of
-from bones.modalities.table.blackboxes.methods import method_of
+from bones.modalities.table.blackboxes.methods import UNUSABLE, method_of
 from bones.modalities.table.blackboxes.predictors import predictor_of
+from bones.modalities.table.blackboxes.scores import with_scores
 from bones.modalities.table.columns import decoded_frame
 from bones.modalities.table.containers import CHECKED_ROWS, Container
 from bones.modalities.table.in_memory import UserRows, user_rows
@@ -29,7 +31,6 @@ from bones.runtime import choose_device
 from bones.schema import DeviceName
 
 _OUTPUTS = {"probabilities": "probability", "logits": "logit", "values": "value"}
-_AS_TEXT = "For an array of labels, such as model.predict(x), that is labels.astype(str)."
 
 
 @dataclass(frozen=True)
@@ -57,23 +58,23 @@ class ModelCall:
         require_within("columns", len(players), "The data", "Join them into fewer players with groups=.")
 
         rows = torch.cat([x[:CHECKED_ROWS], user.background[:CHECKED_ROWS]])
-        predictor = predictor_of(self.model, dataset.column_types, self.takes, rows, user)
         regression = None if self.output in ("auto", "margin") else False
-        meaning = meaning_of(method_of(self.model), predictor, rows, self.returns, regression)
-        output, instances = self._output(meaning), Split(x, _targets(self.target, len(x), meaning))
+        with reworded(UNUSABLE):
+            predictor = predictor_of(self.model, dataset.column_types, self.takes, rows, user)
+            meaning = meaning_of(method_of(self.model), predictor, rows, self.returns, regression)
+        output, targets = self._output(meaning), chosen_targets(self.target, len(x), meaning)
+        meaning.require_output(output)
         say(f"  {meaning.describe(output)}")
-        meaning.warn_of_doubts(output, has_target=self.target is not None)
 
         blackbox = BlackBox(meaning.probe.predictor.module, link=meaning.link())
+        blackbox = with_scores(blackbox, predictor, rows) if output == "logit" else blackbox
         every_row = torch.cat([x, user.background, dataset.train.x])
         spec = ProblemSpec(
             replace(dataset, regression=meaning.probe.returns == "values"),
             with_trees(blackbox, predictor.estimator, dataset.column_types, every_row),
-            instances,
+            Split(x, torch.zeros(len(x), dtype=torch.long) if targets is None else targets),
             user.background,
-            GameSettings(
-                output=output, target="predicted" if self.target is None else "label", groups=groups
-            ),
+            GameSettings(output=output, target="predicted" if targets is None else "label", groups=groups),
             reference_settings(self.reference, len(players)),
             self.problem_seed,
             choose_device(self.device),
@@ -132,35 +133,3 @@ def _members(members: Any, held: Container) -> list[int | str]:
                 [int(cells.flat[each])] if isinstance(each, int | np.integer) else _members(tuple(each), held)
             )
     return found
-
-
-def _targets(target: Any, instances: int, meaning: Meaning) -> torch.Tensor:
-    """A whole number is always a place, even where the classes are numbers too."""
-    places, classes, names = np.asarray(0 if target is None else target), meaning.probe.classes, meaning.names
-    if places.dtype.kind in "OUb" and places.size and set(map(cell_text, places.flat)) <= set(names):
-        places = np.vectorize(lambda name: names.index(cell_text(name)))(places)
-    if (
-        places.dtype.kind not in "iu"
-        or places.shape not in ((), (instances,))
-        or not 0 <= places.min() <= places.max() < classes
-    ):
-        by_name = (
-            f" It may also be a class's name as text: {first_few(names, 20)}. {_AS_TEXT}" if names else ""
-        )
-        raise BonesError(
-            f"target must be the index of an output, from 0 to {classes - 1}, or one per row of x.{by_name}"
-        )
-    if target is not None and np.asarray(target).dtype.kind in "iu":
-        _warn_of_labels(np.unique(places).tolist(), names)
-    return torch.tensor(np.broadcast_to(places, instances), dtype=torch.long)
-
-
-def _warn_of_labels(places: list[int], names: tuple[str, ...]) -> None:
-    """Numbers that all name classes may have been meant as those."""
-    mistakable = [place for place in places if str(place) in names and names[place] != str(place)]
-    if mistakable and set(map(str, places)) <= set(names):
-        place = mistakable[0]
-        warn(
-            f"target={place} is a place, and so the class {names[place]}. For the class {place}, give it as "
-            f"text. {_AS_TEXT}"
-        )

@@ -11,6 +11,7 @@ from bones.explainers.base import Explainer
 from bones.explainers.budget import Budget
 from bones.library.auto import choose, sampler_for
 from bones.library.contest import Budgets, Contest, Explainers, Metrics
+from bones.library.isolation import ONE_CALL_AT_A_TIME
 from bones.library.model_problem import ModelCall
 from bones.library.results import Comparison, Explanation
 from bones.problem.problem import build_problem
@@ -22,7 +23,7 @@ def explain(
     model: Any,
     x: Any,
     background: Any,
-    explainer: str | Explainer = "kernelshap",
+    explainer: str | Explainer = "auto",
     *,
     budget: int | str | None = None,
     settings: Mapping[str, Any] | None = None,
@@ -31,7 +32,7 @@ def explain(
 ) -> Explanation:
     """The attributions of the rows `x` by one explainer, with its `settings`. `options` are `compare`'s.
 
-    `"auto"` gives exact values where they are cheap, and else samples to a `tolerance` of 2% by default.
+    The default, `"auto"`, gives exact values where they are cheap, and else samples to a `tolerance` of 2%.
     That argument is short for the setting of its name, which `"rowwise"` has too.
 
     Examples:
@@ -49,7 +50,8 @@ def explain(
     settings = _with_tolerance(settings, tolerance)
     if explainer == "auto":
         rows = {"model": model, "x": x, "background": background}
-        return _auto({**rows, **_OPTIONS, **options, "budget": budget, "reference": "none"}, settings)
+        with ONE_CALL_AT_A_TIME:
+            return _auto({**rows, **_OPTIONS, **options, "budget": budget, "reference": "none"}, settings)
     if settings and not isinstance(explainer, str):
         raise BonesError("settings and tolerance go with an explainer's name. An object has its own.")
     name = explainer if isinstance(explainer, str) else type(explainer).__name__
@@ -90,10 +92,11 @@ def compare(
         {'exact': 0.0, 'random': 1.0}
     """
     call = _checked_call(dict(locals()))
-    contest = Contest(explainers, metrics, budget, seed)
-    spec, setting = call.prepared()
-    contest.validate(spec.plan)
-    return contest.run(build_problem(spec), setting, background_errors)
+    with ONE_CALL_AT_A_TIME:
+        contest = Contest(explainers, metrics, budget, seed)
+        spec, setting = call.prepared()
+        contest.validate(spec.plan)
+        return contest.run(build_problem(spec), setting, background_errors)
 
 
 _OPTIONS = {

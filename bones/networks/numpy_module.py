@@ -9,24 +9,44 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from bones.errors import BonesError, reworded
+from bones.networks.returned import main_output
+from bones.row_cache import RowCache
+
+Floats = NDArray[np.float64]
 
 
 class NumpyModule(nn.Module):
-    """A function of a float64 array [N, ...], as a module. No gradient passes through it."""
+    """A function of a float64 array [N, ...], as a module. No gradient passes through it.
 
-    def __init__(self, function: Callable[[NDArray[np.float64]], Any]) -> None:
+    With a `cache`, the function gets each distinct row once.
+    """
+
+    def __init__(self, function: Callable[[Floats], Any], cache: RowCache | None = None) -> None:
         super().__init__()
-        self.function = function
+        self.function, self.cache = function, cache
+        self._row_shape: tuple[int, ...] | None = None
 
     def forward(self, rows: Tensor) -> Tensor:
+        cells = rows.detach().cpu().numpy()
+        outputs = self._outputs(cells) if self.cache is None else self.cache.outputs(self._outputs, cells)
+        return torch.from_numpy(outputs).to(rows.device)
+
+    def _outputs(self, rows: Floats) -> Floats:
         with reworded(f"The model failed on {len(rows):,} row(s)"):
-            returned = self.function(rows.detach().cpu().numpy().copy())
-            returned = returned.numpy(force=True) if isinstance(returned, Tensor) else returned
-            outputs = np.asarray(returned)
+            returned = main_output(self.function(rows.copy()), len(rows))
+            outputs = returned.double().numpy(force=True) if isinstance(returned, Tensor) else returned
             if outputs.dtype.kind in "OSU" and isinstance(next(outputs.flat, None), str | bytes):
                 raise BonesError(
                     f"The model returns text, such as {str(outputs.flat[0])!r}. Labels cannot be explained: "
                     "give the model or the function that returns the scores behind them."
                 )
-            outputs = outputs.astype(np.float64)
-        return torch.from_numpy(outputs).to(rows.device)
+            if outputs.dtype.kind == "c":
+                raise BonesError("The model returns complex numbers. Give a function that returns real ones.")
+            return self._in_usual_shape(outputs.astype(np.float64))
+
+    def _in_usual_shape(self, outputs: Floats) -> Floats:
+        """Every call gives a row the shape that the first one did."""
+        self._row_shape = outputs.shape[1:] if self._row_shape is None else self._row_shape
+        if (width := outputs[0].size) != (usual := int(np.prod(self._row_shape))):
+            raise BonesError(f"The model returns {usual} output(s) for some rows, and {width} for others.")
+        return outputs.reshape(len(outputs), *self._row_shape)

@@ -133,8 +133,6 @@ class ModelPlan(Plan):
         facts = self.removal.facts(problem)
         if (accuracy := problem.blackbox.accuracy) is not None:
             facts["blackbox_r2" if self.dataset.regression else "blackbox_accuracy"] = accuracy
-        if problem.blackbox.link.clipped.is_set():
-            facts["logits_clipped"] = 1
         return facts
 
     def _recipe(self, modality: str) -> Any:

@@ -9,9 +9,9 @@ from torch import Tensor
 from bones.cache import cache_in_use
 from bones.explainers.base import Task
 from bones.explainers.budget import Budget
+from bones.games.evaluators import marginal_game
 from bones.games.game import of_class
 from bones.games.meter import Meter
-from bones.games.perceptron import marginal_game
 from bones.games.players import Players
 from bones.gpu import strict_arithmetic
 from bones.problem.plan import BuiltGame, Plan
@@ -76,7 +76,7 @@ class Problem(BuiltGame):
         background, train = plan.background.to(device, copy=True), plan.train.to(device, copy=True)
         if rows is not None:
             background = rows.to(device, copy=True)
-            game = marginal_game(deepcopy(model), background.clone(), players=game.named_players)
+            game = marginal_game(deepcopy(model), background.clone(), players=game.named_players, x=self.x)
         regions, asked = self.players if self.players.map_shape else None, Budget.of(budget)
         coalitions, spare = asked.coalitions(game.players, game.components), asked.spare_rows(game.components)
         task = Task(game, model, background, train, coalitions, regions=regions, spare_rows=spare)

@@ -112,14 +112,6 @@ class Ensemble:
         roots = self.roots[self.outputs == output]
         return replace(self, roots=roots, outputs=np.zeros_like(roots), base=self.base[[output]])
 
-    def largest_sum(self) -> float:
-        """A bound on the absolute value of every sum, for any row."""
-        bounds = np.stack([self.base, self.base])
-        for bound, extreme in zip(bounds, (np.minimum, np.maximum), strict=True):
-            places = self.outputs[:, None] + np.arange(self.values.shape[1])
-            np.add.at(bound, places, extreme.reduceat(self.values, self.roots))
-        return float(np.abs(bounds).max())
-
     def _is_member(self, splits: NDArray[np.void], cells: Floats) -> NDArray[np.bool_]:
         """A binary search, in each split's own run of `categories`."""
         padded, end = np.append(self.categories, np.nan), splits["end_category"]

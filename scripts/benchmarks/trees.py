@@ -16,7 +16,8 @@ import torch
 from benchmarks.kernelshap import SEEDS, kernelshap_peers, race_kernelshap
 from benchmarks.racing import agreed, lines, loader_of, race
 from bones.games.game import Game
-from bones.games.perceptron import marginal_game
+from bones.games.players import numbered_players
+from bones.games.trees import tree_game
 from bones.modalities.table.blackboxes.boosted import boosted_blackbox
 from bones.runtime import (
     stream,
@@ -43,7 +44,8 @@ class TreeBench:
         )
 
     def game(self, output: str) -> Game:
-        return marginal_game(self.blackbox.model(output), self.background)
+        players = numbered_players(self.x.shape[1])
+        return tree_game(self.blackbox.model(output), self.background, players)
 
     def predict(self, rows: np.ndarray) -> np.ndarray:
         return self.booster.predict(rows, num_threads=torch.get_num_threads())

@@ -7,8 +7,8 @@ from torch import nn
 
 import bones
 from bones.blackboxes.own.exported import Exported
+from bones.games.evaluators import marginal_game
 from bones.games.model import Model
-from bones.games.perceptron import marginal_game
 from tests.support import normal
 
 X, BACKGROUND, WEIGHTS = normal(2, 3).float(), normal(4, 3, seed=1).float(), torch.tensor([1.0, -2.0, 3.0])

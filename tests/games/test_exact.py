@@ -5,9 +5,10 @@ import pytest
 import torch
 from torch.testing import assert_close
 
+from bones.games.evaluators import marginal_game
 from bones.games.marginal import MarginalGame
 from bones.games.model import Model
-from bones.games.perceptron import PerceptronGame, marginal_game
+from bones.games.perceptron import PerceptronGame
 from tests.support import (
     Function,
     TableGame,

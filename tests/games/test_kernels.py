@@ -7,13 +7,13 @@ import pytest
 import torch
 from torch.testing import assert_close
 
+from bones.games.evaluators import marginal_game
 from bones.games.kernels.blocks import TorchBlocks
 from bones.games.kernels.choice import kernel_for
 from bones.games.kernels.compiled import CompiledTiles
 from bones.games.kernels.compiler import compile_library
 from bones.games.marginal import MarginalGame
 from bones.games.model import Model
-from bones.games.perceptron import marginal_game
 from bones.networks.mlp import affine_layers
 from bones.runtime import threads
 from tests.support import ROOT, normal, perceptron

@@ -3,10 +3,10 @@ import torch
 from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from bones.games.evaluators import marginal_game
 from bones.games.game import of_class
 from bones.games.marginal import MarginalGame
 from bones.games.model import Model
-from bones.games.perceptron import marginal_game
 from bones.networks.numpy_module import NumpyModule
 from tests.support import TableGame, marginal_shapley, normal, perceptron
 

@@ -3,10 +3,10 @@ import torch
 from torch import nn
 from torch.testing import assert_close
 
+from bones.games.evaluators import marginal_game
 from bones.games.marginal import MarginalGame
 from bones.games.meter import Meter, OverBudgetError
 from bones.games.model import Model
-from bones.games.perceptron import marginal_game
 from bones.networks.mlp import Standardise
 from bones.networks.numpy_module import NumpyModule
 from bones.runtime import threads

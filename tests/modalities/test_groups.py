@@ -13,10 +13,11 @@ from torch import nn
 from torch.testing import assert_close
 
 import bones as library
+from bones.games.evaluators import marginal_game
 from bones.games.game import of_class
 from bones.games.marginal import MarginalGame
 from bones.games.model import Model
-from bones.games.perceptron import PerceptronGame, marginal_game
+from bones.games.perceptron import PerceptronGame
 from bones.modalities.table.players import table_players
 from bones.networks.encode import ColumnEncoder
 from tests.pictures import TINY_VIT

@@ -9,12 +9,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.testing import assert_close
 
+from bones.games.evaluators import marginal_game
 from bones.games.game import of_class
 from bones.games.kernels import compiled_trees
 from bones.games.marginal import MarginalGame
 from bones.games.meter import Meter, OverBudgetError
 from bones.games.model import Model
-from bones.games.perceptron import marginal_game
 from bones.games.players import Groups, numbered_players
 from bones.games.trees import CompiledTreeGame, TreeGame
 from bones.networks.link import Link

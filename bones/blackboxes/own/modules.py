@@ -8,9 +8,12 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import nn
+from torch import Tensor, nn
+from torch.utils._pytree import tree_leaves
 
-from bones.networks.mlp import Cast
+from bones.errors import reworded
+from bones.networks.mlp import Cast, affine_layers
+from bones.networks.returned import main_output
 
 
 @dataclass(frozen=True)
@@ -37,20 +40,60 @@ class Predictor:
 class TensorFunction(nn.Module):
     """A function of tensors, as a module. Copies of the module call the same function."""
 
-    def __init__(self, function: Callable[[torch.Tensor], torch.Tensor]) -> None:
+    def __init__(self, function: Callable[[Tensor], Tensor]) -> None:
         super().__init__()
         self.function = lambda rows: function(rows)
 
-    def forward(self, rows: torch.Tensor) -> torch.Tensor:
+    def forward(self, rows: Tensor) -> Tensor:
         return self.function(rows)
 
 
+class UserModule(nn.Module):
+    """The `inner` module, with its main output as one tensor in at least float32, and its errors reworded."""
+
+    def __init__(self, inner: nn.Module) -> None:
+        super().__init__()
+        self.inner = inner
+
+    def forward(self, rows: Tensor) -> Tensor:
+        # A row by itself goes in twice, since `squeeze()` anywhere in the model would drop its axis.
+        batch = torch.cat([rows, rows]) if len(rows) == 1 else rows
+        with reworded(f"The model does not take the data, of shape {list(rows.shape)}"):
+            outputs = main_output(self.inner(batch), len(batch))
+            outputs = outputs if isinstance(outputs, Tensor) else torch.tensor(outputs, device=rows.device)
+        outputs = outputs if outputs.dtype in (torch.float32, torch.float64) else outputs.float()
+        return outputs[:1] if len(rows) == 1 else outputs
+
+
+@torch.no_grad()
 def frozen_copy(module: nn.Module) -> nn.Sequential:
     """A copy in evaluation mode, so that the user's own keeps its mode and its running statistics."""
-    twin = copy.deepcopy(module)
+    # Weight norm, pruning and stored activations leave computed tensors behind, which torch will not copy.
+    attributes = tree_leaves([vars(part) for part in module.modules()])
+    computed = {
+        id(each): each.clone() for each in attributes if isinstance(each, Tensor) and not each.is_leaf
+    }
+    with reworded("The model cannot be copied. Give a function that calls it, with takes='tensor'"):
+        twin = copy.deepcopy(module, computed)
     for part in twin.modules():  # A plain attribute would stay behind when the module moves to a device.
-        for name in [name for name, value in vars(part).items() if isinstance(value, torch.Tensor)]:
+        for name in [name for name, value in vars(part).items() if isinstance(value, Tensor)]:
             part.register_buffer(name, vars(part).pop(name), persistent=False)
-    twin.cpu().eval().requires_grad_(False)
-    floats = (tensor.dtype for tensor in twin.state_dict().values() if tensor.is_floating_point())
-    return nn.Sequential(Cast(getattr(twin, "input_dtype", None) or next(floats, torch.float32)), twin)
+    for parameter in twin.cpu().eval().parameters():
+        parameter.requires_grad_(False)
+    states = (each for each in twin.state_dict().values() if isinstance(each, Tensor))
+    floats = (tensor.dtype for tensor in states if tensor.is_floating_point())
+    cast = Cast(getattr(twin, "input_dtype", None) or next(floats, torch.float32))
+    return nn.Sequential(cast, twin if affine_layers(nn.Sequential(cast, twin)) else UserModule(twin))
+
+
+def without_last_activation(module: nn.Module) -> nn.Module | None:
+    """The same layers less the softmax or sigmoid that ends a `Sequential`, or None if none does."""
+    if type(module) in (nn.Softmax, nn.Sigmoid):
+        return nn.Identity()
+    if isinstance(module, UserModule):
+        inner = without_last_activation(module.inner)
+        return None if inner is None else UserModule(inner)
+    if type(module) is nn.Sequential and len(module):
+        last = without_last_activation(module[-1])
+        return None if last is None else nn.Sequential(*module[:-1], last)
+    return None

@@ -8,6 +8,7 @@ from torch.fx import Interpreter
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from bones.blackboxes.own.exported import Exported
+from bones.games.trial import reproduces
 from bones.networks.mlp import Cast, affine_layers
 
 aten = torch.ops.aten
@@ -19,12 +20,14 @@ def as_perceptron(module: nn.Module, rows: Tensor, outputs: Tensor) -> nn.Module
     if type(module) is not nn.Sequential or affine_layers(module) is not None:
         return module
     try:
-        cast, inner = module
+        cast, user_module = module
+        inner = user_module.inner
         batch = (inner.batch if isinstance(inner, Exported) else None) or 2
         example = cast(rows[:1]).repeat(batch, 1)
-        layers = _chain(make_fx(inner.program if isinstance(inner, Exported) else inner)(example), example)
+        traced = make_fx(inner.program if isinstance(inner, Exported) else user_module)(example)
+        layers = _chain(traced, example)
         plain = nn.Sequential(Cast(example.dtype), *layers).eval().requires_grad_(False)
-        return plain if torch.allclose(plain(rows).double(), outputs, rtol=1e-5, atol=1e-5) else module
+        return plain if reproduces(plain(rows).double(), outputs) else module
     except Exception:  # Whatever stops the trace, or is no such layer, means the general path.
         return module
 

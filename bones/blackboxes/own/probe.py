@@ -12,9 +12,12 @@ from bones.blackboxes.own.perceptrons import as_perceptron
 from bones.data.dataset import cell_text
 from bones.errors import BonesError, as_list, first_few, reworded
 from bones.networks.link import Link
+from bones.row_cache import recomputing
 
 Returns = Literal["auto", "probabilities", "logits", "values"]
 Takes = Literal["auto", "frame", "array", "tensor", "sparse"]
+
+_SHARE_OF_SPREAD, _ROUNDING_STEPS = 1e-3, 4
 
 
 @dataclass(frozen=True)
@@ -42,13 +45,15 @@ def probe_outputs(predictor: Predictor, rows: Tensor) -> tuple[Predictor, Tensor
     """The predictor in its plainest form, and its outputs [n, K], which must be finite and repeatable."""
     outputs = _outputs(predictor.module, rows)
     _require_finite(outputs, rows)
-    again = _outputs(predictor.module, rows[: max(1, len(rows) // 2)])
-    if (again - outputs[: len(again)]).abs().max() > 1e-3 * (1e-3 + outputs.abs().max()):
-        raise BonesError(
-            "The model's output for a row changes from call to call, or with the other rows in the call, so "
-            "it defines no game. If it wraps a torch module, put that in evaluation mode."
-        )
+    _require_independent_rows(predictor.module, rows, outputs)
     return replace(predictor, module=as_perceptron(predictor.module, rows, outputs)), outputs
+
+
+def rounding_of(outputs: Tensor) -> float:
+    """The relative error that a model may have, by the narrowest type that holds its `outputs`."""
+    kinds = (torch.bfloat16, torch.float16, torch.float32)
+    steps = (torch.finfo(kind).eps for kind in kinds if torch.equal(outputs.to(kind).double(), outputs))
+    return _ROUNDING_STEPS * next(steps, 1e-13)
 
 
 def are_within_0_and_1(outputs: Tensor) -> bool:
@@ -58,18 +63,32 @@ def are_within_0_and_1(outputs: Tensor) -> bool:
 
 def are_probabilities(outputs: Tensor) -> bool:
     """Whether the outputs [n, K] are like those of classes, which add up to 1, or like one class's."""
-    add_up = outputs.shape[1] == 1 or bool((outputs.sum(1) - 1).abs().max() < 1e-3)
-    return are_within_0_and_1(outputs) and add_up
+    gap = (outputs.sum(1) - 1).abs().max()
+    return are_within_0_and_1(outputs) and (
+        outputs.shape[1] == 1 or bool(gap < 1e-3 + rounding_of(outputs) / 4)
+    )
 
 
 def _outputs(module: nn.Module, rows: Tensor) -> Tensor:
     with reworded(f"The model does not take the data, of shape {list(rows.shape)}"):
-        outputs = module(rows.clone())
-    if not isinstance(outputs, Tensor) or outputs.ndim not in (1, 2) or len(outputs) != len(rows):
-        is_tensor = isinstance(outputs, Tensor)
-        found = f"shape {list(outputs.shape)}" if is_tensor else f"a {type(outputs).__name__}"
-        raise BonesError(f"For {len(rows)} rows the model returned {found}, not [rows] or [rows, classes].")
-    return outputs.reshape(len(rows), -1).double()
+        return module(rows.clone()).reshape(len(rows), -1).double()
+
+
+def _require_independent_rows(module: nn.Module, rows: Tensor, outputs: Tensor) -> None:
+    """Asks again in reverse and in smaller calls, so that every row has other rows before and after it."""
+    parts = [part for part in rows.flip(0).tensor_split([1, 2 + len(rows) // 3]) if len(part)]
+    with recomputing():
+        again = torch.cat([_outputs(module, part) for part in parts]).flip(0)
+    spread = (outputs.quantile(0.9, dim=0) - outputs.quantile(0.1, dim=0)).max() or outputs.abs().max() / 100
+    allowed = _SHARE_OF_SPREAD * (spread + (outputs - outputs.median(0).values).abs())
+    if not (
+        (again - outputs).abs() <= allowed + rounding_of(outputs) * outputs.abs().amax(1, keepdim=True)
+    ).all():
+        raise BonesError(
+            "The model's output for a row changes from call to call, or with the other rows in the call, so "
+            "it defines no game. Look for dropout or batch norm in training mode, a recurrent or attention "
+            "layer without batch_first=True, and statistics that are taken from the rows of the call."
+        )
 
 
 def _require_finite(outputs: Tensor, rows: Tensor) -> None:

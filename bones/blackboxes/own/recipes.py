@@ -34,6 +34,11 @@ class OwnModel(Settings, ABC, section="blackbox"):
     classes: Sequence[Any] | None = None
     images: Mapping[str, Any] | None = None
 
+    @property
+    def is_self_contained(self) -> bool:
+        """Whether its file holds all that it computes."""
+        return False
+
     @abstractmethod
     def loaded(self) -> Any:
         """The model itself: an estimator, a torch module or a function."""
@@ -68,6 +73,10 @@ class FileModel(OwnModel):
         """The file's ending, in lower case."""
         return self.file.suffix.lower()
 
+    @property
+    def is_self_contained(self) -> bool:
+        return self.suffix not in _PICKLES
+
     def loaded(self) -> Any:
         import joblib
 
@@ -78,7 +87,7 @@ class FileModel(OwnModel):
 
     def identity(self, outputs: Tensor) -> object:
         """A pickle may only refer to code that lies elsewhere, and may have been edited since."""
-        return [file_checksum(self.file), _rounded(outputs) if self.suffix in _PICKLES else None]
+        return [file_checksum(self.file), None if self.is_self_contained else _rounded(outputs)]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -4,6 +4,7 @@ from torch import Tensor
 from bones.explainers.base import Estimate, Explainer, Task
 from bones.explainers.traditional.exact import CLOSED_FORM_BATCH
 from bones.games.game import of_class
+from bones.games.marginal import MarginalGame
 from bones.games.trees import TreeGame
 
 
@@ -18,8 +19,10 @@ class TreeSHAP(Explainer):
     def unsupported(self, task: Task) -> str | None:
         if task.blackbox.trees is None:
             return "it reads trees, and BONES could read none that give this problem's output"
-        if not isinstance(task.game, TreeGame):
+        if not isinstance(task.game, MarginalGame):
             return "it needs marginal or baseline removal, since a surrogate's game is no sum of leaves"
+        if not isinstance(task.game, TreeGame):
+            return "the model rounds its sums so coarsely that its leaves do not reproduce it"
         if not task.game.has_closed_form:
             is_forest = (
                 task.blackbox.link.returns == "probabilities"

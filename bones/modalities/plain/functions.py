@@ -1,6 +1,7 @@
 """Games that are Python functions."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from torch import Tensor
 from bones.errors import BonesError, reworded
 from bones.games.game import Game
 from bones.games.players import Players
+from bones.row_cache import row_caches
 
 GameFunction = Callable[[NDArray[np.bool_]], Any]
 """Coalitions [M, d] -> their values [M]"""
@@ -19,11 +21,13 @@ GameFunction = Callable[[NDArray[np.bool_]], Any]
 class FunctionGames(Game):
     """Instance [i] is the ith of the `functions`, whose keys name them in messages."""
 
+    has_row_cache = True
+
     def __init__(self, functions: Mapping[Any, GameFunction], players: Players) -> None:
         super().__init__(players, 1)
-        names, calls = list(functions), list(functions.values())
+        calls, caches = [partial(_values, *each) for each in functions.items()], row_caches(len(functions))
         # Copies of the game share a closure, so a function's own state is never copied.
-        self._play = lambda number, keep: _values(names[number], calls[number], keep)
+        self._play = lambda number, keep: caches[number].outputs(calls[number], keep)
 
     def _evaluate(self, x: Tensor, keep: Tensor) -> Tensor:
         pairs = zip(x[:, 0].tolist(), keep.numpy(force=True), strict=True)

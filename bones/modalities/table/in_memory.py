@@ -10,7 +10,8 @@ import torch
 from torch import Tensor
 
 from bones.data.dataset import Split
-from bones.errors import BonesError, reworded
+from bones.errors import BonesError, first_few, reworded
+from bones.modalities.table.blackboxes.methods import JOIN_INPUTS
 from bones.modalities.table.columns import Floats
 from bones.modalities.table.containers import Container, OneRow, SparseRows, container_of
 from bones.modalities.table.dataset import TableDataset
@@ -26,6 +27,7 @@ class UserRows:
 
     A model gets its rows as the `container` has them. `samples` pair the user's own containers with the same
     rows as a game has them. `labels` name the columns if any table does, and `index` the rows of `x`.
+    `other_orders` has the columns' indices in each order that differs from theirs, under a description.
     """
 
     dataset: TableDataset
@@ -35,6 +37,7 @@ class UserRows:
     labels: list[str] | None
     index: pd.Index | None
     is_one_row: bool
+    other_orders: dict[str, list[int]]
 
     def in_shape_of_x(self, cells: Floats) -> Floats:
         """[n, columns] -> [n, ...], or without the first axis if `x` had none."""
@@ -72,10 +75,31 @@ def user_rows(x: Any, background: Any, train: Any = None) -> UserRows:
         if type(each) is type(container) or (name not in single and "sparse" in (each.kind, container.kind))
     ]
     index = held["x"].rows.index if isinstance(held["x"].rows, pd.DataFrame) else None
-    return UserRows(dataset, parts[1], container, samples[:2], labels, index, is_alone)
+    # A dict for one row is matched by name, and its order says nothing beside a frame's.
+    is_dict = [isinstance(given[name], Mapping) and name in single for name in held]
+    ordered = {name: each for (name, each), skip in zip(held.items(), is_dict, strict=True) if not skip}
+    orders = _other_orders(ordered if container.kind == "frame" else held, labels or [])
+    return UserRows(dataset, parts[1], container, samples[:2], labels, index, is_alone, orders)
+
+
+def _other_orders(held: Mapping[str, Container], labels: list[str]) -> dict[str, list[int]]:
+    orders = {name: list(map(str, each.labels)) for name, each in held.items() if each.labels}
+    usual = next((name for name, order in orders.items() if order == labels), None)
+    return {
+        f"{usual} has its columns in the order {first_few(labels, 12)}, and {name} in the order "
+        f"{first_few(order, 12)}": list(map(labels.index, order))
+        for name, order in orders.items()
+        if order != labels
+    }
 
 
 def _container(name: str, rows: Any) -> Container:
+    inputs = (
+        list(rows.values()) if isinstance(rows, Mapping) else rows if isinstance(rows, tuple | list) else ()
+    )
+    shapes = {tuple(getattr(each, "shape", ())) for each in inputs[:10]}
+    if any(len(shape) > 1 for shape in shapes) and (len(shapes) > 1 or not isinstance(rows, list)):
+        raise BonesError(f"{name} holds several arrays, and must be one [rows, ...]. {JOIN_INPUTS}")
     with reworded(f"{name} cannot be read as rows"):
         held = container_of(rows)
     if not held.shape:

@@ -1,5 +1,6 @@
 """Encodes several tables alike, in types that hold the cells of them all."""
 
+import pickle
 from collections.abc import Sequence
 from typing import Any
 
@@ -21,16 +22,15 @@ def encoded_tables(tables: Sequence[pd.DataFrame], loose: list[bool]) -> tuple[t
     pairs = []
     for name in tables[0]:
         with reworded(f"Column {name!r} holds cells that are neither numbers, text nor dates"):
-            column, values = _encoded(name, _joined(name, [table[name] for table in tables], loose))
-        if np.isinf(values).any():
-            raise BonesError(f"Column {name!r} holds an infinite value.")
-        pairs.append((column, values))
+            pairs.append(_encoded(name, _joined(name, [table[name] for table in tables], loose)))
     columns, numbers = zip(*pairs, strict=True)
     return columns, torch.from_numpy(np.stack(numbers, axis=1))
 
 
 def _encoded(name: str, cells: pd.Series) -> tuple[Column, Floats]:
     """Encoders take None and NaN for two categories, so only the first such mark has the code for missing."""
+    if cells.dtype == object and not all(map(types.is_hashable, cells)):
+        return _encoded_by_content(name, cells)
     column, values = encoded(name, cells)
     if column.kind != "category" or cells.dtype != object:
         return column, values
@@ -40,6 +40,12 @@ def _encoded(name: str, cells: pd.Series) -> tuple[Column, Floats]:
         return column, values
     values[missing[marks > 0]] = np.nanmax(values, initial=-1) + marks[marks > 0]
     return Column.of(name, column.kind, values, cells), values
+
+
+def _encoded_by_content(name: str, cells: pd.Series) -> tuple[Column, Floats]:
+    """Vectors, lists and the like are categories, of which equal ones have one code."""
+    codes = pd.factorize(cells.map(pickle.dumps))[0].astype(np.float64)
+    return Column.of(name, "category", codes, cells), codes
 
 
 def _joined(name: str, parts: list[pd.Series], loose: list[bool]) -> pd.Series:

@@ -37,7 +37,8 @@ class TablePlan(ModelPlan):
 
     def choose_output(self) -> str:
         if isinstance(self.recipe, TriedModel):
-            self.recipe = self.recipe.with_trees(self.background)
+            stand_ins = self.dataset.train.x if isinstance(self.removal, Surrogate) else self.background
+            self.recipe = self.recipe.for_game(self.x, stand_ins, self.spec.game.output)
         self.outline: TreeOutline = getattr(self.recipe, "tree_outline", TreeOutline)()
         asked, is_marginal = self.spec.game.output, isinstance(self.removal, Marginal)
         if asked == "margin" and self.outline.has_margin:

@@ -6,11 +6,11 @@ from torch import Tensor, nn
 
 from bones.blackboxes.base import BlackBox
 from bones.console import Report
+from bones.games.evaluators import marginal_game
 from bones.games.game import Game
 from bones.games.marginal import exact_rows
 from bones.games.masked import MaskedGame
 from bones.games.model import Model
-from bones.games.perceptron import marginal_game
 from bones.games.players import Players
 from bones.games.trees import work_on_trees
 from bones.modalities.table.background_error import background_l1
@@ -45,7 +45,8 @@ class Marginal(Removal):
         return rows if is_sum is None else work_on_trees(rows, len(plan.x) * len(plan.background), is_sum)
 
     def game(self, model: Model, players: Players) -> Game:
-        return marginal_game(model, self.plan.background.to(self.plan.spec.device), players=players)
+        background, x = (rows.to(self.plan.spec.device) for rows in (self.plan.background, self.plan.x))
+        return marginal_game(model, background, players=players, x=x)
 
     def facts(self, problem: Problem) -> dict[str, float]:
         is_drawn = self.plan.spec.background is None

@@ -24,13 +24,15 @@ class XGBoostReader(Reader):
     def raw_score(self) -> Callable[[Any], Any]:
         if hasattr(self.model, "get_booster"):
             return partial(self.model.predict, output_margin=True)
+        if self.is_linear():
+            return partial(predict_by_matrix, self.model, output_margin=True)
         return partial(self.model.inplace_predict, predict_type="margin")
 
     def trees(self, varied: Varied) -> list[Tree]:
         import treelite
 
         booster = self._booster()
-        if json.loads(booster.save_config())["learner"]["gradient_booster"]["name"] == "gblinear":
+        if self.is_linear():
             raise UnreadableError("the booster is linear, and has none")
         if booster is not self.model:
             self.missing = float(np.float32(np.nan if self.model.missing is None else self.model.missing))
@@ -51,23 +53,39 @@ class XGBoostReader(Reader):
             remembered = booster.get_categories(export_to_arrow=True).to_arrow() or []
         for feature in features:
             cells, known = cells_of(varied(feature), feature), remembered[feature][1] if remembered else None
-            codes[feature] = places_among(cells, cells.cat.categories if known is None else known.to_pylist())
+            # XGBoost 3.2 counts characters where it should count bytes, and so garbles all but ASCII.
+            is_garbled = not all(str(each).isascii() for each in cells.cat.categories)
+            own = cells.cat.categories if known is None or is_garbled else known.to_pylist()
+            codes[feature] = places_among(cells, own)
         return codes
+
+    def is_linear(self) -> bool:
+        """Whether the booster is `gblinear`, which has no trees and no `inplace_predict`."""
+        learner = json.loads(self._booster().save_config())["learner"]
+        return bool(learner["gradient_booster"]["name"] == "gblinear")
 
     def _booster(self) -> Any:
         return self.model.get_booster() if hasattr(self.model, "get_booster") else self.model
+
+
+def predict_by_matrix(booster: Any, data: Any, **options: Any) -> Any:
+    """The `predict` of XGBoost's `Booster`, on a frame or an array."""
+    import xgboost
+
+    return booster.predict(xgboost.DMatrix(data), **options)
 
 
 class LightGBMReader(Reader):
     """An estimator or a `Booster`."""
 
     def raw_score(self) -> Callable[[Any], Any]:
-        return partial(self.model.predict, raw_score=True)
+        averaged = self._averaged_rounds()
+        return lambda data: self.model.predict(data, raw_score=True) / averaged
 
     def trees(self, varied: Varied) -> list[Tree]:
         import treelite
 
-        booster = getattr(self.model, "booster_", self.model)
+        booster = self._booster()
         text = booster.model_to_string()
         if "\nis_linear=1" in text:
             raise UnreadableError("its leaves are linear models")
@@ -75,16 +93,29 @@ class LightGBMReader(Reader):
             raise UnreadableError("it was trained with zero_as_missing")
         read = treelite.frontend.from_lightgbm(booster)
         self.scale = float(read.get_header_accessor().get_field("sigmoid_alpha")[0])
-        self.scale /= booster.current_iteration() if "\naverage_output\n" in text else 1
-        return [_with_lightgbm_zero(tree) for tree in _treelite_trees(read)]
+        averaged = self._averaged_rounds()
+        return [
+            replace(_with_lightgbm_zero(tree), values=tree.values / averaged)
+            for tree in _treelite_trees(read)
+        ]
 
     def codes(self, sample: Any, varied: Varied) -> dict[int, Floats]:
         features, codes = categorical_features(sample), {}
-        remembered = getattr(self.model, "booster_", self.model).pandas_categorical
+        remembered = self._booster().pandas_categorical
         for place, feature in enumerate(features):
             cells = cells_of(varied(feature), feature)
             codes[feature] = places_among(cells, remembered[place] if remembered else cells.cat.categories)
         return codes
+
+    def _booster(self) -> Any:
+        return getattr(self.model, "booster_", self.model)
+
+    def _averaged_rounds(self) -> int:
+        """A random forest predicts from the mean of its rounds, and LightGBM's raw score is their sum."""
+        booster = self._booster()
+        if "\naverage_output\n" not in booster.model_to_string(num_iteration=1):
+            return 1
+        return int(booster.best_iteration if booster.best_iteration > 0 else booster.current_iteration())
 
 
 def _with_lightgbm_zero(tree: Tree) -> Tree:

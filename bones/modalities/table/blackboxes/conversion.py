@@ -15,6 +15,8 @@ from bones.blackboxes.own.modules import Estimator
 from bones.console import warn
 from bones.errors import BonesError, describe
 from bones.games.kernels.compiled_trees import predict
+from bones.games.trial import reproduces
+from bones.modalities.table.blackboxes.scores import link_of_scores
 from bones.modalities.table.columns import Column
 from bones.networks.link import Link
 from bones.networks.numpy_module import NumpyModule
@@ -24,8 +26,6 @@ from bones.trees.model import Features, Response, ResponseName, TreeModel
 from bones.trees.readers.base import Reader, cells_of
 from bones.trees.readers.choice import reader_of
 from bones.trees.trial_rows import trial_rows
-
-_ROUNDING = {np.dtype(np.float32): 2.0**-23, np.dtype(np.float64): 2.0**-40}
 
 
 def with_trees(
@@ -55,7 +55,8 @@ def with_trees(
         return replace(blackbox, trees=trees)
     margin = replace(margin, trees=trees)
     if response := _response(blackbox, reader, sums, _returned(blackbox.network, trial)):
-        return replace(blackbox, trees=replace(trees, response=response), margin=margin)
+        scores = _scores(blackbox, margin, replace(trees, response=Response(scale=response.scale)), response)
+        return replace(blackbox, trees=replace(trees, response=response), margin=margin, scores=scores)
     warn(
         "the model's predictions do not follow from its trees, so all but its margin takes the general path."
     )
@@ -77,6 +78,14 @@ def _margin(blackbox: BlackBox, reader: Reader, estimator: Estimator, row: Tenso
     fits = scores == classes or (scores, classes) == (1, 2)
     as_logits = Link("log_odds" if link.separate else "logits", scores == 1, link.order, link.separate)
     return BlackBox(network, link=as_logits) if fits else None
+
+
+def _scores(blackbox: BlackBox, margin: BlackBox, trees: TreeModel, response: Response) -> BlackBox | None:
+    """The margin at the scale of the logits, if the model's probabilities are its sigmoid or softmax."""
+    if blackbox.link.returns != "probabilities" or response.name not in ("sigmoid", "softmax"):
+        return None
+    network = NumpyModule(lambda rows: response.scale * margin.network(torch.from_numpy(rows)))
+    return BlackBox(network, link=link_of_scores(blackbox.link, len(trees.ensemble.base)), trees=trees)
 
 
 def _read(reader: Reader, estimator: Estimator, columns: Sequence[Column], rows: Floats) -> TreeModel:
@@ -119,8 +128,11 @@ def _with_base(trees: TreeModel, rows: Floats, expected: Floats) -> tuple[TreeMo
     if sums.shape != expected.shape:
         raise UnreadableError(f"they have {sums.shape[1]} outputs, and the model {expected.shape[1]}")
     base = np.median(expected - sums, axis=0)
-    if (gap := np.abs(sums + base - expected).max()) > _tolerance(expected, len(trees.ensemble.roots)):
-        raise UnreadableError(f"they miss the model's own predictions by up to {gap:.2g}")
+    if not reproduces(torch.from_numpy(sums + base), torch.from_numpy(expected)):
+        gap, spread = np.abs(sums + base - expected).max(), np.ptp(expected)
+        raise UnreadableError(
+            f"they miss the model's own predictions by up to {gap:.2g}, in a range of {spread:.2g}"
+        )
     return replace(trees, ensemble=replace(trees.ensemble, base=base)), sums + base
 
 
@@ -130,13 +142,6 @@ def _response(blackbox: BlackBox, reader: Reader, sums: Floats, expected: Floats
         expected = expected[:, -1:]
     for name in get_args(ResponseName):
         response = Response(name, reader.scale)
-        found = response(torch.from_numpy(sums)).numpy()
-        if found.shape == expected.shape and np.abs(found - expected).max() <= 1e-5 * np.abs(expected).max():
+        if reproduces(response(torch.from_numpy(sums)), torch.from_numpy(expected)):
             return response
     return None
-
-
-def _tolerance(expected: Floats, trees: int) -> float:
-    """What rounding can add up to over that many trees, in the type that the model's answers show."""
-    kind = np.float32 if np.array_equal(expected, expected.astype(np.float32)) else np.float64
-    return float(_ROUNDING[np.dtype(kind)] * (4 + 2 * trees**0.5) * np.abs(expected).max())

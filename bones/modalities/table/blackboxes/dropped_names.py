@@ -1,13 +1,11 @@
 """Guards the step from named columns to a bare array, which passes by a model's own check of the names."""
 
 import re
-import warnings
 from collections.abc import Callable
 from typing import Any
 
 import pandas as pd
 
-from bones.console import warn
 from bones.errors import BonesError, describe, first_few
 from bones.modalities.table.blackboxes.feature_names import is_fitted_without_names
 from bones.modalities.table.blackboxes.methods import Method
@@ -17,29 +15,14 @@ _ABOUT_COLUMNS = re.compile(r"(?<![a-z])(column|feature|name|order)s?(?![a-z])",
 _ADDRESS = re.compile(r"0x[0-9a-f]+", re.IGNORECASE)
 
 
-def check_names_can_be_dropped(method: Method, frame: pd.DataFrame, is_due_a_frame: bool) -> None:
-    """For a model that is about to get the `frame`'s cells as an array.
-
-    One that objects to the columns is refused if it `is_due_a_frame`. If the user handed over an array, or
-    left a function to get one, that is only a warning.
-    """
-    if is_fitted_without_names(method.owner) or not (objection := _objection_to_columns(method.call, frame)):
-        return
-    advice = (
-        "Give it the columns that it was fitted on, in their order. If it is right to hand it these as a "
-        f"bare array, say {_AS_ARRAY}."
-    )
-    if is_due_a_frame:
-        raise BonesError(f'The model rejects the columns {_listed(frame)}: "{objection[:500]}" {advice}')
-    warn(f'the model gets an array, and rejects a frame of {_listed(frame)}: "{objection[:500]}" {advice}')
-
-
-def warn_of_array(frame: pd.DataFrame) -> None:
-    """Tells a user who gave a frame that nothing checks the order of its columns."""
-    warn(
-        f"the model gets an array in place of your frame, so it must expect the order {_listed(frame)}. "
-        "If it does, takes='array' says so."
-    )
+def check_names_can_be_dropped(method: Method, frame: pd.DataFrame) -> None:
+    """Refuses a model that is about to get the `frame`'s cells as an array, if it objects to the columns."""
+    if not is_fitted_without_names(method.owner) and (objection := _objection_to_columns(method.call, frame)):
+        raise BonesError(
+            f'The model rejects the columns {_listed(frame)}: "{objection[:500]}" Give it the columns that '
+            f"it was fitted on, in their order. If it is right to hand it these as a bare array, say "
+            f"{_AS_ARRAY}."
+        )
 
 
 def _objection_to_columns(call: Callable[[Any], Any], frame: pd.DataFrame) -> str | None:
@@ -58,12 +41,10 @@ def _objection_to_columns(call: Callable[[Any], Any], frame: pd.DataFrame) -> st
 
 
 def _error(call: Callable[[Any], Any], frame: pd.DataFrame) -> Exception | None:
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        try:
-            call(frame.copy())
-        except Exception as error:
-            return error
+    try:
+        call(frame.copy())
+    except Exception as error:
+        return error
     return None
 
 

@@ -1,7 +1,8 @@
 """Finds the names of a model's features, and the data's column for each."""
 
 import re
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from bones.errors import BonesError, first_few
@@ -43,12 +44,11 @@ def is_fitted_without_names(model: Any) -> bool:
 
 def matching_columns(wanted: Sequence[str], have: Sequence[str]) -> list[int]:
     """The place of each of the model's features. Libraries rewrite spaces and punctuation in names."""
-    places, found = {name: place for place, name in enumerate(have)}, {}
-    for name in wanted:
-        similar = (each for each in have if loose_name(each) == loose_name(name) and each not in wanted)
-        alike = [name] if name in places else list(similar)
-        if len(alike) == 1:
-            found[name] = alike[0]
+    places, found = {name: place for place, name in enumerate(have)}, dict[str, str]()
+    for spelling in (str, _with_underscores, _without_separators, loose_name):
+        unmatched = set(have) - set(found.values())
+        theirs, ours = _by_spelling(set(wanted) - set(found), spelling), _by_spelling(unmatched, spelling)
+        found |= {theirs[key]: ours[key] for key in theirs.keys() & ours.keys()}
     faults = []
     if lacking := [name for name in wanted if name not in found]:
         faults.append(f"The data lacks {', '.join(lacking[:20])}.")
@@ -56,7 +56,24 @@ def matching_columns(wanted: Sequence[str], have: Sequence[str]) -> list[int]:
         faults.append(f"The model has never seen {', '.join(extra[:20])}. {_LEAVE_OUT}")
     if faults:
         raise BonesError(f"The model's features are not the data's. {' '.join(faults)}")
-    return [places[name] for name in found.values()]
+    return [places[found[name]] for name in wanted]
+
+
+def _by_spelling(names: Iterable[str], spelling: Callable[[str], str]) -> dict[str, str]:
+    """The names that no other one shares its spelling with."""
+    spelt = {name: spelling(name) for name in names}
+    counts = Counter(spelt.values())
+    return {key: name for name, key in spelt.items() if counts[key] == 1}
+
+
+def _with_underscores(name: str) -> str:
+    """As LightGBM writes a name."""
+    return name.replace(" ", "_")
+
+
+def _without_separators(name: str) -> str:
+    """What is left however the levels of a label such as `('pay', '%')` were joined."""
+    return re.sub(r"[\s_,'\"()]+", "", name)
 
 
 def require_width(expected: int, have: Sequence[str]) -> None:
@@ -71,4 +88,4 @@ def require_width(expected: int, have: Sequence[str]) -> None:
 
 def loose_name(name: object) -> str:
     """The name without what libraries rewrite: its case, spaces and punctuation."""
-    return re.sub(r"[\W_]+", "_", str(name).strip().casefold())
+    return re.sub(r"[\W_]+", "_", str(name).casefold()).strip("_")

@@ -2,11 +2,10 @@
 
 from dataclasses import dataclass, replace
 
-from torch import Tensor
+from torch import Tensor, nn
 
 from bones.blackboxes.own.modules import Predictor
 from bones.blackboxes.own.probe import ModelProbe, are_probabilities, are_within_0_and_1, probe_outputs
-from bones.console import warn
 from bones.data.dataset import cell_text
 from bones.errors import BonesError, as_list
 from bones.modalities.table.blackboxes.methods import AS_VALUES, Method
@@ -22,6 +21,7 @@ _KNOWN = {
     "quantities": "values",
 }
 _MOST_LABELS = 20
+_LIKE_LABELS = "They are a few whole numbers. If those are labels, give the scores behind them."
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,8 @@ class Meaning:
 
     Outputs are `separate` if each is a probability or a logit by itself, as a multi-label model's are.
     `is_guess` says that only the outputs showed what they are. Few whole numbers `are_like_labels`.
-    Outputs `may_be_unrelated` if nothing but their number made them logits.
+    Outputs `may_be_unrelated` if nothing but their number made them logits. Scores `are_uncalibrated` if
+    nothing says that they are logits.
     """
 
     method: Method
@@ -39,6 +40,7 @@ class Meaning:
     is_guess: bool
     are_like_labels: bool
     may_be_unrelated: bool
+    are_uncalibrated: bool
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -46,6 +48,11 @@ class Meaning:
         names = tuple(map(cell_text, as_list(self.method.classes)))
         are_pairs = self.method.gives in ("pair scores", "quantities")
         return names if len(names) == self.probe.classes and not are_pairs else ()
+
+    @property
+    def are_unrelated(self) -> bool:
+        """Whether it has several outputs that are not the classes of one target."""
+        return self.probe.outputs.shape[1] > 1 and (self.separate or self.probe.returns == "values")
 
     def link(self, order: list[int] | None = None) -> Link:
         """`order` lists the model's column for each of the data's classes."""
@@ -63,32 +70,29 @@ class Meaning:
             return f"Calling for the margin behind {self.method.name}, which returns {returns}"
         if self.is_guess and returns == "logits" and self.probe.outputs.shape[1] > 1:
             return f"Calling {self.method.name}, whose {self.probe.classes} outputs are taken for logits"
-        return f"Calling {self.method.name}, which returns {returns}"
+        note = self.method.note or (_LIKE_LABELS if self.is_guess and self.are_like_labels else "")
+        return f"Calling {self.method.name}, which returns {returns}{note and '. '}{note}"
 
-    def warn_of_doubts(self, output: str, has_target: bool) -> None:
-        """For a game that explains that `output`, of the largest one unless it `has_target`."""
-        if self.method.gives in ("class scores", "label scores") and output == "probability":
-            warn(
-                f"{self.method.name} gives scores that need not be logits, so the probabilities that are "
-                "made from them may be far from calibrated. The output 'logit' is the scores themselves."
+    def require_output(self, output: str) -> None:
+        """Refuses to make up probabilities that the model does not give."""
+        if self.are_uncalibrated and output == "probability":
+            raise BonesError(
+                f"{self.method.name} gives scores, and the model has no probabilities. Explain the scores "
+                "with output='logit' (on the command line, game.output=logit). If they are logits, "
+                "returns='logits' (blackbox.returns=logits) says so, and makes probabilities of them."
             )
-        if self.is_guess and self.are_like_labels:
-            warn(
-                f"{self.method.name} returns only a few whole numbers. If they are labels, their Shapley "
-                f"values mean little: give the scores behind them. If they are quantities, say "
-                f"{AS_VALUES}."
+
+    def needs_target(self, setting: str) -> BonesError:
+        """The error for unrelated outputs, of which the user has picked none with that `setting`."""
+        name, count = self.method.name, self.probe.classes
+        if self.are_unrelated:
+            return BonesError(
+                f"The {count} outputs of {name} are unrelated quantities. Pick one with {setting}."
             )
-        if self.method.caveat:
-            warn(self.method.caveat)
-        is_unrelated = self.separate or self.may_be_unrelated or self.probe.returns == "values"
-        has_several = self.probe.outputs.shape[1] > 1 and not are_probabilities(self.probe.outputs)
-        if is_unrelated and has_several and not has_target:
-            advice = " If they are logits, returns='logits' says so." if self.may_be_unrelated else ""
-            warn(
-                f"the model's {self.probe.classes} outputs {'may be' if self.may_be_unrelated else 'are'} "
-                "unrelated quantities, and each row explains its largest. To explain one in all, give "
-                f"target= (on the command line, game.target_class).{advice}"
-            )
+        return BonesError(
+            f"The {count} outputs of {name} may be unrelated quantities. Pick one with {setting}, or if they "
+            "are the logits of classes, say returns='logits'."
+        )
 
 
 def meaning_of(
@@ -101,6 +105,7 @@ def meaning_of(
     width, in_range = outputs.shape[1], are_within_0_and_1(outputs)
     is_guess = returns == "auto" and method.gives not in _KNOWN
     are_like_labels = _look_like_labels(outputs, rows)
+    are_uncalibrated = returns == "auto" and method.gives in ("class scores", "label scores")
     if returns == "auto":
         _refuse_unclear_scores(method, width, are_like_labels)
         returns = _KNOWN.get(method.gives) or _guess(method, predictor, outputs, in_range, regression)
@@ -112,10 +117,16 @@ def meaning_of(
     are_own = not are_probabilities(outputs) if returns == "probabilities" else method.gives == "label scores"
     separate = are_own and width > 1 and returns != "values"
     is_doubtful = are_like_labels and returns == "values" and method.owner is None
-    is_classifier = method.classes is not None or (regression is False and method.gives != "unknown")
-    may_be_unrelated = is_guess and returns == "logits" and not is_classifier
+    is_classifier = method.classes is not None or regression is False or _look_like_logits(method, outputs)
+    may_be_unrelated = is_guess and returns == "logits" and width > 1 and not is_classifier
     probe = ModelProbe(predictor, outputs, returns)
-    return Meaning(method, probe, separate, is_guess, is_doubtful, may_be_unrelated)
+    return Meaning(method, probe, separate, is_guess, is_doubtful, may_be_unrelated, are_uncalibrated)
+
+
+def _look_like_logits(method: Method, outputs: Tensor) -> bool:
+    """Log-probabilities show what they are. A torch module with two outputs is taken for a classifier."""
+    is_binary_network = isinstance(method.call, nn.Module) and outputs.shape[1] == 2
+    return is_binary_network or are_probabilities(outputs.exp())
 
 
 def _refuse_labels(method: Method) -> None:

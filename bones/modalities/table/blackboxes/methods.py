@@ -1,5 +1,6 @@
 """Picks the method that gives an estimator's scores, and says what is known of them."""
 
+import inspect
 import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -11,10 +12,11 @@ from scipy.special import softmax
 from torch import nn
 
 from bones.errors import BonesError, reworded
-from bones.modalities.table.blackboxes.parts import final_estimator, library_of, parts_of
-from bones.trees.readers.boosters import XGBoostReader
+from bones.modalities.table.blackboxes.parts import final_estimator, library_of, parts_of, through_steps
+from bones.trees.readers.boosters import LightGBMReader, XGBoostReader, predict_by_matrix
 
 AS_VALUES = "returns='values' (on the command line, blackbox.returns=values)"
+UNUSABLE = "The model cannot be used"
 
 Gives = Literal[
     "probabilities",
@@ -31,9 +33,10 @@ Gives = Literal[
 _SCORES = ("decision_function", "score_samples")
 # Whoever names the method wants its numbers as they are, so one score does not become two classes.
 _WHEN_ASKED_FOR: dict[Gives, Gives] = {"class scores": "numbers", "pair scores": "quantities"}
-_OF_A_MIXTURE = (
-    "a mixture's predict_proba gives the probabilities of its components. To explain its density, as for "
-    "anomalies, give model.score_samples as the model."
+_OF_A_MIXTURE = "They are its components'. For its density, give model.score_samples as the model."
+JOIN_INPUTS = (
+    "Join the inputs as the columns of one table, and give a function that splits them again, as in "
+    "lambda rows: model(rows[:, :8], rows[:, 8:].long())."
 )
 
 
@@ -42,8 +45,8 @@ class Method:
     """What BONES will `call` on rows, under the `name` that the user knows.
 
     It `gives` `numbers` if they are certain to be no labels, and that is all that is known of them.
-    `classes` name its outputs, and `owner` is the estimator that it belongs to. The user is told of a
-    `caveat`, and an `objection` refuses the method unless `returns` is given.
+    `classes` name its outputs, and `owner` is the estimator that it belongs to. A `note` follows the
+    line that names it, and an `objection` refuses the method unless `returns` is given.
     """
 
     call: Callable[[Any], Any]
@@ -51,13 +54,16 @@ class Method:
     gives: Gives = "numbers"
     classes: Sequence[Any] | None = None
     owner: Any = None
-    caveat: str = ""
+    note: str = ""
     objection: str = ""
 
 
 def method_of(model: Any) -> Method:
     """That of an estimator, of one of its bound methods, or of a plain function."""
+    if inspect.isclass(model):
+        raise BonesError(f"{model.__name__} is a class. Give a fitted model, which is an instance of it.")
     if isinstance(model, nn.Module):
+        _require_one_input(model)
         return Method(model, "the torch model")
     owner, asked = getattr(model, "__self__", None), getattr(model, "__name__", "")
     if _is_estimator(owner) and (asked.startswith(("predict", "inplace_predict")) or asked in _SCORES):
@@ -67,6 +73,14 @@ def method_of(model: Any) -> Method:
     if not callable(model):
         raise BonesError(f"A {type(model).__name__} is no model: it can neither predict nor be called.")
     return Method(model, asked if asked.isidentifier() else "the function")
+
+
+def _require_one_input(module: nn.Module) -> None:
+    if inspect.ismethod(module.forward):  # TorchScript's has no signature.
+        parameters = inspect.signature(module.forward).parameters.values()
+        named = [each for each in parameters if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]
+        if len(needed := [each.name for each in named if each.default is each.empty]) > 1:
+            raise BonesError(f"The model takes {len(needed)} inputs ({', '.join(needed)}). {JOIN_INPUTS}")
 
 
 def _is_estimator(model: Any) -> bool:
@@ -105,11 +119,17 @@ def _method(model: Any, method: str, is_asked: bool) -> Method:
     if "xgboost" in library_of(final):
         if of_objective := _of_xgboost(found, steps, final, method, is_asked):
             return of_objective
+        if method == "inplace_predict" and XGBoostReader(final).is_linear():
+            found = replace(found, call=partial(predict_by_matrix, final), name=f"{name}.predict")
+    elif "lightgbm" in library_of(final) and classes is not None and callable(final.objective):
+        # LightGBM does not know the link of a user's objective, so both of its methods give the margin.
+        margin = through_steps(steps, LightGBMReader(final).raw_score())
+        return replace(found, call=margin, name=f"{type(final).__name__}'s margin", gives="class scores")
     else:
         found = replace(found, objection=_objection_to_members(final))
     if method == "predict_proba":
         if classes is None and hasattr(model, "score_samples") and not is_asked:
-            found = replace(found, caveat=_OF_A_MIXTURE)
+            found = replace(found, note=_OF_A_MIXTURE)
         return replace(found, call=partial(_probabilities, found.call), gives="probabilities")
     if method in _SCORES:
         gives = _kind_of_scores(model, classes is not None)
@@ -150,13 +170,7 @@ def _of_xgboost(found: Method, steps: list[Any], model: Any, method: str, is_ask
     """
     with reworded("The model cannot predict"):
         objective, targets = _objective(model)
-    is_classifier, raw_score = found.classes is not None, XGBoostReader(model).raw_score()
-
-    def margin(rows: Any) -> Any:
-        for step in steps:
-            rows = step.transform(rows)
-        return raw_score(rows)
-
+    is_classifier, margin = found.classes is not None, through_steps(steps, XGBoostReader(model).raw_score())
     name, gives_labels = f"{type(model).__name__}'s margin", _gives_labels(objective, is_classifier)
     if is_asked and (gives_labels or (is_classifier and method == "predict")):
         return replace(found, gives="labels")

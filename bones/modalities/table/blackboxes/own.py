@@ -8,20 +8,23 @@ from torch import Tensor
 from bones.blackboxes.base import BlackBox
 from bones.blackboxes.own.modules import Predictor
 from bones.blackboxes.own.probe import class_order
-from bones.blackboxes.own.recipes import FileModel, OwnModel
+from bones.blackboxes.own.recipes import FileModel, OwnModel, PythonModel
 from bones.console import say, warn
 from bones.data.dataset import cell_text
-from bones.errors import BonesError, as_list, reworded
+from bones.errors import BonesError, as_list, first_few, reworded
 from bones.modalities.table.blackboxes.accuracy import with_accuracy
 from bones.modalities.table.blackboxes.conversion import with_trees
+from bones.modalities.table.blackboxes.identity import answers, user_modules
 from bones.modalities.table.blackboxes.meaning import Meaning, meaning_of
-from bones.modalities.table.blackboxes.methods import Method, method_of
+from bones.modalities.table.blackboxes.methods import UNUSABLE, Method, method_of
 from bones.modalities.table.blackboxes.onnx import onnx_predictor
 from bones.modalities.table.blackboxes.predictors import predictor_of
+from bones.modalities.table.blackboxes.scores import with_scores
 from bones.modalities.table.dataset import TableDataset
 from bones.problem.settings import GameSettings
 from bones.runtime import stream, threads
 from bones.tensor_files import digest
+from bones.versions import code_version
 
 _VERSION = 1
 _PROBE_ROWS = 1024
@@ -37,17 +40,25 @@ class OwnTableModel:
     def tried(self, dataset: TableDataset, game: GameSettings) -> "TriedModel":
         """Nothing trains, so a plan can ask for this, and learn what the model's outputs are."""
         rows = _probe_rows(dataset)
-        with threads(1):  # The outputs name the model, so they must not depend on the hardware setting.
+        # The outputs name the model, so they must not depend on the hardware setting.
+        with threads(1), reworded(UNUSABLE):
             method, predictor = self._predictor(dataset, rows)
             meaning = meaning_of(method, predictor, rows, self.own.returns, dataset.regression)
+        meaning.require_output("probability" if game.output == "auto" else game.output)
         say(f"  {meaning.describe(game.output)}")
         if self._predicts_the_target(meaning, dataset):
-            tried = self._of_the_target(meaning, dataset)
+            blackbox = self._of_the_target(meaning, dataset)
         else:
-            tried = self._of_its_own_outputs(meaning, dataset, game)
-        output = "probability" if game.output == "auto" else game.output
-        meaning.warn_of_doubts(output, game.target_class is not None or game.target == "label")
-        return tried
+            blackbox, dataset = self._of_its_own_outputs(meaning, dataset, game)
+        return TriedModel(replace(blackbox, code=self._code(method)), meaning.probe.predictor, dataset)
+
+    def _code(self, method: Method) -> str:
+        """The version of the user's source files that the model runs, or nothing if it runs none."""
+        model = method.call if method.owner is None else method.owner
+        modules = [] if self.own.is_self_contained else user_modules(model)
+        return (
+            code_version(self.own, _VERSION, modules) if modules or isinstance(self.own, PythonModel) else ""
+        )
 
     def _predicts_the_target(self, meaning: Meaning, dataset: TableDataset) -> bool:
         """Boosters that set each class against the rest have separate probabilities for one target."""
@@ -58,7 +69,7 @@ class OwnTableModel:
         has_several = is_named_as_values and probe.classes > 1
         return gives not in ("anomaly scores", "ranking scores", "labels") and not has_several
 
-    def _of_the_target(self, meaning: Meaning, dataset: TableDataset) -> "TriedModel":
+    def _of_the_target(self, meaning: Meaning, dataset: TableDataset) -> BlackBox:
         probe = meaning.probe
         if dataset.regression != (probe.returns == "values"):
             kind = "classifier" if dataset.regression else "regressor"
@@ -76,11 +87,11 @@ class OwnTableModel:
         say(f"  Its validation {measure} is {score:.3f}")
         if score < (0 if dataset.regression else 1 / len(dataset.classes)):
             warn("that is worse than guessing. Check the columns' order and units, and blackbox.classes.")
-        return TriedModel(blackbox, meaning.probe.predictor, dataset)
+        return blackbox
 
     def _of_its_own_outputs(
         self, meaning: Meaning, dataset: TableDataset, game: GameSettings
-    ) -> "TriedModel":
+    ) -> tuple[BlackBox, TableDataset]:
         """The model's outputs take the place of the target's classes."""
         subject, count = (
             f"The outputs of {meaning.method.name} are not the data's target",
@@ -93,9 +104,11 @@ class OwnTableModel:
         names = tuple(map(cell_text, as_list(self.own.classes))) or meaning.names or numbered
         if len(set(names)) != count or len(names) != count:
             raise BonesError(f"The model has {count} output(s), and blackbox.classes must name each once.")
+        if meaning.are_unrelated and game.target_class is None:
+            raise meaning.needs_target(f"game.target_class, which is one of {first_few(names, 20)}")
         say(f"  {subject}, so it gets no validation score")
         own = replace(dataset, classes=names, regression=meaning.probe.returns == "values")
-        return TriedModel(self._blackbox(meaning, own, None), meaning.probe.predictor, own)
+        return self._blackbox(meaning, own, None), own
 
     def _blackbox(self, meaning: Meaning, dataset: TableDataset, order: list[int] | None) -> BlackBox:
         probe = meaning.probe
@@ -121,10 +134,19 @@ class TriedModel:
     predictor: Predictor
     dataset: TableDataset
 
-    def with_trees(self, background: Tensor) -> BlackBox:
-        """The black box, with its trees if it is made of them."""
-        rows = torch.cat([self.dataset.validation.x, self.dataset.train.x, background])
-        return with_trees(self.blackbox, self.predictor.estimator, self.dataset.column_types, rows)
+    def for_game(self, x: Tensor, stand_ins: Tensor, output: str) -> BlackBox:
+        """The black box with its trees and scores, for a game that mixes `x` with the rows `stand_ins`."""
+        blackbox, dataset = self.blackbox, self.dataset
+        if blackbox.code:  # A file of weights identifies a model, but code may read anything.
+            blackbox = replace(
+                blackbox, digest=digest([blackbox.digest, answers(blackbox.network, x, stand_ins)])
+            )
+        if output == "logit":
+            blackbox = with_scores(
+                blackbox, self.predictor, torch.cat([x[:_PROBE_ROWS], stand_ins[:_PROBE_ROWS]])
+            )
+        rows = torch.cat([dataset.validation.x, dataset.train.x, stand_ins])
+        return with_trees(blackbox, self.predictor.estimator, dataset.column_types, rows)
 
 
 def _probe_rows(dataset: TableDataset) -> Tensor:

@@ -1,7 +1,6 @@
 """Checks that BONES gets from a model what the user gets from it."""
 
-import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -9,7 +8,7 @@ import torch
 from torch import Tensor
 
 from bones.blackboxes.own.modules import Predictor
-from bones.blackboxes.own.probe import probe_outputs
+from bones.blackboxes.own.probe import probe_outputs, rounding_of
 from bones.errors import BonesError
 
 
@@ -53,9 +52,20 @@ def faithful_predictor(choices: Sequence[Predictor], own_calls: Sequence[OwnCall
     )
 
 
+@torch.no_grad()
+def require_one_order(chosen: Predictor, others: Mapping[str, Predictor], rows: Tensor) -> None:
+    """Refuses a model that answers otherwise, and without an error, to another table's order of columns."""
+    for order, other in others.items():
+        answer = _answer(other.module, rows)
+        if answer is not None and _gap(_answer(chosen.module, rows), answer):
+            raise BonesError(
+                f"{order}. The model's answers depend on the order, and it does not say which one it was "
+                "fitted on. Give all tables their columns in that order."
+            )
+
+
 def _answer(call: Callable[[Tensor], Tensor], rows: Tensor) -> Tensor | None:
-    with warnings.catch_warnings(), suppress(Exception):
-        warnings.simplefilter("ignore")
+    with suppress(Exception):
         return call(rows.clone()).double().reshape(len(rows), -1)
     return None
 
@@ -66,6 +76,7 @@ def _gap(found: Tensor | None, own: Tensor) -> float:
         return torch.inf
     found, own = found.nan_to_num(0, 0, 0), own.nan_to_num(0, 0, 0)
     gap = float((found - own).abs().max())
-    return (
-        gap if gap > 1e-5 * own.abs().max() + 1e-4 * (own.max() - own.min()) + 1e-7 * (len(own) == 1) else 0
-    )
+    # The model may round the same cells to float32 in one form of the rows, and not in the other.
+    rounding = max(rounding_of(own), rounding_of(found)) * own.abs().max()
+    spread = own.max() - own.min() if len(own) > 1 else own.abs().max() / 10
+    return gap if gap > rounding + 1e-4 * spread else 0

@@ -1,6 +1,7 @@
 """The estimators that a model is made of."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import reduce
 from typing import Any
 
 _METHODS = ("fit", "predict", "predict_proba", "transform")
@@ -29,6 +30,11 @@ def final_estimator(model: Any) -> tuple[list[Any], Any]:
         steps, final = final_estimator(last)
         return [step for step in earlier if hasattr(step, "transform")] + steps, final
     return [], model
+
+
+def through_steps(steps: list[Any], method: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """A `method` of a final estimator, on the rows that the whole pipeline takes."""
+    return lambda rows: method(reduce(lambda data, step: step.transform(data), steps, rows))
 
 
 def library_of(model: Any) -> set[str]:

@@ -16,17 +16,19 @@ from bones.blackboxes.own.exported import Exported
 from bones.blackboxes.own.modules import Estimator, Predictor, TensorFunction, frozen_copy
 from bones.blackboxes.own.placement import tried_on_cpu_or_gpu
 from bones.errors import BonesError
-from bones.modalities.table.blackboxes.dropped_names import check_names_can_be_dropped, warn_of_array
-from bones.modalities.table.blackboxes.feature_names import require_width
+from bones.modalities.table.blackboxes.dropped_names import check_names_can_be_dropped
+from bones.modalities.table.blackboxes.feature_names import inner_names, own_names, require_width
 from bones.modalities.table.blackboxes.forms import Form, array_form, forms_of, is_text, whole_array
 from bones.modalities.table.blackboxes.methods import Method, method_of
-from bones.modalities.table.blackboxes.own_answers import OwnCall, faithful_predictor
+from bones.modalities.table.blackboxes.own_answers import OwnCall, faithful_predictor, require_one_order
 from bones.modalities.table.blackboxes.spellings import with_model_spellings
 from bones.modalities.table.columns import Column, Floats, decoded_array, decoded_frame, typed_array
 from bones.modalities.table.containers import CHECKED_ROWS, Container
 from bones.modalities.table.in_memory import UserRows
 from bones.networks.numpy_module import NumpyModule
+from bones.row_cache import RowCache
 
+_FREE_LIBRARIES = ("sklearn", "xgboost", "lightgbm", "catboost")
 _SPARSE_AND_DENSE = (
     "Some of the rows are sparse and some dense, and the model may tell those apart: XGBoost takes a cell "
     "that is left out for a missing one. Say what it was fitted on, with takes='sparse' or takes='array'."
@@ -44,16 +46,22 @@ def predictor_of(
 
     The library has the `user`'s own rows to check against. A file's are as pandas would type them.
     """
-    method, held = method_of(model), user.container if user else None
-    on_tensors = partial(_on_tensors, columns=columns, rows=rows, held=held)
-    if isinstance(model, nn.Module):
-        require_numbers(columns, "a torch model")
-        return tried_on_cpu_or_gpu(model, on_tensors)
+    method = method_of(model)
     is_function = (method.owner is None or inspect.ismethod(model)) and not hasattr(method.owner, "fit")
-    if takes == "tensor" and is_function:
-        require_numbers(columns, "a function of tensors")
-        return tried_on_cpu_or_gpu(TensorFunction(model), on_tensors)
-    return _on_cells(method, columns, takes, rows, user)
+    if not isinstance(model, nn.Module) and not (takes == "tensor" and is_function):
+        return _on_cells(method, columns, takes, rows, user)
+    is_module = isinstance(model, nn.Module)
+    require_numbers(columns, "a torch model" if is_module else "a function of tensors")
+    on_tensors = partial(_on_tensors, columns=columns, rows=rows, held=user.container if user else None)
+    chosen = tried_on_cpu_or_gpu(model if is_module else TensorFunction(model), on_tensors)
+    if user is not None and rows is not None:
+        orders = user.other_orders.items()
+        require_one_order(chosen, {name: _reordered(chosen.module, order) for name, order in orders}, rows)
+    return chosen
+
+
+def _reordered(module: nn.Module, order: list[int]) -> Predictor:
+    return Predictor(TensorFunction(lambda rows: module(rows[:, order])))
 
 
 def require_numbers(columns: Sequence[Column], model: str) -> None:
@@ -71,15 +79,21 @@ def _on_cells(
     if user is None and method.owner is not None:
         columns = with_model_spellings(method.owner, columns)
     forms, held = forms_of(method.owner, columns, takes, user), user.container if user else None
-    ordered, is_in_order = [columns[place] for place in forms.order], forms.order == sorted(forms.order)
+    is_paid = user is not None and type(method.owner).__module__.partition(".")[0] not in _FREE_LIBRARIES
 
-    def predictor(form: Form) -> Predictor:
-        def given(rows: Floats) -> Any:
-            return form(ordered, rows if is_in_order else rows[:, forms.order])
+    def given_as(form: Form, order: list[int]) -> Callable[[Floats], Any]:
+        ordered, is_in_order = [columns[index] for index in order], order == sorted(order)
+        return lambda rows: form(ordered, rows if is_in_order else rows[:, order])
 
-        is_readable = method.owner is not None and (held is None or held.is_flat)
-        estimator = Estimator(method.owner, given, forms.order) if is_readable else None
-        return Predictor(NumpyModule(lambda rows: method.call(given(rows))), method.classes, estimator)
+    def predictor(form: Form, order: list[int] = forms.order) -> Predictor:
+        given, is_readable = (
+            given_as(form, order),
+            method.owner is not None and (held is None or held.is_flat),
+        )
+        module = NumpyModule(lambda rows: method.call(given(rows)), RowCache() if is_paid else None)
+        return Predictor(
+            module, method.classes, Estimator(method.owner, given, order) if is_readable else None
+        )
 
     choices = list(map(predictor, forms.choices))
     if rows is None:
@@ -91,14 +105,27 @@ def _on_cells(
             [OwnCall(predictor(typed_array).module, rows)] if forms.choices[0] is decoded_array else []
         )
     chosen = faithful_predictor(choices, own_calls, rows)
-    given = forms.choices[choices.index(chosen)](ordered, rows[:1].numpy()[:, forms.order])
-    if isinstance(given, np.ndarray) and takes != "array":
+    form = forms.choices[choices.index(chosen)]
+    if isinstance(given_as(form, forms.order)(rows[:1].numpy()), np.ndarray) and takes != "array":
         _check_array(method, columns, rows.numpy(), user)
+    if user is not None and user.other_orders and not _names_its_columns(method.owner, user.labels or []):
+        require_one_order(
+            chosen, {name: predictor(form, order) for name, order in user.other_orders.items()}, rows
+        )
     return chosen
+
+
+def _names_its_columns(estimator: Any, labels: list[str]) -> bool:
+    return estimator is not None and bool(own_names(estimator, labels) or inner_names(estimator, labels))
 
 
 def _own_calls(method: Method, takes: str, user: UserRows, order: list[int]) -> list[OwnCall]:
     """Those on `x` and the background as the user holds them, with a frame's columns in that `order`."""
+    if (
+        all(sample.kind == "array" and sample.rows.dtype == np.float64 for sample, _ in user.samples)
+        and not user.labels
+    ):
+        return []  # A game's rows are those very numbers.
     names = [(user.labels or user.dataset.columns)[place] for place in order]
 
     def own_call(sample: Container, rows: Tensor) -> OwnCall:
@@ -117,13 +144,10 @@ def _own_calls(method: Method, takes: str, user: UserRows, order: list[int]) -> 
 def _check_array(method: Method, columns: Sequence[Column], rows: Floats, user: UserRows | None) -> None:
     """The model is about to get an array, though the data may have names."""
     if user is None:
-        is_due_a_frame = method.owner is not None or any(map(is_text, columns))
-        check_names_can_be_dropped(method, decoded_frame(columns, rows), is_due_a_frame)
+        check_names_can_be_dropped(method, decoded_frame(columns, rows))
     elif user.labels and user.container.is_flat:
-        frame = decoded_frame(columns, rows).set_axis(pd.Index(user.container.labels or user.labels), axis=1)
-        check_names_can_be_dropped(method, frame, is_due_a_frame=bool(user.container.labels))
-        if user.container.labels:
-            warn_of_array(frame)
+        labels = pd.Index(user.container.labels or user.labels)
+        check_names_can_be_dropped(method, decoded_frame(columns, rows).set_axis(labels, axis=1))
 
 
 def _on_tensors(

@@ -1,0 +1,76 @@
+"""Picks how a marginal game is evaluated: by a shortcut that passes its trial, or by the model itself."""
+
+import torch
+from torch import Tensor
+
+from bones.console import warn
+from bones.games.foreign import ForeignGame
+from bones.games.marginal import MarginalGame
+from bones.games.model import Model
+from bones.games.perceptron import PerceptronGame
+from bones.games.players import Players, numbered_players
+from bones.games.trees import on_trees, tree_game
+from bones.games.trial import Trial
+from bones.networks.numpy_module import NumpyModule
+
+_CPU_ROWS_PER_THREAD = 4096
+_GPU_ROWS, _TRIAL_ROWS, _SHARE_OF_GPU = 2**20, 64, 1 / 16
+_FOREIGN_ROWS = 16_384  # scikit-learn checks its input for as long as it takes to predict thousands of rows.
+_COLUMNS_OF_A_WHOLE_CHUNK = 1000
+_STEPS_ON_TREES, _STEPS_ON_A_PERCEPTRON = 2, 32
+
+
+def marginal_game(
+    model: Model,
+    background: Tensor,
+    chunk_rows: int | None = None,
+    players: Players | None = None,
+    x: Tensor | None = None,
+) -> MarginalGame:
+    """The marginal game of `model` over `background` [b, columns], by the fastest evaluator that is right.
+
+    A shortcut is tried on the instances `x` [n, columns], or without them on the background alone.
+    """
+    is_foreign = any(isinstance(part, NumpyModule) for part in model.network.modules())
+    chunk_rows = chunk_rows or _chunk_rows(model, background, is_foreign)
+    players = players or numbered_players(background.shape[1])
+    x = background.roll(1, 0) if x is None else x
+    if model.trees is not None:
+        trial = Trial(model, x, background, players, _STEPS_ON_TREES)
+        if trial.accepts(trial.outputs(on_trees(model))):
+            return tree_game(model, background, players)
+        warn("the model rounds its sums coarsely beside their spread, so it takes the slower, general path.")
+    if is_foreign:
+        return ForeignGame(model, background, chunk_rows, players)
+    layers = model.split_encoder(players)[1].affine_layers()
+    if layers is not None and len(layers) >= 2:
+        game = PerceptronGame(model, background, layers, chunk_rows, players)
+        trial = Trial(model, x, background, players, _STEPS_ON_A_PERCEPTRON)
+        if trial.accepts_beside_extreme_cells(game.against_rows(trial.x, trial.keep, trial.index)):
+            return game
+    return MarginalGame(model, background, chunk_rows, players)
+
+
+def _chunk_rows(model: Model, background: Tensor, is_foreign: bool) -> int:
+    rows = _CPU_ROWS_PER_THREAD * torch.get_num_threads()
+    if is_foreign:
+        rows = max(rows, _FOREIGN_ROWS)
+    elif background.is_cuda:
+        rows = _rows_that_fit(model, background[:1])
+    return max(1, rows // -(-background.shape[1] // _COLUMNS_OF_A_WHOLE_CHUNK))
+
+
+@torch.no_grad()
+def _rows_that_fit(model: Model, row: Tensor) -> int:
+    """A power of two of rows like `row` [1, columns], whose activations take a small share of the GPU."""
+
+    def allocated() -> int:
+        return int(torch.cuda.memory_stats(row.device).get("allocated_bytes.all.allocated", 0))
+
+    rows = row.repeat(_TRIAL_ROWS, 1)
+    model.network(rows.clone())  # The libraries take their workspaces on the first call.
+    before = allocated()
+    model.network(rows)
+    each = max(1, (allocated() - before) / _TRIAL_ROWS)
+    room = _SHARE_OF_GPU * torch.cuda.get_device_properties(row.device).total_memory
+    return min(_GPU_ROWS, 1 << max(0, int(room / each).bit_length() - 1))

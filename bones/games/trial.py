@@ -1,0 +1,88 @@
+"""The one rule for shortcuts: they must reproduce the model to a small share of its outputs' spread.
+
+Shapley values are made of differences between outputs, so an error that is small beside the outputs' size
+can still be larger than the values.
+"""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from bones.games.model import Model
+from bones.games.players import Players
+from bones.runtime import stream
+
+_SHARE_OF_SPREAD = 1e-4
+_FLOAT64_ROUNDING = 2.0**-46
+_ORDINARY_ROWS = 128
+_STEPS_IN_A_SPREAD = 30
+
+
+def reproduces(found: Tensor, expected: Tensor) -> bool:
+    """Whether a shortcut's outputs [N, C] agree with the model's, judged by each column's range."""
+    if found.shape != expected.shape:
+        return False
+    return _is_small((found - expected).abs().amax(0), _range(expected, 0), expected)
+
+
+class Trial:
+    """The model's outputs on P random walks, each from a background row to an instance in M - 1 steps.
+
+    `x` [P, columns] are the instances, `index` [P] the background rows, `keep` [P, M, d] the coalitions
+    along the way, and `expected` [P, M, C] the outputs. The walks include every column's extreme cells.
+    """
+
+    def __init__(self, model: Model, x: Tensor, background: Tensor, players: Players, steps: int) -> None:
+        instances, rows = _telling_rows(x), _telling_rows(background)
+        walk = torch.arange(max(len(instances), len(rows)), device=x.device)
+        self.x, self.index = x[instances[walk % len(instances)]], rows[walk % len(rows)]
+        self._baselines, self._players = background[self.index], players
+        ranks = stream(0, "shortcut trial").random((len(walk), 1, len(players))).argsort()
+        sizes = torch.linspace(0, len(players), 1 + min(steps, len(players))).round()
+        self.keep = (torch.from_numpy(ranks) < sizes[:, None]).to(x.device)
+        self.expected = self.outputs(model)
+        self._is_bounded = model.output == "probability"
+
+    @torch.no_grad()
+    def outputs(self, model: Callable[[Tensor], Tensor]) -> Tensor:
+        """What a function of rows gives along the walks: [P, M, C]."""
+        parts = []
+        for walks in torch.arange(len(self.x)).split(_ORDINARY_ROWS):
+            kept = self._players.kept_inputs(self.keep[walks])
+            rows = torch.where(kept, self.x[walks, None], self._baselines[walks, None])
+            parts.append(model(rows.flatten(0, 1)).double().unflatten(0, rows.shape[:2]))
+        return torch.cat(parts)
+
+    def accepts(self, found: Tensor) -> bool:
+        """Whether each walk's outputs [P, M, C] are right, judged by its own and the background's range."""
+        spread = torch.maximum(_range(self.expected, 1), _range(self.expected[:, 0], 0))
+        return _is_small(_range(found - self.expected, 1), spread, self.expected)
+
+    def accepts_beside_extreme_cells(self, found: Tensor) -> bool:
+        """The same for a shortcut that computes with the cells, where a huge one rounds the others away.
+
+        Such a cell widens the range of an unbounded output, and leaves most steps as they are. So the error
+        must also be small beside an ordinary step.
+        """
+        steps = self.expected.diff(dim=1).abs().amax(2)
+        if self._is_bounded or not steps.any():
+            return self.accepts(found)
+        ordinary = _STEPS_IN_A_SPREAD * steps[steps > 0].quantile(0.25)
+        return self.accepts(found) and _is_small((found - self.expected).abs(), ordinary, ordinary)
+
+
+def _telling_rows(rows: Tensor) -> Tensor:
+    """The indices of the first rows, and of those that hold a column's least or greatest cell."""
+    first = torch.arange(min(len(rows), _ORDINARY_ROWS), device=rows.device)
+    cells = rows.nan_to_num(0)
+    return torch.cat([first, cells.argmin(0), cells.argmax(0)]).unique()
+
+
+def _range(values: Tensor, axis: int) -> Tensor:
+    return values.amax(axis) - values.amin(axis)
+
+
+def _is_small(errors: Tensor, spread: Tensor, outputs: Tensor) -> bool:
+    """The general path rounds in float64 too, so that much is allowed even of a constant model."""
+    return bool((errors <= _SHARE_OF_SPREAD * spread + _FLOAT64_ROUNDING * outputs.abs().max()).all())

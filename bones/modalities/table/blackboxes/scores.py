@@ -1,0 +1,85 @@
+"""Finds the scores behind a classifier's probabilities, which keep the digits that 0 and 1 round away."""
+
+import copy
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from bones.blackboxes.base import BlackBox
+from bones.blackboxes.own.modules import Estimator, Predictor, without_last_activation
+from bones.blackboxes.own.probe import rounding_of
+from bones.modalities.table.blackboxes.parts import final_estimator, through_steps
+from bones.networks.link import Link
+from bones.networks.numpy_module import NumpyModule
+from bones.runtime import stream
+from bones.trees.readers.choice import reader_of
+
+_SHARE_OF_PROBABILITY = 1e-3
+
+
+@torch.no_grad()
+def with_scores(blackbox: BlackBox, predictor: Predictor, rows: Tensor) -> BlackBox:
+    """The same black box with its `scores`, if some give its probabilities on `rows` [n, columns].
+
+    Not every decision function does: an `SVC` fits its probabilities separately.
+    """
+    if blackbox.link.returns != "probabilities":
+        return blackbox
+    swapped = torch.from_numpy(stream(0, "scores").random(tuple(rows.shape)) < 0.5)
+    rows = torch.cat([rows, torch.where(swapped, rows.roll(1, 0), rows)])
+    expected = blackbox.model("probability")(rows).double()
+    rounding = rounding_of(blackbox.network(rows[:16]).double())
+    allowed = _SHARE_OF_PROBABILITY * torch.minimum(expected, 1 - expected) + rounding
+    for network in _candidates(predictor):
+        with suppress(Exception):  # The model may lack the method, or fail in it.
+            scores = BlackBox(network, link=link_of_scores(blackbox.link, network(rows[:1]).numel()))
+            found = scores.model("probability")(rows)
+            is_finite = scores.model("logit")(rows).isfinite().all()
+            if found.shape == expected.shape and is_finite and ((found - expected).abs() <= allowed).all():
+                return replace(blackbox, scores=scores)
+    return blackbox
+
+
+def link_of_scores(link: Link, width: int) -> Link:
+    """The link of the `width` scores behind the probabilities that have this `link`."""
+    returns: Any = "log_odds" if link.separate else "logits" if width == 1 else "log_probabilities"
+    return replace(link, returns=returns, single=width == 1)
+
+
+def _candidates(predictor: Predictor) -> Iterator[nn.Module]:
+    if (estimator := predictor.estimator) is not None:
+        yield from (_on_rows(method, estimator) for method in _methods(estimator.model))
+    elif (network := without_last_activation(predictor.module)) is not None:
+        yield network
+
+
+def _on_rows(method: Callable[[Any], Any], estimator: Estimator) -> nn.Module:
+    return NumpyModule(lambda rows: method(estimator.given(rows)))
+
+
+def _methods(model: Any) -> Iterator[Callable[[Any], Any]]:
+    """Log-probabilities come last, since scikit-learn mostly takes them from the probabilities."""
+    steps, final = final_estimator(model)
+    if (reader := reader_of(final)) and (raw_score := reader.raw_score()):
+        yield through_steps(steps, raw_score)
+    if hasattr(final, "out_activation_"):
+        yield through_steps(steps, _last_layer(final))
+    for name in ("decision_function", "predict_joint_log_proba", "predict_log_proba"):
+        if hasattr(model, name) and not (name == "predict_log_proba" and _logs_probabilities(final)):
+            yield getattr(model, name)
+
+
+def _logs_probabilities(model: Any) -> bool:
+    """Such logarithms hold nothing more, and would hide a probability of 0 behind an infinite score."""
+    return getattr(type(model).predict_log_proba, "__module__", "").startswith(("sklearn.", "catboost."))
+
+
+def _last_layer(perceptron: Any) -> Callable[[Any], Any]:
+    """That of scikit-learn's `MLPClassifier`, which pads a single unit to two columns."""
+    linear = copy.copy(perceptron)
+    linear.out_activation_ = "identity"
+    return lambda rows: linear.predict_proba(rows)[:, -linear.n_outputs_ :]
