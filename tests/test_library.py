@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from sklearn.tree import DecisionTreeClassifier
 from torch import nn
 
 import bones
@@ -45,7 +44,9 @@ def test_outputs_shaped_n_and_n_by_1_give_identical_results(output):
 
 
 def test_a_single_logit_is_the_second_classes():
-    found = bones.explain(lambda rows: 3 * rows[:, 0], X, BACKGROUND, output="probability")
+    found = bones.explain(
+        lambda rows: 3 * rows[:, 0], X, BACKGROUND, output="probability", target="predicted"
+    )
     assert found.target.tolist() == (X[:, 0] > 0).tolist()
     assert found.full == pytest.approx(1 / (1 + np.exp(-3 * abs(X[:, 0]))))
 
@@ -71,14 +72,6 @@ def test_a_function_that_hides_dropout_is_refused():
         bones.explain(lambda rows: nn.Dropout()(torch.tensor(rows)), X, BACKGROUND)
 
 
-def test_a_trees_certainty_gives_finite_logits_and_says_so(capsys):
-    tree = DecisionTreeClassifier().fit([[-1, 0], [1, 0]], [0, 1])
-    result = bones.compare(tree, [[1, 0]], [[-1, 0]], ["exact"], output="logit")
-    assert result.reference.values.to_numpy().tolist() == [pytest.approx([2 * np.log(1e6 - 1), 0])]
-    assert capsys.readouterr().err.count("clipped") == 1 and result.scores["logits_clipped"].all()
-    assert bones.explain(tree, [[1, 0]], [[-1, 0]]).values["x0"].tolist() == pytest.approx([1])
-
-
 @pytest.mark.parametrize("explainer", ["exact", "kernelshap", "monte_carlo"])
 def test_nan_fails_with_a_message_even_if_only_a_mixed_row_gives_it(explainer):
     with pytest.raises(BonesError, match="returned NaN"):
@@ -93,7 +86,9 @@ def test_nan_fails_with_a_message_even_if_only_a_mixed_row_gives_it(explainer):
 def test_no_axis_is_confused(explainer):
     """Class c depends on feature c + 1, and instance i is of class i + 1."""
     x = np.array([[1.0, 2, 30], [40, 5, 6], [7, 80, 9]])
-    found = bones.explain(lambda rows: rows.roll(-1, 1), x, np.zeros((3, 3)), explainer, takes="tensor")
+    found = bones.explain(
+        lambda rows: rows.roll(-1, 1), x, np.zeros((3, 3)), explainer, takes="tensor", returns="logits"
+    )
     assert found.target.tolist() == [1, 2, 0]
     assert found.values.to_numpy() == pytest.approx(np.array([[0, 0, 30], [40, 0, 0], [0, 80, 0]]), abs=0.01)
 
@@ -134,14 +129,14 @@ def test_a_frame_reaches_the_model_with_its_names_and_types():
         ({"target": 3}, "from 0 to 2"),
         ({"problem_seed": -1}, "problem_seed must be a whole number of at least 0"),
         ({"output": "logits"}, "Did you mean logit"),
-        ({"budget": 2}, "too small"),
+        ({"explainer": "kernelshap", "budget": 2}, "too small"),
         ({"model": lambda rows: rows.T}, r"not \[rows\] or \[rows, classes\]"),
         ({"model": "model.pkl"}, "is no model"),
     ],
 )
 def test_bad_arguments(changes, message):
     with pytest.raises(BonesError, match=message):
-        bones.explain(**{"model": lambda rows: rows, "x": X, "background": BACKGROUND} | changes)
+        bones.explain(**{"model": lambda rows: rows, "x": X, "background": BACKGROUND, "target": 0} | changes)
 
 
 def test_only_the_problems_seed_moves_a_sampled_reference():

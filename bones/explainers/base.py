@@ -20,6 +20,8 @@ from bones.games.meter import Meter
 from bones.games.model import Model
 from bones.games.players import Players
 
+_MOST_COALITIONS = 10**7
+
 
 @dataclass(frozen=True)
 class Task:
@@ -136,7 +138,7 @@ class Explainer(ABC):
     uses_budget: ClassVar[bool] = True
     """Whether `task.budget` applies. If so the meter enforces it, and it is part of the method's name."""
 
-    enumerates: ClassVar[bool] = False
+    enumerates: bool = False
     """Whether it stops once it has played every coalition, however large the budget is."""
 
     check_settings: ClassVar[Mapping[str, Any]] = {}
@@ -153,11 +155,17 @@ class Explainer(ABC):
         """The same in model rows. A method that spends `task.row_budget` may need less than a coalition."""
         return self.minimum_budget(players, components) * components
 
+    def most_coalitions(self, players: int) -> int:
+        """The largest budget that it takes, unless it `enumerates` all coalitions within that."""
+        return _MOST_COALITIONS
+
     def validate(self, workload: Workload) -> None:
         """Raises `BonesError` if the user's settings cannot work. Called before any long work.
 
         A budget in model rows is meant to bind all methods alike, so one that it starves is skipped instead.
         """
+        if self.uses_budget:
+            self._require_within_limits(workload)
         minimum = self.minimum_budget(workload.players, workload.components)
         is_in_rows = workload.asked is not None and workload.asked.unit == "rows"
         if self.uses_budget and workload.budget < minimum and not is_in_rows:
@@ -166,6 +174,15 @@ class Explainer(ABC):
             raise BonesError(
                 f"budget={asked or workload.budget} is too small for {name} on {workload.players} "
                 f"players, which would leave the estimate underdetermined. Use budget={minimum} or more."
+            )
+
+    def _require_within_limits(self, workload: Workload) -> None:
+        players, most = workload.players, self.most_coalitions(workload.players)
+        played = min(workload.budget, enumerated_rows(1, players)) if self.enumerates else workload.budget
+        if played > most:
+            raise BonesError(
+                f"budget={workload.asked.asked if workload.asked else workload.budget} is too large for "
+                f"{type(self).__name__} on {players:,} players. The limit is {most:,} coalitions."
             )
 
     def unsupported(self, task: Task) -> str | None:

@@ -5,6 +5,8 @@ from dataclasses import replace
 from bones.explainers.base import Explainer, Workload
 from bones.schema import Count, check_value
 
+_MOST_CELLS = 10**8
+
 
 class CoalitionSampler(Explainer):
     """A coalition costs a model row for each background row, so a large background leaves it few.
@@ -18,6 +20,11 @@ class CoalitionSampler(Explainer):
     def __init__(self, *, background_rows: Count | None = None) -> None:
         check_value("explainer.background_rows", background_rows, Count | None)
         self.background_rows = background_rows
+
+    def most_coalitions(self, players: int) -> int:
+        """A regression holds all coalitions of an instance at once, at about 20 bytes for each player."""
+        most = super().most_coalitions(players)
+        return min(most, _MOST_CELLS // players) if self.enumerates else most
 
     def validate(self, workload: Workload) -> None:
         components = min(workload.components, self.background_rows or workload.components)

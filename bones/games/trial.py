@@ -13,10 +13,10 @@ from bones.games.model import Model
 from bones.games.players import Players
 from bones.runtime import stream
 
-_SHARE_OF_SPREAD = 1e-4
-_FLOAT64_ROUNDING = 2.0**-46
+_SHARE_OF_SPREAD = 3e-5
+_FLOAT32_ROUNDING, _FLOAT64_ROUNDING = 2.0**-21, 2.0**-46
 _ORDINARY_ROWS = 128
-_STEPS_IN_A_SPREAD = 30
+_STEPS_IN_A_SPREAD = 100
 
 
 def reproduces(found: Tensor, expected: Tensor) -> bool:
@@ -55,8 +55,14 @@ class Trial:
         return torch.cat(parts)
 
     def accepts(self, found: Tensor) -> bool:
-        """Whether each walk's outputs [P, M, C] are right, judged by its own and the background's range."""
-        spread = torch.maximum(_range(self.expected, 1), _range(self.expected[:, 0], 0))
+        """Whether the outputs [P, M, C] are right along every walk.
+
+        A walk is judged by its own range, the background's or an ordinary walk's, whichever is widest. So
+        one instance with a huge output hides no error on the others.
+        """
+        own = _range(self.expected, 1)
+        ordinary = own.quantile(0.75, dim=0, interpolation="lower")
+        spread = own.maximum(ordinary).maximum(_range(self.expected[:, 0], 0))
         return _is_small(_range(found - self.expected, 1), spread, self.expected)
 
     def accepts_beside_extreme_cells(self, found: Tensor) -> bool:
@@ -69,7 +75,9 @@ class Trial:
         if self._is_bounded or not steps.any():
             return self.accepts(found)
         ordinary = _STEPS_IN_A_SPREAD * steps[steps > 0].quantile(0.25)
-        return self.accepts(found) and _is_small((found - self.expected).abs(), ordinary, ordinary)
+        # The rounding of an offset that all outputs share is no fault of a cell, and `accepts` judges it.
+        errors = (found - self.expected).abs() - _FLOAT32_ROUNDING * self.expected.abs().min()
+        return self.accepts(found) and _is_small(errors, ordinary, ordinary)
 
 
 def _telling_rows(rows: Tensor) -> Tensor:

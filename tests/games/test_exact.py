@@ -102,7 +102,7 @@ def test_an_extreme_cell_in_the_background_rounds_nothing_else_away(cell, rows):
     background[:rows, 2] = cell
     network = perceptron(5, 33, 17, 2)
     expected = marginal_shapley(Model(network), x.double(), background.double())
-    game = marginal_game(Model(network.float()), background)
+    game = marginal_game(Model(network.float()), background, x=x)
     assert_close(game.shapley_values(x), expected, atol=1e-6, rtol=0)
 
 
@@ -111,7 +111,7 @@ def test_a_column_in_large_units_keeps_the_fast_path():
     expected = marginal_shapley(Model(network), x, background)
     network[0].weight /= 1e3
     network[0].bias -= 1e9 * network[0].weight.sum(1)
-    game = marginal_game(Model(network), 1e9 + 1e3 * background)
+    game = marginal_game(Model(network), 1e9 + 1e3 * background, x=1e9 + 1e3 * x)
     assert isinstance(game, PerceptronGame)
     assert_close(game.shapley_values(1e9 + 1e3 * x), expected, atol=1e-6, rtol=0)
 

@@ -17,14 +17,14 @@ BRIEF = ("blackbox.steps=5", "instances=50")
 
 @pytest.fixture
 def model_speed(monkeypatch):
-    """A million rows a second, whatever the machine."""
+    """Ten thousand rows a second, whatever the machine."""
     for module in ("explainers.duration", "explainers.neural.cost"):
-        monkeypatch.setattr(f"bones.{module}.rows_per_second", lambda *_: 1e6)
+        monkeypatch.setattr(f"bones.{module}.rows_per_second", lambda *_: 1e4)
 
 
 @pytest.mark.parametrize("explainer", ["permutation", "monte_carlo", "unbiased_kernelshap", "gradient_shap"])
 def test_a_budget_for_months_is_refused_before_the_warm_up(bones, workdir, model_speed, explainer):
-    status, _, err = bones(*BRIEF, f"explainer={explainer}", "budget=1000000000")
+    status, _, err = bones(*BRIEF, f"explainer={explainer}", "budget=10000000")
     assert status == 1 and "Explaining would take about 59 days, past limits.expected_hours=168" in err
     assert stored_runs(workdir)[0].info.status == "FAILED"
 
@@ -41,15 +41,15 @@ def test_within_the_limit_the_time_is_printed_first(bones, model_speed, monkeypa
 
     monkeypatch.setattr("bones.explainers.phases.explain_in_batches", stop)
     for limit in ("2000", "null"):
-        err = bones(*BRIEF, "explainer=permutation", "budget=1000000000", f"limits.expected_hours={limit}")[2]
-        assert err.index("5.1e+12 model rows, which take this model about 59 days") < err.index("It started.")
+        err = bones(*BRIEF, "explainer=permutation", "budget=10000000", f"limits.expected_hours={limit}")[2]
+        assert err.index("5.1e+10 model rows, which take this model about 59 days") < err.index("It started.")
 
 
 def test_training_and_the_reference_are_refused_too(bones, model_speed, empty_cache):
     assert "The exact reference would take" in bones(*BRIEF, "limits.expected_hours=1e-12")[2]
     assert (
         "Training would take about 191 days"
-        in bones(*BRIEF, "explainer=fastshap", "explainer.steps=1000000000")[2]
+        in bones(*BRIEF, "explainer=fastshap", "explainer.steps=10000000")[2]
     )
     assert "limits.job_minutes must be a number above 0" in bones(*BRIEF, "limits.job_minutes=0")[2]
 

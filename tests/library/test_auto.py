@@ -106,7 +106,7 @@ def test_the_speed_of_a_model_that_is_slow_to_call_is_taken_on_large_batches(mon
         now[0] += 0.2 + len(rows) / 1000
         return rows.sum(1)
 
-    monkeypatch.setattr(speed.time, "perf_counter", lambda: now[0])
+    monkeypatch.setattr("time.perf_counter", lambda: now[0])
 
     class Speed(bones.Explainer):
         uses_budget = False

@@ -313,7 +313,12 @@ def test_the_users_rows_survive_a_model_that_writes_into_them():
         (np.ones(3), np.ones((2, 2, 3)), {}, "x must have the shape"),
         ([[1, 2], [3]], [[1, 2]], {}, "x cannot be read as rows"),
         (np.ones((1, 2), complex), np.ones((1, 2)), {}, "complex numbers"),
-        (pd.DataFrame({"a": [[1], [2]]}), pd.DataFrame({"a": [[3]]}), {}, "neither numbers, text nor dates"),
+        (
+            pd.DataFrame({"a": [[pytest], []]}),
+            pd.DataFrame({"a": [[3]]}),
+            {},
+            "neither numbers, text nor dates",
+        ),
         (pd.DataFrame([[1, 2]], columns=[1, "1"]), [[0, 0]], {}, "two columns of one name"),
         (
             np.ones((1, 3, 2)),

@@ -186,7 +186,7 @@ def test_the_margin_is_reached_through_pipelines_and_searches(kind, options, lab
     for model in (pipeline, search):
         found = bones.explain(model, X, BACKGROUND, "exact", target=1)
         assert_right(found, brute_force(own_call, X, BACKGROUND))
-    assert problem_of(search, labels).reference.abs().max() > 0
+    assert problem_of(search, labels, "game.output=logit").reference.abs().max() > 0
 
     bagging = BaggingClassifier if kind is xgboost.XGBClassifier else BaggingRegressor
     bag = make_pipeline(StandardScaler(), bagging(inner, 2, random_state=0)).fit(TABLE, labels)
@@ -204,19 +204,14 @@ def test_a_mixture_is_explained_by_its_components_and_points_to_its_density(caps
     assert_right(found, brute_force(model.score_samples, X, BACKGROUND))
 
 
-def test_a_functions_several_outputs_are_not_silently_logits(capsys):
-    model = LinearRegression().fit(TABLE, np.c_[SCORE, 100 + 10 * TABLE["a"]])
-    expected = brute_force(lambda rows: model.predict(rows)[:, 1], X, BACKGROUND)
-    for options in ({}, {"target": 1}, {"returns": "logits"}):
-        assert_right(bones.explain(lambda rows: model.predict(rows), X, BACKGROUND, **options), expected)
-        assert ("may be unrelated" in capsys.readouterr().err) == (not options)
-
-
-def test_the_scores_of_separate_labels_become_probabilities_one_by_one(capsys):
+def test_the_scores_of_separate_labels_become_probabilities_only_if_they_are_said_to_be_logits(problem_of):
     model = OneVsRestClassifier(LinearSVC()).fit(TABLE, LABELS)
-    found = bones.explain(model, X, BACKGROUND, "exact", target=2, output="probability")
+    with pytest.raises(bones.BonesError, match=r"has no probabilities.*output='logit'.*returns='logits'"):
+        bones.explain(model, X, BACKGROUND, target=2, output="probability")
+    with pytest.raises(bones.BonesError, match=r"has no probabilities.*game\.output=logit"):
+        problem_of(LinearSVC().fit(TABLE, TWO), TWO)
+    found = bones.explain(model, X, BACKGROUND, target=2, output="probability", returns="logits")
     assert_right(found, brute_force(lambda rows: expit(model.decision_function(rows)[:, 2]), X, BACKGROUND))
-    assert "far from calibrated" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(
@@ -266,33 +261,26 @@ def test_a_function_of_separate_probabilities_is_never_put_through_a_softmax():
     assert "add up to 1" in found.skipped["fastshap_surrogate"]
 
 
-def test_the_method_is_named_and_unrelated_outputs_get_a_warning(capsys, problem_of):
+def test_the_method_is_named_and_unrelated_outputs_need_a_class(capsys, problem_of):
     model = LinearRegression().fit(TABLE, np.c_[SCORE, TABLE["a"]])
-    found = bones.explain(model, TABLE[:9], BACKGROUND, "exact")
-    assert found.target.tolist() == model.predict(TABLE[:9]).argmax(1).tolist()
-    said = capsys.readouterr().err
-    assert "Calling LinearRegression.predict" in said and "unrelated quantities" in said
     bones.explain(model, X, BACKGROUND, "exact", target=1)
-    assert "Warning" not in capsys.readouterr().err
-    problem_of(model, SCORE)
-    assert "unrelated quantities" in capsys.readouterr().err
+    assert "Calling LinearRegression.predict" in capsys.readouterr().err
+    with pytest.raises(bones.BonesError, match=r"unrelated.*game\.target_class, which is one of 0, 1"):
+        problem_of(model, SCORE)
     with pytest.raises(bones.BonesError, match=r"not the data's target, so game\.target=label"):
         problem_of(model, SCORE, "game.target=label")
 
 
-def test_a_target_is_a_place_or_the_name_of_a_class(capsys):
+def test_a_target_is_an_index_or_the_name_of_a_class():
     model = LogisticRegression().fit(TABLE, THREE + 1)
     by_name = bones.explain(model, X, BACKGROUND, "exact", target=["3", "1"])
     assert by_name.full == pytest.approx(model.predict_proba(X)[[0, 1], [2, 0]])
     assert (by_name.classes, by_name.output, by_name.method) == (("1", "2", "3"), "probability", "exact")
-    assert bones.explain(model, X, BACKGROUND, "exact", target=1).full == pytest.approx(second(model, X))
-    assert "target=1 is a place, and so the class 2" in capsys.readouterr().err
-    bones.explain(model, X, BACKGROUND, "exact", target=np.array([2, 1]))
-    assert "labels.astype(str)" in capsys.readouterr().err
-    bones.explain(model, X, BACKGROUND, "exact", target=np.array([2, 0]))
+    assert bones.explain(model, X, BACKGROUND, "exact", target=np.array([2, 0])).full == pytest.approx(
+        by_name.full
+    )
     by_label = bones.explain(model, X, BACKGROUND, "exact", target=model.predict(X).astype(str))
     assert by_label.full == pytest.approx(model.predict_proba(X).max(1))
-    assert "Warning" not in capsys.readouterr().err
     with pytest.raises(bones.BonesError, match="name as text: 1, 2, 3"):
         bones.explain(model, X, BACKGROUND, target="4")
 
@@ -304,13 +292,18 @@ def test_a_bound_decision_function_is_explained_as_it_is():
 
 
 @pytest.mark.parametrize(
-    ("make", "warning"),
+    ("make", "message"),
     [
-        (lambda: booster("reg:squarederror", np.c_[SCORE, TWO]), "2 outputs are unrelated"),
+        (lambda: booster("reg:squarederror", np.c_[SCORE, TWO]), "are unrelated"),
         (lambda: Plain(LinearRegression().fit(TABLE.to_numpy(), np.c_[SCORE, TWO])), "may be unrelated"),
-        (lambda: lambda rows: (rows > 0).sum(axis=1), "If they are labels"),
     ],
 )
-def test_doubtful_outputs_get_a_warning(make, warning, capsys):
-    bones.explain(make(), X, BACKGROUND, "exact")
-    assert warning in capsys.readouterr().err
+def test_a_raw_models_several_quantities_are_refused(make, message):
+    with pytest.raises(bones.BonesError, match=message):
+        bones.explain(make(), X, BACKGROUND, "exact")
+
+
+def test_a_functions_few_whole_numbers_are_explained_as_they_are(capsys):
+    found = bones.explain(lambda rows: (rows > 0).sum(axis=1), X, BACKGROUND)
+    assert_right(found, ((X > 0) - (BACKGROUND > 0).mean()).to_numpy())
+    assert "If those are labels" in capsys.readouterr().err

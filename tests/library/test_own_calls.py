@@ -55,8 +55,8 @@ def test_a_frame_that_the_model_rejects_is_not_retried_as_an_array(make, tables,
         for x, background in [(table[:2], table[2:7]), (table.iloc[0], table.iloc[1])]:
             with pytest.raises(bones.BonesError, match=f"{quoted}.*takes='array'"):
                 exact(model, x, background)
-    exact(model, RENAMED[:2].to_numpy(), RENAMED[2:7])
-    assert quoted in capsys.readouterr().err
+    with pytest.raises(bones.BonesError, match=f"{quoted}.*takes='array'"):
+        exact(model, RENAMED[:2].to_numpy(), RENAMED[2:7])
     expected = brute_force(getattr(model, "predict", model), X, BACKGROUND)
     assert_right(exact(model, X, BACKGROUND), expected)
     assert_right(exact(model, RENAMED[:2], RENAMED[2:7], takes="array"), expected)
@@ -88,10 +88,9 @@ def test_nor_is_a_frame_of_polars_or_a_file(problem_of):  # noqa: F811
         Ridge().fit(TABLE.to_numpy(), SCORE),
     ],
 )
-def test_a_model_of_arrays_gets_one_in_place_of_a_frame_with_a_warning(model, capsys):
+def test_a_model_of_arrays_gets_one_in_place_of_a_frame(model):
     expected = brute_force(getattr(model, "predict", model), X.to_numpy(), BACKGROUND.to_numpy())
     assert_right(exact(model, X, BACKGROUND), expected)
-    assert "in place of your frame, so it must expect the order net income, age" in capsys.readouterr().err
 
 
 def test_a_booster_that_was_fitted_on_an_array_takes_a_frame_of_any_types():

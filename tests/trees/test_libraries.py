@@ -82,6 +82,8 @@ def raw_score(model):
     library = type(model).__module__.partition(".")[0]
     if library == "sklearn":
         return getattr(model, "decision_function", model.predict)
+    if getattr(model, "boosting_type", "") == "rf":
+        return lambda rows: model.predict(rows, raw_score=True) / model.n_estimators
     option = {"xgboost": "output_margin", "lightgbm": "raw_score"}.get(library)
     return partial(model.predict, **{option: True} if option else {"prediction_type": "RawFormulaVal"})
 
@@ -153,12 +155,12 @@ def test_with_three_classes_the_logit_stays_the_log_odds():
         values(model, rows, "tree_shap", output="logit")
 
 
-def test_a_logit_that_may_be_clipped_is_no_sum_of_leaves():
+def test_a_confident_boosters_logit_is_its_margin_by_the_closed_form():
     model = lightgbm.LGBMClassifier(n_estimators=40, learning_rate=1, verbose=-1, min_child_weight=0)
     model.fit(NUMBERS, NUMBERS["real"] + NUMBERS["single"] > 0)
-    logits = values(model, NUMBERS, output="logit")
-    assert logits == pytest.approx(values(opaque(model.predict_proba), NUMBERS, output="logit"), abs=1e-8)
-    assert abs(logits - values(model, NUMBERS, output="margin")).max() > 1
+    assert abs(raw_score(model)(NUMBERS[:18])).max() > 20
+    logits = values(model, NUMBERS, "tree_shap", output="logit")
+    assert logits == pytest.approx(values(opaque(raw_score(model)), NUMBERS), abs=1e-8)
 
 
 @pytest.mark.parametrize(

@@ -36,7 +36,9 @@ KINDS = {
         Link("probabilities", True, (1, 0)),
         "probability",
     ),
-    "binary logit": (1, 1, Response("sigmoid", 0.5), Link("probabilities", single=True), "logit"),
+    "binary logit": (1, 1, Response(scale=0.5), Link("logits", single=True), "logit"),
+    "binary log-odds": (1, 1, Response("sigmoid", 0.5), Link("probabilities", single=True), "logit"),
+    "three log-odds": (3, 1, Response(), Link("log_probabilities", order=(1, 2, 0)), "logit"),
     "three margins": (3, 1, Response(), Link("logits", order=(2, 0, 1)), "margin"),
     "three probabilities": (3, 1, Response("softmax"), Link("probabilities", order=(2, 0, 1)), "probability"),
     "three logits": (3, 1, Response("softmax"), Link("probabilities"), "logit"),
@@ -171,7 +173,7 @@ def test_many_coalitions_and_enumeration_in_blocks_agree_with_the_closed_form(co
     x, background = torch.from_numpy(draw.uniform(0, 5, (2, 2, 19)))
     keep = torch.from_numpy(draw.random((2, 2100, 19)) < 0.5)
     with threads(count):
-        game = marginal_game(model, background)
+        game = CompiledTreeGame(model, background, numbered_players(19))
         assert_close(MarginalGame.shapley_values(game, x), game.shapley_values(x), atol=1e-9, rtol=0)
         rows = torch.where(keep[:, :, None], x[:, None, None], background).flatten(0, 2).numpy()
         sums = torch.from_numpy(model.trees.ensemble.predict(rows)).view(2, 2100, 2, 3).mean(2)

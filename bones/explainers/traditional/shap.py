@@ -19,7 +19,6 @@ from torch import Tensor
 from bones.errors import BonesError
 from bones.explainers.base import Estimate, Task
 from bones.explainers.coalition_sampler import CoalitionSampler
-from bones.games.enumeration import enumerated_rows
 from bones.games.game import Game
 from bones.schema import Count, Settings
 
@@ -47,6 +46,7 @@ class Shap(CoalitionSampler, Settings, section="explainer"):
                 'explainer=shap needs an extra. In the BONES checkout, run: pip install ".[shap]"'
             )
         self.method_version = version("shap")
+        self.enumerates = self.algorithm == "kernel"
 
     def minimum_budget(self, players: int, components: int) -> int:
         return math.ceil(self.minimum_rows(players, components) / components)
@@ -55,12 +55,6 @@ class Shap(CoalitionSampler, Settings, section="explainer"):
         if self.algorithm == "sampling":
             return components + 4 * players + 2 * _SPARE_SAMPLES + 1
         return (2 * players + (self.algorithm == "permutation")) * components
-
-    def expected_rows(self, task: Task, x: Tensor) -> float | None:
-        every_coalition = enumerated_rows(task.game.components, task.game.players)
-        return len(x) * (
-            min(task.row_budget, every_coalition) if self.algorithm == "kernel" else task.row_budget
-        )
 
     def explain(self, task: Task, x: Tensor, target: Tensor, rng: np.random.Generator) -> Estimate:
         if task.game.players == 1:

@@ -17,7 +17,12 @@ from bones.blackboxes.own.modules import Estimator, Predictor, TensorFunction, f
 from bones.blackboxes.own.placement import tried_on_cpu_or_gpu
 from bones.errors import BonesError
 from bones.modalities.table.blackboxes.dropped_names import check_names_can_be_dropped
-from bones.modalities.table.blackboxes.feature_names import inner_names, own_names, require_width
+from bones.modalities.table.blackboxes.feature_names import (
+    inner_names,
+    is_fitted_without_names,
+    own_names,
+    require_width,
+)
 from bones.modalities.table.blackboxes.forms import Form, array_form, forms_of, is_text, whole_array
 from bones.modalities.table.blackboxes.methods import Method, method_of
 from bones.modalities.table.blackboxes.own_answers import OwnCall, faithful_predictor, require_one_order
@@ -129,7 +134,11 @@ def _own_calls(method: Method, takes: str, user: UserRows, order: list[int]) -> 
     names = [(user.labels or user.dataset.columns)[place] for place in order]
 
     def own_call(sample: Container, rows: Tensor) -> OwnCall:
-        own = OwnCall(NumpyModule(lambda _: method.call(sample.head(names))), rows[:CHECKED_ROWS])
+        # scikit-learn warns of a frame's names if it was fitted without any.
+        form: Any = (
+            np.asarray if sample.labels and is_fitted_without_names(method.owner) else lambda rows: rows
+        )
+        own = OwnCall(NumpyModule(lambda _: method.call(form(sample.head(names)))), rows[:CHECKED_ROWS])
         return own if type(sample) is type(user.container) else replace(own, if_different=_SPARSE_AND_DENSE)
 
     return [
