@@ -3,7 +3,6 @@
 from copy import deepcopy
 from dataclasses import dataclass, replace
 
-import torch
 from torch import Tensor
 
 from bones.cache import cache_in_use
@@ -89,9 +88,10 @@ def build_problem(spec: ProblemSpec) -> Problem:
     if plan.reference_mode == "none":
         return problem
     x, target, task = problem.x, problem.target, problem.task(plan.reference_sampler()[1])
+    # The id names the game. The cached values also depend on how it was evaluated, and on the user's code.
+    key = [_key(problem, x, plan), type(problem.game).__name__, problem.blackbox.code]
     with cache_in_use(spec.use_cache), strict_arithmetic(spec.device):
-        ends = torch.stack([problem.empty, problem.full])
-        reference, error, seconds = cached_reference(plan, task, x, target, ends, _key(problem, x, plan))
+        reference, error, seconds = cached_reference(plan, task, x, target, key)
     return replace(problem, reference=reference, reference_l1=error, reference_seconds=seconds)
 
 

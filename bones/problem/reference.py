@@ -1,6 +1,5 @@
 """The values that estimators are scored against."""
 
-import time
 from functools import partial
 
 import torch
@@ -17,7 +16,7 @@ from bones.runtime import Stopwatch, device_name, processor_name, stream
 from bones.tensor_files import digest
 
 _VERSION = 1
-_LARGEST_PIECE, _ROUNDING = 128, 1e-5
+_LARGEST_PIECE = 128
 _PROBE_ROWS = 2**19
 _MOST_SECONDS_TO_WARM_UP = 1
 _SECONDS_TO_TIME_AGAIN, _MOST_SECONDS_TO_TIME_AGAIN = 5, 60
@@ -30,12 +29,11 @@ def reference_key(plan: Plan) -> list[object]:
 
 
 def cached_reference(
-    plan: Plan, task: Task, x: Tensor, target: Tensor, ends: Tensor, key: object
+    plan: Plan, task: Task, x: Tensor, target: Tensor, key: object
 ) -> tuple[Tensor, float, float | None]:
     """Values [n, d], the mean L1 of their own error, and the seconds per instance that exact ones take.
 
-    `ends` [2, n] are the empty and full coalitions' values. The task's budget is a sampled reference's.
-    Only a problem that uses the cache is timed.
+    The task's budget is a sampled reference's. Only a problem that uses the cache is timed.
     """
     if plan.reference_mode != "exact" and plan.spec.reference.mode == "auto" and (advice := plan.advice()):
         say(f"  Exact values are past reference.max_rows, so the reference is sampled. {advice}")
@@ -48,12 +46,8 @@ def cached_reference(
         return _computed(plan, task, x, target, rows, seconds)
 
     reference = cached("reference", key, build)
-    gap = (reference["values"].sum(1) - (ends[1] - ends[0])).abs().max()
-    # The first release, whose entries have no set-up, erred in TF32 and on a background with extreme cells.
-    if "setup" not in reference and gap > _ROUNDING * ends.abs().max():
-        reference = cached("reference", [key, "without TF32"], build)
     values, error = reference["values"], reference["error"].mean().item()
-    if not _is_timed(plan) or "setup" not in reference:  # Entries of earlier releases hold no times.
+    if not _is_timed(plan):
         return values, error, None
     if (each := _seconds_here(reference, x.device)).isnan():
         time_again = partial(_timed_again, plan, task, x, target, reference["seconds"].max().item())
@@ -107,9 +101,7 @@ def _computed(
     pieces = []
     with progress("Reference", announced=True) as update:
         for piece in checkpoints().pieces(f"by-{size}", work):
-            # The checkpoints of earlier releases hold no times.
-            untimed = torch.zeros(len(piece["values"]), dtype=torch.long)
-            pieces.append({"seconds": untimed.double(), "setup": untimed} | piece)
+            pieces.append(piece)
             update(len(pieces) / len(work))
     return {name: torch.cat([piece[name] for piece in pieces]) for name in pieces[0]}
 
@@ -172,8 +164,8 @@ def _rows_per_second(task: Task, x: Tensor, rows: float) -> float:
     keep = torch.from_numpy(noise < 0.5).to(x.device)
 
     def trial() -> float:
-        start = time.perf_counter()
-        game.worth(x[:instances], keep, keep.new_zeros(instances, dtype=torch.long)).cpu()
-        return time.perf_counter() - start
+        with (clock := Stopwatch(x.device)).running():
+            game.worth(x[:instances], keep, keep.new_zeros(instances, dtype=torch.long))
+        return max(clock.seconds, 1e-9)
 
     return keep.shape[:2].numel() * game.components / min(trial(), trial())

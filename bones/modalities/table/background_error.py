@@ -20,7 +20,7 @@ from bones.problem.model_plan import ModelPlan
 from bones.problem.problem import Problem
 from bones.runtime import stream
 
-_VERSION = 1
+_VERSION = 2
 _POOL, _PLAYED = 20, 4  # In multiples of the background's size.
 
 
