@@ -17,7 +17,6 @@ _CPU_ROWS_PER_THREAD = 4096
 _GPU_ROWS, _TRIAL_ROWS, _SHARE_OF_GPU = 2**20, 64, 1 / 16
 _FOREIGN_ROWS = 16_384  # scikit-learn checks its input for as long as it takes to predict thousands of rows.
 _COLUMNS_OF_A_WHOLE_CHUNK = 1000
-_STEPS_ON_TREES, _STEPS_ON_A_PERCEPTRON = 2, 32
 
 
 def marginal_game(
@@ -36,7 +35,7 @@ def marginal_game(
     players = players or numbered_players(background.shape[1])
     x = background.roll(1, 0) if x is None else x
     if model.trees is not None:
-        trial = Trial(model, x, background, players, _STEPS_ON_TREES)
+        trial = Trial(model, x, background, players)
         if trial.accepts(trial.outputs(on_trees(model))):
             return tree_game(model, background, players)
         warn("the model rounds its sums coarsely beside their spread, so it takes the slower, general path.")
@@ -45,8 +44,9 @@ def marginal_game(
     layers = model.split_encoder(players)[1].affine_layers()
     if layers is not None and len(layers) >= 2:
         game = PerceptronGame(model, background, layers, chunk_rows, players)
-        trial = Trial(model, x, background, players, _STEPS_ON_A_PERCEPTRON)
-        if trial.accepts_beside_extreme_cells(game.against_rows(trial.x, trial.keep, trial.index)):
+        trial = Trial(model, x, background, players)
+        found = game.against_rows(trial.x, trial.keep, trial.index)
+        if trial.accepts(found) and not game.has_extreme_cells(trial.x, trial.index):
             return game
     return MarginalGame(model, background, chunk_rows, players)
 

@@ -17,6 +17,8 @@ from bones.games.model import Model
 from bones.games.players import Groups, Players
 from bones.networks.mlp import Layers
 
+# The built-in datasets' terms reach 63. A code for missing, such as 999999, is far past both limits.
+_LARGEST_TERM, _MOST_ORDINARY_STEPS = 256, 10_000
 _SHORTEST_RUN = 48  # Fewer coalitions of one pair of rows would leave much of a tile empty.
 
 
@@ -51,6 +53,17 @@ class PerceptronGame(MarginalGame):
             self._on_background[index],
         )
         return part
+
+    def has_extreme_cells(self, x: Tensor, row: Tensor) -> bool:
+        """Whether, between instances [B, columns] and their background `row` [B], one term dwarfs the others.
+
+        In float32 it would round their effects away. It also widens the outputs' spread so far that a trial
+        would not notice.
+        """
+        scaled, baselines = self._scaled(x), self._scaled_background[row]
+        steps, terms = (scaled - baselines).abs(), (scaled, baselines, self._on_background[row])
+        is_balanced = not steps.any() or steps.max() <= _MOST_ORDINARY_STEPS * steps[steps > 0].median()
+        return not (is_balanced and all(each.abs().max() <= _LARGEST_TERM for each in terms))
 
     @torch.no_grad()
     def against_rows(self, x: Tensor, keep: Tensor, row: Tensor) -> Tensor:

@@ -14,9 +14,8 @@ from bones.games.players import Players
 from bones.runtime import stream
 
 _SHARE_OF_SPREAD = 3e-5
-_FLOAT32_ROUNDING, _FLOAT64_ROUNDING = 2.0**-21, 2.0**-46
-_ORDINARY_ROWS = 128
-_STEPS_IN_A_SPREAD = 100
+_FLOAT64_ROUNDING = 2.0**-46
+_ORDINARY_ROWS, _STEPS = 128, 4
 
 
 def reproduces(found: Tensor, expected: Tensor) -> bool:
@@ -33,16 +32,15 @@ class Trial:
     along the way, and `expected` [P, M, C] the outputs. The walks include every column's extreme cells.
     """
 
-    def __init__(self, model: Model, x: Tensor, background: Tensor, players: Players, steps: int) -> None:
+    def __init__(self, model: Model, x: Tensor, background: Tensor, players: Players) -> None:
         instances, rows = _telling_rows(x), _telling_rows(background)
         walk = torch.arange(max(len(instances), len(rows)), device=x.device)
         self.x, self.index = x[instances[walk % len(instances)]], rows[walk % len(rows)]
         self._baselines, self._players = background[self.index], players
         ranks = stream(0, "shortcut trial").random((len(walk), 1, len(players))).argsort()
-        sizes = torch.linspace(0, len(players), 1 + min(steps, len(players))).round()
+        sizes = torch.linspace(0, len(players), 1 + min(_STEPS, len(players))).round()
         self.keep = (torch.from_numpy(ranks) < sizes[:, None]).to(x.device)
         self.expected = self.outputs(model)
-        self._is_bounded = model.output == "probability"
 
     @torch.no_grad()
     def outputs(self, model: Callable[[Tensor], Tensor]) -> Tensor:
@@ -64,20 +62,6 @@ class Trial:
         ordinary = own.quantile(0.75, dim=0, interpolation="lower")
         spread = own.maximum(ordinary).maximum(_range(self.expected[:, 0], 0))
         return _is_small(_range(found - self.expected, 1), spread, self.expected)
-
-    def accepts_beside_extreme_cells(self, found: Tensor) -> bool:
-        """The same for a shortcut that computes with the cells, where a huge one rounds the others away.
-
-        Such a cell widens the range of an unbounded output, and leaves most steps as they are. So the error
-        must also be small beside an ordinary step.
-        """
-        steps = self.expected.diff(dim=1).abs().amax(2)
-        if self._is_bounded or not steps.any():
-            return self.accepts(found)
-        ordinary = _STEPS_IN_A_SPREAD * steps[steps > 0].quantile(0.25)
-        # The rounding of an offset that all outputs share is no fault of a cell, and `accepts` judges it.
-        errors = (found - self.expected).abs() - _FLOAT32_ROUNDING * self.expected.abs().min()
-        return self.accepts(found) and _is_small(errors, ordinary, ordinary)
 
 
 def _telling_rows(rows: Tensor) -> Tensor:
