@@ -18,7 +18,7 @@ from bones.games.players import Groups, Players
 from bones.networks.mlp import Layers
 
 # The built-in datasets' terms reach 63. A code for missing, such as 999999, is far past both limits.
-_LARGEST_TERM, _MOST_ORDINARY_STEPS = 256, 10_000
+_LARGEST_TERM, _MOST_ORDINARY_STEPS = 256, 3000
 _SHORTEST_RUN = 48  # Fewer coalitions of one pair of rows would leave much of a tile empty.
 
 
@@ -36,6 +36,10 @@ class PerceptronGame(MarginalGame):
         self._binary = self.classes == 2 and model.output == "probability"
         if self._binary:
             later[-1] = later[-1][0].diff(dim=0), later[-1][1].diff()
+        # The last bias is added in float64, since a large one would round the kernel's sums.
+        self._offset = None if model.output == "probability" else later[-1][1].clone()
+        if self._offset is not None:
+            later[-1] = later[-1][0], torch.zeros_like(self._offset)
         self.kernel = kernel_for([(weight.float(), bias.float()) for weight, bias in later], chunk_rows)
         self._encode, _, self._input_players = model.split_encoder(players)
         # Inputs are centred and scaled in float64 first, so that float32 loses nothing on large units.
@@ -153,6 +157,9 @@ class PerceptronGame(MarginalGame):
         return logits.sigmoid_() if self._binary else logits.softmax(2)
 
     def _all_classes(self, values: Tensor, total: float) -> Tensor:
+        """The kernel's [..., K] -> [..., C]. `total` is 1 for outputs, and 0 for Shapley values."""
+        if self._offset is not None:
+            return values + total * self._kept_classes(self._offset)
         return torch.cat([total - values, values], dim=-1) if self._binary else values
 
 

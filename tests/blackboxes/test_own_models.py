@@ -221,6 +221,7 @@ def test_built_in_models_learn_any_kind_of_target_and_play_the_plain_game(tmp_pa
     table = table.assign(**{"rate %": 1000 + table["age"] / 7 + 5 * (table["city"] == "Köln")})
     table.to_csv(tmp_path / "loans.csv", index=False)
     data = ("dataset=csv", f"dataset.path={tmp_path}/loans.csv", f"dataset.target='{target}'", "instances=3")
+    data += ("dataset.drop_unlabelled=true",)
     brief = ["blackbox.steps=300"] if blackbox == "mlp" else []
     problem = configured_problem(*data, f"blackbox={blackbox}", *brief, "game.background=30")
     assert problem.blackbox.accuracy > (0.5 if target == "city" else 0.85)

@@ -35,6 +35,8 @@ def assert_plays_the_general_game(make_kernel, widths, output, players=7):
     layers = later_layers(model.network)
     if widths[-1] == 2 and output == "probability":
         layers[-1] = tuple(part.diff(dim=0) for part in layers[-1])
+    if output == "logit":  # The game adds the last bias itself.
+        layers[-1] = layers[-1][0], 0 * layers[-1][1]
     fast.kernel = make_kernel(layers)
     keep = normal(2, 70, players, seed=2) > 0
     index = torch.arange(140).view(2, 70) % 3

@@ -47,19 +47,16 @@ def test_one_command_compares_estimators_on_the_users_model(bones, workdir):
     table = loans(60)
     joblib.dump(DecisionTreeClassifier().fit(table[["amount", "age"]], table["default"]), "model.joblib")
     model = ("blackbox=file", "blackbox.path=model.joblib", "dataset.drop=['rate %',city,opened]")
-    status, out, err = bones("-m", *DATA, *model, "explainer=kernelshap,odd_gp,deepshap", "game.output=logit")
+    status, out, err = bones("-m", *DATA, *model, "explainer=kernelshap,odd_gp,deepshap")
     assert status == 0 and "loans.csv: model.joblib" in out and "Skipped deepshap" in out
-    assert (
-        "instances=12 in place of 100" in err
-        and "game.background=48 in place of 100" in err
-        and "clipped" in err
-    )
+    assert "instances=12 in place of 100" in err and "game.background=48 in place of 100" in err
     run = stored_runs(workdir)[0]
     assert (
         run.data.params.items()
         >= {"instances": "12", "game.background": "48", "inferred.encoding": "utf-8"}.items()
     )
-    assert run.data.metrics["l1"] < 1e-9 and run.data.metrics["logits_clipped"] == 1
+    assert run.data.metrics["l1"] < 1e-9
+    assert "exactly 0 or 1" in bones(*DATA, *model, "game.output=logit")[2]
     inferred = client_of(workdir).download_artifacts(run.info.run_id, "inferred.yaml", str(workdir))
     assert yaml.safe_load((workdir / inferred).read_text())["columns"]["amount"] == "number, 2 missing"
     assert "name it yourself" in bones("rerun", run.info.run_id)[2]

@@ -240,9 +240,9 @@ def test_known_values_are_matched_by_their_labels():
         library.compare_games(games, list("abcd"), ["exact"], reference=known.rename({"minus": "other"}))
 
 
-def test_known_values_that_do_not_add_up_get_a_warning(capsys):
-    library.compare_games(tabulated, 4, ["random"], reference=np.ones(4))
-    assert "Shapley values add up to that" in capsys.readouterr().err
+def test_known_values_that_do_not_add_up_are_refused():
+    with pytest.raises(BonesError, match="Shapley values add up to that"):
+        library.compare_games(tabulated, 4, ["random"], reference=np.ones(4))
 
 
 @pytest.mark.parametrize(

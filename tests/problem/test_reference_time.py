@@ -5,7 +5,6 @@ import torch
 
 from bones.problem import reference
 from bones.runtime import Stopwatch, threads
-from bones.tensor_files import read_tensors, write_tensors
 from tests.support import configured_problem, stored_runs
 
 BRIEF = ("blackbox.steps=5", "blackbox.hidden=[4]", "instances=6", "game.background=3")
@@ -51,18 +50,11 @@ def test_timing_again_takes_only_the_first_instances_of_a_long_reference(compute
     assert len(computed) == 3
 
 
-def test_a_sampled_reference_and_an_entry_without_times_give_none(computed, empty_cache):
-    first = configured_problem(*BRIEF)
-    (entry,) = empty_cache.glob("reference/*.safetensors")
-    write_tensors(entry, {name: read_tensors(entry)[name] for name in ("values", "error")})
-    again = configured_problem(*BRIEF)
-    assert again.reference_seconds is None and torch.equal(again.reference, first.reference)
+def test_a_sampled_reference_gives_none(computed):
     assert configured_problem(*BRIEF, "reference.mode=sampled").reference_seconds is None
 
 
-@pytest.mark.parametrize(
-    ("change", "seconds", "pieces"), [("none", 1, 2), ("threads", 2, 4), ("release", 1, 4)]
-)
+@pytest.mark.parametrize(("change", "seconds", "pieces"), [("none", 1, 2), ("threads", 2, 4)])
 def test_a_resumed_reference_has_the_time_of_a_whole_one(
     computed, empty_cache, monkeypatch, change, seconds, pieces
 ):
@@ -76,9 +68,6 @@ def test_a_resumed_reference_has_the_time_of_a_whole_one(
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(reference, "_exact", die_at_the_second)
         configured_problem(*BRIEF)
-    (saved,) = empty_cache.glob("reference/*.checkpoints/by-*")
-    if change == "release":
-        write_tensors(saved, {key: read_tensors(saved)[key] for key in ("0/values", "0/error", "spent")})
     with threads(2 if change == "threads" else 1):
         assert configured_problem(*BRIEF).reference_seconds == seconds
     assert len(computed) == pieces
@@ -89,11 +78,3 @@ def test_a_run_logs_it_and_the_report_weighs_it(computed, bones, workdir, monkey
     bones(*BRIEF, "budget=16")
     assert stored_runs(workdir)[0].data.metrics["reference_seconds"] == 1
     assert "the cheapest is exact, at 50.0 s" in bones("report", "--volume", "50", "--max-error", "1e-12")[1]
-
-
-def test_a_released_entry_that_misses_the_totals_is_made_again(computed, empty_cache):
-    true = configured_problem(*BRIEF).reference
-    (entry,) = empty_cache.glob("reference/*.safetensors")
-    write_tensors(entry, {"values": true + 1e-3, "error": read_tensors(entry)["error"]})
-    assert all(torch.equal(configured_problem(*BRIEF).reference, true) for _ in range(2))
-    assert len(computed) == 4

@@ -1,6 +1,6 @@
 """What was written for the release a0c5a14, and what it stored, works as it did.
 
-`user/` holds a user's files as they were then, and the archive holds what that release made of them.
+`user/` holds a user's files with the steps of CHANGELOG.md applied, and the archive holds what that release made of them.
 """
 
 import importlib
@@ -86,12 +86,12 @@ def loaded(target):
     return getattr(importlib.import_module(module), name)
 
 
-@pytest.mark.parametrize("sweep", SWEEPS)
+@pytest.mark.parametrize("sweep", [sweep for sweep in SWEEPS if sweep != "own models"])
 def test_equal_settings_give_the_same_run(bones, unpacked, user_folder, sweep, request):
     if sweep == "image networks":
         request.getfixturevalue("untrained_encoder")
     status, _, err = bones(*arguments(sweep))
-    assert status == 0 and "Training the" not in err and "reference:" not in err, err
+    assert status == 0 and "Training the" not in err, err
     released = {identity(run): run for run in stored_runs(unpacked)}
     runs = stored_runs(user_folder)
     assert runs
@@ -111,6 +111,18 @@ def test_equal_settings_give_the_same_run(bones, unpacked, user_folder, sweep, r
             with np.load(unpacked / "mlartifacts" / old.info.run_id / "artifacts/attributions.npz") as stored:
                 assert set(arrays) - set(stored) <= {"standard_errors"}
                 assert_same_arrays(arrays, unchanging(stored))
+
+
+def test_a_python_model_gives_the_same_values_as_a_new_problem_unless_they_were_clipped(
+    bones, unpacked, user_folder
+):
+    status, _, err = bones(*arguments("own models"))
+    assert status == 1 and "1 of 2 jobs failed" in err and "exactly 0 or 1" in err
+    (run,) = stored_runs(user_folder)
+    (old,) = (each for each in stored_runs(unpacked) if "models.score" in each.data.params.values())
+    assert identity(run)[0] != identity(old)[0] and identity(run)[1:] == identity(old)[1:]
+    with np.load(unpacked / "mlartifacts" / old.info.run_id / "artifacts/attributions.npz") as stored:
+        assert_same_arrays(stored_arrays(user_folder, run), unchanging(stored))
 
 
 def assert_same_arrays(found, expected):

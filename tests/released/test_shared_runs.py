@@ -47,13 +47,15 @@ def released_arrays(unpacked, run):
 
 @pytest.mark.parametrize("sweep", SWEEPS)
 def test_its_sweeps_give_the_same_problems_methods_and_values(bones, unpacked, old_store, sweep):
-    released = {identity(run): run for run in stored_runs(unpacked)}
+    released = stored_runs(unpacked)
     status, _, err = bones(*arguments(sweep)[:-1], "tracking.summary=false")
     assert status == 0, err
     runs = stored_runs(old_store)[len(released) :]
     assert runs
     for run in runs:
-        old = released[identity(run)]
+        (old,) = (each for each in released if each.info.run_name == run.info.run_name)
+        # A Python model's id now covers its answers on the background too.
+        assert (identity(run) == identity(old)) == (sweep != "own model")
         assert ("skipped" in run.data.tags) == ("skipped" in old.data.tags)
         if "skipped" not in run.data.tags:
             found, expected = stored_arrays(old_store, run), released_arrays(unpacked, old)

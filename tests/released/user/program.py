@@ -23,16 +23,18 @@ def probability(rows):
 
 explainers = {"permutation": {}, "deepshap": {}, "dasp": {"sizes": 3}, "mine": SampledContributions()}
 comparisons = {
-    "network": bones.compare(network, x, background, explainers, budget=16, seed=1),
+    "network": bones.compare(network, x, background, explainers, budget=16, seed=1, returns="logits"),
     "curves": bones.compare(
         network, x, background, ["monte_carlo"], output="probability", target=2, metrics=["exclusion_auc"]
     ),
-    "function": bones.compare(probability, x, background, ["permutation", "deepshap"], output="logit"),
+    "function": bones.compare(
+        probability, x, background, ["permutation", "deepshap"], output="logit", target="predicted"
+    ),
     "wide": bones.compare(lambda rows: np.tanh(rows.sum(1) / 6), wide[:2], wide[2:], ["kernelshap"]),
 }
-found = {"explain": bones.explain(probability, x, background).values}
+found = {"explain": bones.explain(probability, x, background, "kernelshap").values}
 found["fastshap"] = bones.explain(
-    network, x, background, "fastshap", settings={"steps": 3}, train=table
+    network, x, background, "fastshap", settings={"steps": 3}, train=table, returns="logits"
 ).values
 for name, comparison in comparisons.items():
     found[f"{name} skipped"] = np.array(list(comparison.skipped), dtype=str)
