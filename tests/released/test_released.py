@@ -1,6 +1,6 @@
 """What was written for the release a0c5a14, and what it stored, works as it did.
 
-`user/` holds a user's files with the steps of CHANGELOG.md applied, and the archive holds what that release made of them.
+`user/` holds a user's files, upgraded as CHANGELOG.md says. The archive holds what that release made of them.
 """
 
 import importlib
