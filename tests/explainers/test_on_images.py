@@ -36,11 +36,11 @@ def problem(squares):
     return configured_problem(*squares, *TINY_VIT)
 
 
-def run(option, problem, budget=256, **changes):
+def run(option, problem, budget=256, seed=0, **changes):
     section = settings("dataset=pet", f"explainer={option}")["explainer"]
     assert build_method(option, section, 7).label in (option, f"{option} budget=7")
     brief = {key: value for key, value in BRIEF.items() if key in section}
-    return run_experiment(problem, build("explainer", section | brief | changes), {"l1": L1()}, budget, 0)
+    return run_experiment(problem, build("explainer", section | brief | changes), {"l1": L1()}, budget, seed)
 
 
 @pytest.mark.parametrize("option", sorted(set(EXPLAINERS) - {"random"}))
@@ -127,12 +127,14 @@ def test_gradient_shap_converges_to_the_total(squares):
 def test_gradient_shap_gives_captums_integrated_gradients(squares):
     """With one baseline, expected gradients are a random sample of that integral."""
     problem = configured_problem(*squares, *TINY_VIT, "reference.mode=none", "instances=2")
-    task, estimate = problem.task(1), run("gradient_shap", problem, budget=512).estimate
+    task = problem.task(1)
+    runs = torch.stack([run("gradient_shap", problem, 32, seed).estimate.values for seed in range(16)])
     peer = IntegratedGradients(task.blackbox).attribute(
         problem.x, task.background, problem.target, n_steps=256
     )
-    errors = estimate.values - task.players.sums(peer.sum(1))
-    assert errors.abs().sum() < 0.2 * estimate.values.abs().sum()
+    errors = runs.mean(0) - task.players.sums(peer.sum(1))
+    assert (errors.abs() < 4 * runs.std(0) / len(runs) ** 0.5).all()
+    assert errors.abs().sum() < 0.2 * runs.mean(0).abs().sum()
 
 
 def test_pixels_must_add_up_to_the_values(problem):

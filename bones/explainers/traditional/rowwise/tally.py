@@ -143,7 +143,6 @@ class Tally:
         influences = (1 + gap * totals / scatter) / (1 - leverages)
         left_out = influences[:, None] * (deviations - totals[:, None] * slopes)
         between = weights @ np.square(left_out) / (draws if draws >= FEWEST_SAMPLES else np.nan)
-        between *= student_factor(draws - 1) ** 2
         sampled = draws / count
         variances = (1 - sampled) * between + sampled * variances + self._unseen_variance()
         return Summary(values + gap * slopes, np.sqrt(variances), np.zeros(len(values), dtype=bool))
