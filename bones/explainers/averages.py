@@ -32,7 +32,8 @@ def average(blocks: Iterable[Tensor], game: Game, is_exact: Tensor) -> Estimate:
     for block in chain([first], blocks):
         deviations = (block - origin).double()
         count += block.shape[1]
-        sums += torch.stack([deviations.pow(power).sum(1) for power in range(1, 5)])
+        squared = deviations.square()
+        sums += torch.stack([each.sum(1) for each in (deviations, squared, squared * deviations, squared**2)])
     shift = sums[0] / count
     mean = origin[:, 0] + shift
     if count < FEWEST_SAMPLES:

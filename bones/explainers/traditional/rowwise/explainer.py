@@ -92,9 +92,9 @@ class RowWise(Explainer, Settings, section="explainer"):
         )
         spent = torch.tensor([[max(1, tally.spent)] for tally in tallies])
         errors = nonzero_errors(task.game, values, errors, spent, is_exact)
-        backgrounds = [each for tally in tallies if (each := tally.background_errors()) is not None]
+        backgrounds = [part for tally in tallies if (part := tally.background_errors()) is not None]
         is_shown = [
-            self._is_shown(task.game, *each) for each in zip(tallies, summaries.values(), strict=True)
+            self._is_shown(task.game, *pair) for pair in zip(tallies, summaries.values(), strict=True)
         ]
         return Estimate(
             values,

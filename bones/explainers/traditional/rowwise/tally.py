@@ -131,7 +131,7 @@ class Tally:
         draws, values = int(self._draws_before[self._taken]), weights @ self._values
         variances, deviations = self._variances_within_rows(weights), self._values - values
         if draws == count:
-            return Summary(values, np.sqrt(variances), ~self._differing[self._open_rows()].any(0))
+            return Summary(values, np.sqrt(variances), self._differing[self._open_rows()].sum(0) == 0)
 
         gap, totals = self._total - weights @ totals, totals - weights @ totals
         # With few rows the slopes are noise, and the ridge turns them to the values' sizes.
