@@ -198,6 +198,14 @@ def test_named_quantities_above_the_header_are_not_lost(tmp_path, delimiter):
         read(tmp_path, f"{upper}name,label\n{''.join(rows[4:])}")
 
 
+def test_only_a_remark_below_the_table_is_left_out_unasked(tmp_path):
+    text = "v,w,label\n" + "Ann Lee,10 kg,x\nBo Kim,20 kg,y\n" * 4
+    assert len(values(read(tmp_path, f"{text}Source: the clinic,,\n"))) == 8
+    for row in ("Cy Roe,,", ",30 kg,"):
+        with pytest.raises(BonesError, match=r"first on line 10.*drop_unlabelled"):
+            read(tmp_path, f"{text}{row}\n")
+
+
 def test_a_pattern_that_repeats_is_not_taken_for_subtotals(tmp_path):
     assert len(values(read(tmp_path, "v,w,label\n" + "a,10,x\nb,20,y\nc,30,x\n" * 10))) == 30
 

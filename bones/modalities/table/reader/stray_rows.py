@@ -1,5 +1,6 @@
 """Finds rows that are not data by their words: second headers, notes, and rows without a target."""
 
+import re
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -14,6 +15,7 @@ from bones.modalities.table.reader.text_column import TypedColumn
 Mask = NDArray[np.bool_]
 
 _FEWEST_ROWS = 5
+_REMARK = re.compile(r"[^\W\d]: |(?:[^\W\d]\S* ){3}\S")  # A label with a colon, or four words.
 
 
 def stray_refusal(lines: Iterable[int], looks: str, source: TableSource) -> BonesError:
@@ -100,8 +102,7 @@ def rows_with_a_target(outcome: TypedColumn, table: pd.DataFrame, source: TableS
 
 
 def _is_note(row: pd.Series, table: pd.DataFrame) -> bool:
-    """Whether a row holds nothing but one phrase that no other row has."""
+    """Whether a row holds nothing but one remark that no other row has, such as 'Source: the shops'."""
     filled = [(name, cell) for name, cell in row.dropna().items() if has_content(cell)]
-    return len(filled) <= 1 and all(
-        " " in str(cell).strip() and (table[name] == cell).sum() == 1 for name, cell in filled
-    )
+    notes = [name for name, cell in filled if _REMARK.search(str(cell)) and (table[name] == cell).sum() == 1]
+    return len(filled) == len(notes) <= 1
