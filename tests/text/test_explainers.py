@@ -63,23 +63,20 @@ def test_gradient_shap_is_integrated_gradients_from_the_masked_text(untrained):
     found = explain(explainer, problem.task(1500), problem.x, problem.target)
     totals = (problem.full - problem.empty).tolist()
     embeddings, mask_id = model.get_input_embeddings(), problem.blackbox.network.mask_id
-    for text, target, values, errors in zip(
-        problem.x, problem.target, found.values, found.standard_errors, strict=True
-    ):
+    for text, target, values in zip(problem.x, problem.target, found.values, strict=True):
         ids, owners = text[text[:, OWNER] != PADDING][:, [ID, OWNER]].T
         blank = 0 if mask_id is None else embeddings.weight[mask_id]
         whole = embeddings(ids)[None].detach()
         baseline = torch.where(owners[:, None] >= 0, blank, whole).detach()
         if model.config.model_type == "roberta":  # Its positions are no function of the embeddings alone.
-            assert abs(values.sum() - totals.pop(0)) < 4 * errors.sum()
+            assert abs(values.sum() - totals.pop(0)) < 0.05 * values.abs().sum()
             continue
         path = IntegratedGradients(
             lambda each: torch.cat([model(inputs_embeds=one[None]).logits for one in each]).softmax(1)
         )
         per_token = path.attribute(whole, baseline, int(target))
         expected = torch.stack([per_token[0, owners == player].sum() for player in range(4)])
-        assert ((values - expected).abs() < 4 * errors + 1e-6).all()
-        assert errors.sum() < 0.2 * expected.abs().sum()
+        assert (values - expected).abs().sum() < 0.05 * expected.abs().sum()
 
 
 def test_a_model_that_needs_its_token_ids_is_skipped(tmp_path):

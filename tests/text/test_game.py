@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 import torch
 from hypothesis import given
@@ -120,6 +122,26 @@ def test_a_fast_path_that_disagrees_is_not_taken(tiny_text, monkeypatch, capsys)
     monkeypatch.setattr(PackedClassifier, "forward", lambda *_: torch.zeros(1, 2))
     assert configured_problem(*tiny_text, "instances=1").blackbox.network.packed is None
     assert "fast path is not used" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("fault", ["small beside the logits", "on masked texts only"])
+def test_the_fast_path_is_judged_by_the_spread_on_what_the_game_plays(tiny_text, monkeypatch, fault):
+    model = load_model(tiny_text[5].partition("=")[2])
+    model.model.classifier.weight /= 100
+    model.model.classifier.bias += torch.tensor([30.0, 30.0])
+    monkeypatch.setattr(
+        "bones.modalities.text.blackbox.load_model", lambda _: replace(model, checksums=[fault])
+    )
+    forward = PackedClassifier.forward
+
+    def faulty(self, groups):
+        has_mask = torch.cat([(ids == model.tokenizer.mask_token_id).any(1, keepdim=True) for ids in groups])
+        error = 0.002 * (has_mask if fault == "on masked texts only" else 1) * torch.tensor([1, -1])
+        return forward(self, groups) + error
+
+    assert configured_problem(*tiny_text, "instances=4").blackbox.network.packed is not None
+    monkeypatch.setattr(PackedClassifier, "forward", faulty)
+    assert configured_problem(*tiny_text, "instances=4").blackbox.network.packed is None
 
 
 @pytest.mark.parametrize("family", ["distilbert", "electra"])

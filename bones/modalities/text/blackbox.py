@@ -13,7 +13,7 @@ from bones.blackboxes.base import BlackBox
 from bones.blackboxes.own.probe import matched_classes
 from bones.blackboxes.precision import precision_key, use_bf16
 from bones.cache import cached
-from bones.console import progress, say, warn
+from bones.console import progress, say
 from bones.data.dataset import Dataset
 from bones.errors import BonesError, as_list, reworded
 from bones.modalities.text.model_files import LoadedModel, load_model
@@ -24,6 +24,7 @@ from bones.tensor_files import digest
 
 _VERSION = 1
 _MOST_SCORED, _SCORED_AT_ONCE = 512, 32
+_SIGNIFICANCE = 0.01
 
 
 @dataclass(frozen=True)
@@ -64,19 +65,25 @@ class HuggingFaceModel:
         loaded, link, bf16 = self.loaded, self.link(dataset.classes), use_bf16(self.precision, device)
         texts = [*dataset.train.x.texts, *dataset.validation.x.texts]
         longest = max(len(text.tokens) for text in texts)
-        with reworded(f"blackbox.path={self.path} fails on the texts"):
-            network = TextClassifier(loaded.model.to(device), loaded.tokenizer, longest, bf16)
-            network.try_fast_path(dataset.validation.x.to(device)[:1])
+        network = TextClassifier(loaded.model.to(device), loaded.tokenizer, longest, bf16)
         identity = digest(
             [_VERSION, loaded.checksums, network.stand_ins, link.order, precision_key(bf16, device)]
         )
         blackbox = BlackBox(network, identity, traits={"precision": "bf16" if bf16 else "fp32"}, link=link)
-        return replace(blackbox, accuracy=_accuracy(blackbox, dataset, device))
+        with reworded(f"blackbox.path={self.path} fails on the texts"):
+            predicted = _predicted_classes(blackbox, dataset, device)
+        labels = dataset.validation.labels[: len(predicted)]
+        accuracy = (predicted == labels).double().mean().item()
+        say(f"  The model's accuracy is {accuracy:.3f}, on {len(labels):,} validation texts")
+        names = loaded.model.config.id2label.values()
+        if self.classes is None and all(re.fullmatch(r"(LABEL_)?\d+", str(name)) for name in names):
+            _refuse_other_numbering(predicted, labels, link, dataset.classes)
+        return replace(blackbox, accuracy=accuracy)
 
 
-def _accuracy(blackbox: BlackBox, dataset: Dataset[TokenisedTexts], device: torch.device) -> float:
+def _predicted_classes(blackbox: BlackBox, dataset: Dataset[TokenisedTexts], device: torch.device) -> Tensor:
     """On the first validation texts, which are in a random order."""
-    x, labels = dataset.validation.x[:_MOST_SCORED], dataset.validation.labels[:_MOST_SCORED]
+    x = dataset.validation.x[:_MOST_SCORED]
 
     def predict() -> dict[str, Tensor]:
         batches, predicted = x.to(device).split(_SCORED_AT_ONCE), []
@@ -86,10 +93,24 @@ def _accuracy(blackbox: BlackBox, dataset: Dataset[TokenisedTexts], device: torc
                 update(len(predicted) / len(batches))
         return {"classes": torch.cat(predicted)}
 
-    accuracy = (
-        (cached("predictions", [blackbox.digest, x], predict)["classes"] == labels).double().mean().item()
-    )
-    say(f"  The model's accuracy is {accuracy:.3f}, on {len(x):,} validation texts")
-    if accuracy < 1 / len(dataset.classes):
-        warn("that is worse than guessing. Check blackbox.classes.")
-    return accuracy
+    return cached("predictions", [blackbox.digest, x], predict)["classes"]
+
+
+def _refuse_other_numbering(predicted: Tensor, labels: Tensor, link: Link, classes: Sequence[str]) -> None:
+    """Numbers do not say what a model's classes mean, so the data must not clearly favour another match."""
+    from scipy.optimize import linear_sum_assignment
+    from scipy.stats import binom
+
+    count = len(classes)
+    confusion = (predicted * count + labels).bincount(minlength=count**2).view(count, count)
+    best = torch.from_numpy(linear_sum_assignment(confusion.numpy(), maximize=True)[1])
+    is_right, would_be = predicted == labels, best[predicted] == labels
+    gained, lost = int((would_be & ~is_right).sum()), int((is_right & ~would_be).sum())
+    if binom.sf(gained - 1, gained + lost, 0.5) < _SIGNIFICANCE:
+        by_output = torch.tensor(link.order or range(count)).argsort()
+        other, usual = (",".join(classes[each] for each in order) for order in (best[by_output], by_output))
+        raise BonesError(
+            "The model only numbers its classes, and the data seem to number them otherwise: with "
+            f"blackbox.classes=[{other}] its accuracy is {would_be.double().mean():.3f}. "
+            f"Add that, or blackbox.classes=[{usual}] if the numbers do agree."
+        )

@@ -6,6 +6,8 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, nn
 
+from bones.blackboxes.base import BlackBox
+from bones.errors import reworded
 from bones.games.game import Game
 from bones.games.masked import MaskedGame
 from bones.games.model import Model
@@ -13,6 +15,7 @@ from bones.games.players import Players
 from bones.modalities.text.networks.classifier import stand_in_for_nothing
 from bones.modalities.text.tokens import ID, OWNER, PADDING, padded, tokenised
 from bones.problem.removal import Removal
+from bones.runtime import stream
 
 _CPU_ROWS, _GPU_ROWS = 1024, 16_384
 _CPU_GRADIENT_TOKENS, _GPU_GRADIENT_TOKENS = 2048, 2**16
@@ -29,11 +32,15 @@ class WithoutWords(nn.Module):
         self.classifier, self.field, self.value = classifier, field, value
 
     def forward(self, x: Tensor, keep: Tensor) -> Tensor:
+        return self.classifier(self.texts(x, keep)).unflatten(0, keep.shape[:2])
+
+    def texts(self, x: Tensor, keep: Tensor) -> Tensor:
+        """What the classifier is given: [B M, L, 3]."""
         texts = x.repeat(1, keep.shape[1], 1, 1)
         owners = texts[..., OWNER]
         removed = (owners >= 0) & ~keep.gather(2, owners.clamp(min=0))
         texts[..., self.field].masked_fill_(removed, self.value)
-        return self.classifier(texts.flatten(0, 1)).unflatten(0, keep.shape[:2])
+        return texts.flatten(0, 1)
 
 
 class TextGame(MaskedGame):
@@ -62,10 +69,23 @@ class TextRemoval(Removal):
         """The empty text. Only its device is of use: what stands in for a word depends on the instance."""
         return padded([tokenised(self.plan.recipe.loaded.tokenizer, [""], 1)[0].tokens])
 
+    def prepare(self, blackbox: BlackBox) -> list[str]:
+        """Tries the fast path on each instance: whole, with some of its spans, and with none."""
+        classifier: Any = blackbox.network
+        x = self.plan.x.to(self.plan.spec.device)
+        noise = stream(0, "shortcut trial").random((len(x), 1, len(self.plan.players)))
+        keep = (torch.from_numpy(noise) < torch.tensor([[1], [0.5], [0]])).to(x.device)
+        texts = self._without_words(classifier).texts(x[:, None], keep)
+        with reworded(f"blackbox.path={self.plan.recipe.path} fails on the texts"):
+            classifier.try_fast_path(texts, lambda logits: blackbox.link(logits, self.plan.output))
+        return []
+
+    def _without_words(self, classifier: Any) -> WithoutWords:
+        return WithoutWords(classifier, self.field, classifier.mask_id if self.field == ID else PADDING)
+
     def game(self, model: Model, players: Players) -> Game:
         classifier: Any = model.network
-        value = classifier.mask_id if self.field == ID else PADDING
-        removing = replace(model, network=WithoutWords(classifier, self.field, value))
+        removing = replace(model, network=self._without_words(classifier))
         return TextGame(
             removing, players, len(self.plan.dataset.classes), classifier.longest, self.plan.spec.device
         )

@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ from bones.console import say
 from bones.errors import BonesError, first_few, reworded
 from bones.files import file_checksum
 
-_WEIGHTS = ("model.safetensors", "model-*.safetensors")
+_WEIGHTS, _INDEX = "model.safetensors", "model.safetensors.index.json"
 _VOCABULARIES = ("tokenizer.json", "vocab.*", "*.model")
 _SAVE_IT = "Save the model and its tokenizer into one folder, with save_pretrained."
 
@@ -30,11 +31,16 @@ class LoadedModel:
     @property
     def most_tokens(self) -> int:
         """The longest sequence that it takes, special tokens included."""
-        positions = getattr(self.model.config, "max_position_embeddings", None) or 0
+        positions = getattr(self.model.config.get_text_config(), "max_position_embeddings", None) or 0
         table = getattr(getattr(self.model.base_model, "embeddings", None), "position_embeddings", None)
         if (padding := getattr(table, "padding_idx", None)) is not None:  # RoBERTa's start after that one.
             positions -= padding + 1
         return int(min(limit for limit in (self.tokenizer.model_max_length, positions) if limit > 0))
+
+    @property
+    def vocabulary_size(self) -> int:
+        """How many tokens have an embedding. A tokenizer may have spare ones beyond those."""
+        return len(self.model.get_input_embeddings().weight)
 
 
 def load_model(path: str) -> LoadedModel:
@@ -45,19 +51,36 @@ def load_model(path: str) -> LoadedModel:
     for patterns, what in ((["config.json"], "config.json"), (_VOCABULARIES, "tokenizer")):
         if not _files(folder, patterns):
             raise BonesError(f"{subject} has no {what}. {_SAVE_IT}")
-    if not (weights := _files(folder, _WEIGHTS)):
-        raise BonesError(f"{subject} has no model.safetensors, and a pickle is never loaded. {_SAVE_IT}")
+    with reworded(f"Cannot load {subject}"):
+        config, weights = json.loads((folder / "config.json").read_bytes()), _weights(folder)
+    if absent := [file.name for file in weights if not file.is_file()]:
+        raise BonesError(f"{subject} has no {absent[0]}, and a pickle is never loaded. {_SAVE_IT}")
 
     import transformers
 
     options: Any = {"local_files_only": True, "trust_remote_code": False}
+    needs_code = BonesError(f"{subject} needs code of its own, which BONES does not run.")
+    if config.get("auto_map") and not all(
+        hasattr(transformers, name) for name in config.get("architectures") or ()
+    ):
+        raise needs_code
+    # None is SDPA where the model has it. Any other kernel needs a package, or is fetched from the hub.
+    attention = (
+        "eager" if "eager" in map(config.get, ("attn_implementation", "_attn_implementation")) else None
+    )
     with reworded(f"Cannot load {subject}"), _quietly():
-        if json.loads((folder / "config.json").read_bytes()).get("auto_map"):
-            raise BonesError(f"{subject} comes with code of its own, which BONES does not run.")
         tokenizer = transformers.AutoTokenizer.from_pretrained(folder, **options)
         model, loading = transformers.AutoModelForSequenceClassification.from_pretrained(
-            folder, use_safetensors=True, dtype=torch.float32, output_loading_info=True, **options
+            folder,
+            use_safetensors=True,
+            dtype=torch.float32,
+            attn_implementation=attention,
+            output_loading_info=True,
+            **options,
         )
+    # The library's class of the same name is another model if it has no use for some of the weights.
+    if config.get("auto_map") and loading["unexpected_keys"]:
+        raise needs_code
     if missing := sorted(loading["missing_keys"]):
         raise BonesError(
             f"{subject} is no trained sequence classifier: it lacks {first_few(missing, 3)}, which would be "
@@ -65,12 +88,14 @@ def load_model(path: str) -> LoadedModel:
         )
     if not tokenizer.is_fast:
         raise BonesError(f"The tokenizer of {subject} does not tell which word a token comes from.")
-    if not len(tokenizer.all_special_ids) < len(tokenizer) <= len(model.get_input_embeddings().weight):
-        raise BonesError(
-            f"The tokenizer of {subject} has {len(tokenizer):,} tokens, and does not fit its model."
-        )
+    if len(tokenizer) <= len(tokenizer.all_special_ids):
+        raise BonesError(f"The tokenizer of {subject} has special tokens only. {_SAVE_IT}")
     checksums = [file_checksum(file) for file in (folder / "config.json", *weights)]
-    return LoadedModel(model.eval().requires_grad_(False), tokenizer, checksums)
+    loaded = LoadedModel(model.eval().requires_grad_(False), tokenizer, checksums)
+    for role in ("mask", "bos", "eos", "pad"):  # A token without an embedding cannot stand in for a word.
+        if (getattr(tokenizer, f"{role}_token_id") or 0) >= loaded.vocabulary_size:
+            setattr(tokenizer, f"{role}_token", None)
+    return loaded
 
 
 def _folder_of(path: str) -> Path:
@@ -84,12 +109,13 @@ def _folder_of(path: str) -> Path:
     try:
         if isinstance(found := try_to_load_from_cache(path, "config.json"), str):
             folder = Path(found).parent
-            if _has_all_weights(folder) and _files(folder, _VOCABULARIES):
+            if all(file.is_file() for file in _weights(folder)) and _files(folder, _VOCABULARIES):
                 return folder
         say(f"  Downloading {path} from the model hub")
         # The weights come last, so that a copy which has them is whole.
-        for patterns in (["*.json", "*.txt", *_VOCABULARIES], list(_WEIGHTS)):
-            folder = Path(snapshot_download(path, allow_patterns=patterns, ignore_patterns="*/*"))
+        download = partial(snapshot_download, path, ignore_patterns="*/*")
+        folder = Path(download(allow_patterns=["*.json", "*.txt", *_VOCABULARIES]))
+        folder = Path(download(allow_patterns=[file.name for file in _weights(folder)]))
     except Exception as error:
         raise BonesError(
             f"blackbox.path={path} is no folder, and the model hub did not give it ({type(error).__name__}). "
@@ -98,10 +124,18 @@ def _folder_of(path: str) -> Path:
     return folder
 
 
-def _has_all_weights(folder: Path) -> bool:
-    """Each of several files says in its name how many there are, as in model-00001-of-00003.safetensors."""
-    names = [file.stem for file in _files(folder, _WEIGHTS)]
-    return "model" in names or any(name.endswith(f"-of-{len(names):05}") for name in names)
+def _weights(folder: Path) -> list[Path]:
+    """The files that transformers reads the weights from, whether or not they are there."""
+    usual = _INDEX if (folder / _INDEX).is_file() and not (folder / _WEIGHTS).is_file() else _WEIGHTS
+    name = json.loads((folder / "config.json").read_bytes()).get("transformers_weights") or usual
+    names = (
+        json.loads((folder / name).read_bytes())["weight_map"].values() if name.endswith(".json") else [name]
+    )
+    if pickles := [each for each in names if not each.endswith(".safetensors")]:
+        raise BonesError(
+            f"The model keeps its weights in {pickles[0]}, and a pickle is never loaded. {_SAVE_IT}"
+        )
+    return sorted({folder / each for each in names})
 
 
 def _files(folder: Path, patterns: tuple[str, ...] | list[str]) -> list[Path]:

@@ -14,7 +14,7 @@ from bones.games.enumeration import enumerated_rows
 from bones.games.players import Players
 from bones.modalities.text.dataset import LabelledTexts, TextDataset
 from bones.modalities.text.game import Delete, Mask
-from bones.modalities.text.tokens import Tokenised, TokenisedTexts, tokenised
+from bones.modalities.text.tokens import ID, Tokenised, TokenisedTexts, tokenised
 from bones.problem.model_plan import ModelPlan
 
 _MOST_EXACT_SPANS = {"cpu": 12, "cuda": 16}
@@ -64,9 +64,19 @@ class TextPlan(ModelPlan):
             if fault := _fault_of(written, text, most):
                 self.left_out[fault] += 1
             else:
+                self._require_embeddings(text)
                 texts.append(text)
                 labels.append(label)
         return Split(TokenisedTexts(texts), torch.tensor(labels, dtype=torch.long))
+
+    def _require_embeddings(self, text: Tokenised) -> None:
+        loaded, largest = self.recipe.loaded, int(text.tokens[:, ID].max(initial=0))
+        if largest >= loaded.vocabulary_size:
+            raise BonesError(
+                f"The tokenizer of blackbox.path={self.recipe.path} does not fit its model: a text has the "
+                f"token {loaded.tokenizer.convert_ids_to_tokens(largest)!r}, which is number {largest:,}, "
+                f"and the model has {loaded.vocabulary_size:,} embeddings."
+            )
 
     def _reasons(self) -> str:
         spans, most = self.spec.game.spans, self.recipe.loaded.most_tokens

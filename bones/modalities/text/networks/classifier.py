@@ -1,6 +1,7 @@
 """A transformers classifier on texts as tensors. Texts of one length go together, so none is padded."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -9,6 +10,7 @@ from torch import Tensor, nn
 from bones.console import warn
 from bones.errors import describe
 from bones.explainers.base import Task
+from bones.games.trial import reproduces
 from bones.modalities.text.networks.embeddings import EmbeddedTexts
 from bones.modalities.text.networks.packed import PackedClassifier, can_be_packed
 from bones.modalities.text.tokens import ID, OWNER, PADDING, TYPE
@@ -27,8 +29,11 @@ class TextClassifier(nn.Module):
         self.takes_types = "token_type_ids" in tokenizer.model_input_names
         self.mask_id, self.end_id = tokenizer.mask_token_id, tokenizer.eos_token_id
         self.empty_id = stand_in_for_nothing(tokenizer)
-        if getattr(model.config, "pad_token_id", None) is None:  # GPT-2 takes no batch without one.
-            model.config.pad_token_id = -1
+        # GPT-2 takes no batch without a padding id. A composite model keeps that in its text config.
+        for config in (text_config := model.config.get_text_config(), model.config):
+            if getattr(config, "pad_token_id", None) is None:
+                known = getattr(text_config, "pad_token_id", None)
+                config.pad_token_id = -1 if known is None else known
 
     @property
     def stand_ins(self) -> list[int | None]:
@@ -36,19 +41,27 @@ class TextClassifier(nn.Module):
         return [self.mask_id, self.empty_id]
 
     @torch.no_grad()
-    def try_fast_path(self, x: Tensor) -> None:
-        """Takes the packed form of the model, if it has one and that gives its own logits on `x`."""
-        expected = self.outputs(text := x[:, x[0, :, OWNER] != PADDING]).logits
+    def try_fast_path(self, x: Tensor, output: Callable[[Tensor], Tensor]) -> None:
+        """Takes the packed form of the model, if it has one and that reproduces the model on the texts `x`.
+
+        `output` turns logits into the number that is explained.
+        """
         if not can_be_packed(self.model):
             return
+        expected = output(self.logits(x))
         try:
-            if not torch.allclose(PackedClassifier(self.model, False)([text[..., ID]]), expected, 1e-4, 1e-4):
+            if not reproduces(output(self.logits(x, PackedClassifier(self.model, False).eval())), expected):
                 raise ArithmeticError("it disagrees with the model")
             self.packed = PackedClassifier(self.model, self.bf16).eval()
         except Exception as error:
             warn(f"the transformer's fast path is not used ({describe(error)[:200]}).")
 
     def forward(self, x: Tensor) -> Tensor:
+        with nullcontext() if self.packed else self.precision():
+            return self.logits(x, self.packed)
+
+    def logits(self, x: Tensor, packed: PackedClassifier | None = None) -> Tensor:
+        """From the `packed` form, or else from the model itself, which is in float32 outside `precision`."""
         x = x.long()
         if (is_empty := (x[..., OWNER] == PADDING).all(1)).any():
             x = x.clone()
@@ -56,10 +69,9 @@ class TextClassifier(nn.Module):
         places, logits = [], []
         for pack in self.packs(x):
             places += [rows for rows, _ in pack]
-            if self.packed:
-                logits.append(self.packed([texts[..., ID] for _, texts in pack]))
-                continue
-            with self.precision():
+            if packed:
+                logits.append(packed([texts[..., ID] for _, texts in pack]))
+            else:
                 logits += [self.outputs(texts).logits.float() for _, texts in pack]
         return torch.cat(logits)[torch.cat(places).argsort()]
 

@@ -12,10 +12,12 @@ from torch.nn import functional
 from bones.explainers.base import Task
 from bones.explainers.whitebox.base import DifferentiablePart, EncodedBatch
 from bones.games.players import Groups
+from bones.games.trial import reproduces
 from bones.modalities.text.networks.packed import can_be_packed
 from bones.modalities.text.tokens import ID, OWNER, PADDING
 
 _PADDED_LENGTHS = [factor * 2**power for power in range(3, 16) for factor in (2, 3)]
+_TRIED_TEXTS = 8
 _HIDDEN = -1e4  # Added to a padding token's attention scores, whose softmax is then exactly 0.
 
 
@@ -94,9 +96,9 @@ class EmbeddedTexts(DifferentiablePart):
 
     @torch.no_grad()
     def unsupported(self, name: str) -> str | None:
-        text = self.task.train[:1]
+        texts, network = self.task.train[:_TRIED_TEXTS], self.network.in_full_precision()
         with suppress(Exception):
-            from_embeddings = self.network.in_full_precision()(next(self.batches(text)).x)
-            if torch.allclose(from_embeddings, self.classifier.outputs(text).logits, 1e-4, 1e-4):
+            from_embeddings = torch.cat([network(batch.x) for batch in self.batches(texts)])
+            if reproduces(from_embeddings, self.classifier.logits(texts)):
                 return None
         return f"{name} needs a model that takes embeddings in place of tokens, and this one does not"
