@@ -71,21 +71,17 @@ def atomic_write(path: Path) -> Iterator[Path]:
         scratch.replace(path)
 
 
-def _is_disk_full(error: BaseException | None) -> bool:
-    """Whether the error, or one that led to it, is that of a full disk or an exceeded quota."""
-    while error is not None and getattr(error, "errno", None) not in (errno.ENOSPC, errno.EDQUOT):
-        error = error.__cause__ or error.__context__
-    return error is not None
-
-
 @contextmanager
 def temporary_space() -> Iterator[None]:
     """Around code that writes only temporary files, so that a full disk is blamed on the right folder."""
     try:
         yield
     except Exception as error:
-        if _is_disk_full(error):
-            raise BonesError(
-                f"The disk of the temporary folder {gettempdir()} is full. TMPDIR moves that folder."
-            ) from error
+        cause: BaseException | None = error
+        while cause is not None:
+            if isinstance(cause, OSError) and cause.errno in (errno.ENOSPC, errno.EDQUOT):
+                raise BonesError(
+                    f"The temporary folder {gettempdir()} is full ({cause.strerror}). TMPDIR moves it."
+                ) from error
+            cause = cause.__cause__ or cause.__context__
         raise

@@ -80,7 +80,7 @@ FULL = {
         "mlflow.db: OperationalError: database or disk is full",
     ),
     "the artifacts": (lambda: full_after(shutil, "copyfile", 3), "No space left on device"),
-    "the temporary folder": (lambda: full_after(Path, "write_bytes", 3), "is full. TMPDIR moves"),
+    "the temporary folder": (lambda: full_after(Path, "write_bytes", 3), "device). TMPDIR moves"),
 }
 
 
