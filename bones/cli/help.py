@@ -13,7 +13,7 @@ Usage:
   bones check explainer=NAME  test an explainer against the Shapley axioms
   bones report [--out DIR]    tables, plots and a page from the stored runs
   bones rerun RUN_ID          run a stored run's configuration again
-  bones export FILE           write runs to a file; --with-data adds rows and paths
+  bones export FILE           write runs to a file; --with-data adds all that is private
   bones import FILE           add such a file's runs to the leaderboards
   bones ui [--port N]         compare the runs in MLflow's UI
 
