@@ -59,7 +59,7 @@ def test_other_labels_are_refused_with_the_difference_or_named(tiny_text, folder
     edit_config(folder, id2label={0: "LABEL_1", 1: "LABEL_0"})
     assert configured_problem(*asked, f"blackbox.path={folder}").blackbox.accuracy > 0.9
     with pytest.raises(BonesError, match=r"2 classes .* the data 3 \(negative, neutral, positive\)"):
-        configured_plan(*tiny_text, *save_table(tmp_path / "t.csv", [*reviews(9), ("so so", "neutral")]))
+        configured_plan(*tiny_text, *save_table(tmp_path / "t.csv", [("so so", "neutral")] * 3 + reviews(9)))
 
 
 def as_pickle(folder):
