@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import torch
 
+from bones.console import say
 from bones.discovery import built_in_class, built_in_options
 from bones.errors import BonesError, as_list, not_known
 from bones.experiment import Result, Skipped, run_experiment
@@ -17,7 +18,7 @@ from bones.explainers.budget import Budget
 from bones.explainers.traditional.exact import Exact
 from bones.explainers.traditional.rowwise import RowWise
 from bones.explainers.traditional.tree_shap import TreeSHAP
-from bones.library.refinement import refined
+from bones.library.refinement import REFINE_IN_LIBRARY, refined
 from bones.library.results import Comparison, ExplainerTraits, Explanation
 from bones.library.scoring import completed, judged, without_reference
 from bones.metrics.base import Metric
@@ -145,6 +146,8 @@ class Contest:
         else:
             values = {key: results[key].estimate.values for key in scores.index}
             scores = judged(scores, values, problem.reference, problem.empty, measures, own_error)
+        if "l1_bound" in scores:
+            say(f"  Some scores are only bounds, as the columns *_is_bound show. {REFINE_IN_LIBRARY}")
         competitors = [key for key in results if self._explainer(key).family != "control"]
         scores = with_p_scores(scores, competitors, measures)
         if ranked_by := ranking_metric(measures, scores):

@@ -17,6 +17,7 @@ from bones.library.captions import (
     titled,
     unattributed,
 )
+from bones.library.refinement import REFINE_IN_LIBRARY
 from bones.report.bounds import shown_score
 from bones.report.formats import shortened
 from bones.report.measures import Measure, measure_of, measured
@@ -26,7 +27,6 @@ if TYPE_CHECKING:
     from bones.library.results import Comparison, Explanation
 
 _MOST_ROWS, _MOST_PLAYERS = 10, 8
-_REFINE = 'Pass reference="exact", or add a larger budget, which raises the cap on refining the reference.'
 _COSTS = ("train_seconds", "inference_seconds", "inference_model_rows")
 _NOT_SCORES = (
     "efficiency_gap",
@@ -96,7 +96,7 @@ def comparison_table(comparison: "Comparison") -> TextTable:
     rows = list(lines.values())
 
     named = ["explainer", "budget"][: scores.index.nlevels]
-    notes = caveats(methods.set_axis(list(map(label_text, methods.index))), _REFINE) if rows else []
+    notes = caveats(methods.set_axis(list(map(label_text, methods.index))), REFINE_IN_LIBRARY) if rows else []
     notes += _skipped(comparison)
     if rows:
         plot = "" if comparison.reference is None else " .plot() draws error against cost."

@@ -23,6 +23,7 @@ _LEAST_GROWTH, _MOST_GROWTH = 1.5, 8
 _CAP_IN_BUDGETS, _LEAST_CAP_IN_COALITIONS, _MOST_ROWS = 64, 32_768, 10**9
 _WORTH_OF_EXACT = 4  # Exact values may cost this many times the next round, since they end the search.
 _TOO_ROUGH = "The sampled reference is too rough for these explainers."
+REFINE_IN_LIBRARY = 'Pass reference="exact", or add a larger budget, which raises the cap on refinement.'
 
 
 def refined(problem: Problem, estimates: Sequence[Tensor], largest_rows: float) -> tuple[Problem, bool]:

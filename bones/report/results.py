@@ -88,11 +88,8 @@ def problem_results(stored: pd.DataFrame, read: ReadArrays) -> ProblemResults:
     names = measured([*measures, "efficiency_gap"], methods)
     scores = {name: _scores_by_method(counted, name, per_instance) for name in names}
     ends = [_score_intervals(methods, name, measures, scores[name]) for name in names]
-    draws = _score_draws(
-        {name: scores[name] for name in measured(distances(measures), methods)},
-        counted["problem_id"].iloc[0],
-        methods.index,
-    )
+    with_p = {name: scores[name] for name in measured(distances(measures), methods)}
+    draws = _score_draws(with_p, counted["problem_id"].iloc[0], methods.index)
     for name in list(draws):
         draws[name] = _calibrated(draws[name], methods.join(ends[names.index(name)]), name, measures)
         if len(competitors := methods.index[methods[f"p_{name}"].notna()]):
@@ -136,18 +133,18 @@ def _score_intervals(
     methods: pd.DataFrame, name: str, measures: Measures, scores: Mapping[str, Floats]
 ) -> pd.DataFrame:
     """`<name>_low` and `<name>_high` for each method whose score is known and is no bound."""
-    measure, has_mean = (
-        measure_of(name, measures),
-        methods[name].notna() & ~marked(methods, f"{name}_is_bound"),
-    )
+    measure = measure_of(name, measures)
+    has_mean = methods[name].notna() & ~marked(methods, f"{name}_is_bound")
     is_error = are_errors(measure, scores)
     # A built-in sampler draws afresh for each instance. Other code may share one draw among them.
     shares_draws = is_trained(methods) | ~methods["method_version"].astype(str).map(is_built_in)
     ends = {method: interval(each, is_error, shares_draws[method]) for method, each in scores.items()}
-    table = pd.DataFrame(ends, [f"{name}_low", f"{name}_high"], methods.index, dtype=float).T.where(
-        has_mean, axis=0
-    )
+    table = _as_columns(ends, name, methods.index).where(has_mean, axis=0)
     return table.clip(*_RANGES.get(name, (None, None))) if measure.is_built_in else table
+
+
+def _as_columns(ends: Mapping[str, tuple[float, float]], name: str, methods: pd.Index) -> pd.DataFrame:
+    return pd.DataFrame(ends, [f"{name}_low", f"{name}_high"], methods, dtype=float).T
 
 
 def _calibrated(draws: pd.DataFrame, methods: pd.DataFrame, name: str, measures: Measures) -> pd.DataFrame:
@@ -179,7 +176,7 @@ def _over_seeds(runs: pd.DataFrame, names: tuple[str, ...]) -> pd.DataFrame:
         by_method = newest_runs(runs, name).groupby("method")[name]
         ends = {method: interval(values.to_numpy(float)[None], True) for method, values in by_method}
         means = by_method.mean()
-        tables += [means, pd.DataFrame(ends, [f"{name}_low", f"{name}_high"], means.index, dtype=float).T]
+        tables += [means, _as_columns(ends, name, means.index)]
     return pd.concat(tables, axis=1)
 
 

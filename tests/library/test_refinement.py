@@ -51,7 +51,7 @@ def test_with_a_background_too():
     assert found.scores["l1"].item() == pytest.approx(true_l1, rel=0.1)
 
 
-def test_past_the_cap_scores_are_bounds_without_an_order():
+def test_past_the_cap_scores_are_bounds_without_an_order(capsys):
     played = []
 
     def game(kept):
@@ -61,7 +61,7 @@ def test_past_the_cap_scores_are_bounds_without_an_order():
     explainers = {"rough": Known(8), "near": Known(0.01), "true": Known(0)}
     found = bones.compare_games(game, PLAYERS, explainers, metrics=["l1", "nmse", "kendall"])
     scores = found.scores
-    assert sum(played) <= 4096 + 32_768 + 100
+    assert sum(played) <= 4096 + 32_768 + 100 and "only bounds" in capsys.readouterr().err
     assert found.ranks.to_dict() == {"near": 1, "true": 1, "rough": 3}
     assert scores["l1_is_bound"].tolist() == scores["kendall_is_bound"].tolist() == [True, True, False]
     assert scores.loc["near", "l1"] >= 0.01 and scores.loc["rough", "l1"] == pytest.approx(8, rel=0.05)
