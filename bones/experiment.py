@@ -105,6 +105,19 @@ def _run(
         costs["train_model_rows"] += rows_to_decide
     if sample is not None:  # The method knows nothing of the larger error, which is that of the draw.
         estimate = replace(estimate, standard_errors=None)
+    scores, curves = scored(estimate, problem, metrics)
+    gap = (estimate.values.sum(1) - (problem.full - problem.empty)).abs().mean().item()
+    facts = problem.facts() | {"efficiency_gap": gap}
+    if estimate.at_cap is not None:
+        facts["instances_at_cap"] = capped = int(estimate.at_cap.sum())
+        say(f"  {capped} of {len(problem.x)} instance(s) hit the cap budget={budget} before the tolerance")
+    return Result(estimate, scores, summaries(scores) | facts | costs | inference_costs, curves)
+
+
+def scored(
+    estimate: Estimate, problem: Problem, metrics: Mapping[str, Metric]
+) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
+    """Each measurable metric's scores [n], and the curves [n, K] of those that are areas."""
     scores, curves = {}, {}
     for name, metric in measurable(metrics, problem, estimate).items():
         if isinstance(metric, CurveArea):
@@ -116,12 +129,7 @@ def _run(
             found = metric.score(deepcopy(estimate), problem.copy())
         subject = f"The metric {name} returned scores"
         scores[name] = checked_array(found, {"instances": len(problem.x)}, subject, allow_nan=True)
-    gap = (estimate.values.sum(1) - (problem.full - problem.empty)).abs().mean().item()
-    facts = problem.facts() | {"efficiency_gap": gap}
-    if estimate.at_cap is not None:
-        facts["instances_at_cap"] = capped = int(estimate.at_cap.sum())
-        say(f"  {capped} of {len(problem.x)} instance(s) hit the cap budget={budget} before the tolerance")
-    return Result(estimate, scores, _summaries(scores) | facts | costs | inference_costs, curves)
+    return scores, curves
 
 
 def measurable(
@@ -154,7 +162,7 @@ def _starved(explainer: Explainer, task: Task) -> str | None:
     return reason
 
 
-def _summaries(scores: Mapping[str, Tensor]) -> Numbers:
+def summaries(scores: Mapping[str, Tensor]) -> Numbers:
     """Instances where a metric is undefined are left out of its mean and its median, and counted."""
     means = {}
     for name, values in scores.items():

@@ -1,7 +1,6 @@
 """From a call's results to its table of scores, against a reference that can tell them apart."""
 
 from collections.abc import Mapping
-from copy import deepcopy
 from dataclasses import replace
 from typing import Any
 
@@ -9,10 +8,9 @@ import pandas as pd
 from torch import Tensor
 
 from bones.errors import as_list
-from bones.experiment import Result, measurable
-from bones.explainers.batches import checked_array
+from bones.experiment import Result, scored, summaries
 from bones.gpu import strict_arithmetic
-from bones.metrics.base import Metric, ReferenceMetric
+from bones.metrics.base import Metric
 from bones.metrics.distances import L1
 from bones.problem.problem import Problem
 from bones.report.bounds import with_bounds
@@ -26,19 +24,12 @@ def without_reference(metrics: Mapping[str, Metric]) -> dict[str, Metric]:
 
 def completed(result: Result, problem: Problem, metrics: Mapping[str, Metric]) -> Result:
     """The result with those of the `metrics` that it lacks, against the problem's final reference."""
-    scores, summaries = dict(result.scores), dict[str, float]()
-    for name, metric in measurable(metrics, problem, result.estimate).items():
-        if name not in scores:
-            is_safe = isinstance(metric, ReferenceMetric)
-            with strict_arithmetic(problem.x.device):
-                found = metric.score(deepcopy(result.estimate), problem if is_safe else problem.copy())
-            subject, shape = f"The metric {name} returned scores", {"instances": len(problem.x)}
-            scores[name] = checked_array(found, shape, subject, allow_nan=True)
-        own = pd.Series(scores[name].numpy())
-        summaries |= {f"{name}_undefined": float(own.isna().sum())} if own.isna().any() else {}
-        summaries |= {name: own.mean(), f"{name}_median": own.median()} if own.notna().any() else {}
+    lacking = {name: metric for name, metric in metrics.items() if name not in result.scores}
+    with strict_arithmetic(problem.x.device):
+        found = result.scores | scored(result.estimate, problem, lacking)[0]
+    scores = {name: found[name] for name in metrics if name in found}
     own_error = {"reference_l1": problem.reference_l1 or 0.0}
-    return replace(result, scores=scores, metrics=summaries | result.metrics | own_error)
+    return replace(result, scores=scores, metrics=summaries(scores) | result.metrics | own_error)
 
 
 def judged(

@@ -10,7 +10,7 @@ import json
 
 from bones.report.comparable import ComparableRuns
 from bones.report.measures import TIMES, measured, ranking_metric
-from bones.report.scores import distances
+from bones.report.scores import distances, sampling_error
 from bones.tracking.location import runs_link, without_password
 from bones.tracking.store import Store
 from bones.tracking.table import runs_table
@@ -21,12 +21,12 @@ _MOST_RUNS = 100
 
 
 def saved_view_link(store: Store, server: str, sweep: str | None = None) -> str:
-    """To the runs of one sweep, or to all. Only a sweep of one problem, or of the suite, is ranked."""
+    """To the runs of one sweep, or to all. Only the suite, or one exact problem, is ranked."""
     chosen = f"tags.sweep = '{sweep}'" if sweep else ""
     newest = runs_table(store.client.search_runs([store.experiment_id], chosen, max_results=_MOST_RUNS))
     measures = ComparableRuns(newest.dropna(subset="problem_id"), lambda *_: {}).measures
     ranked_by = ranking_metric(measures, newest)
-    names = [*([ranked_by, f"p_{ranked_by}"] if ranked_by else []), *measures, *reversed(TIMES)]
+    names = [*([ranked_by, f"p_{ranked_by}"] if ranked_by else []), "p_l1_bound", *measures, *reversed(TIMES)]
     columns = [f"metrics.`{name}`" for name in measured(list(dict.fromkeys(names)), newest)]
     has_suite_score = sweep and _has_suite_score(store, chosen)
     columns = ["metrics.`suite_score`", *columns] if has_suite_score else columns
@@ -36,6 +36,8 @@ def saved_view_link(store: Store, server: str, sweep: str | None = None) -> str:
     view: dict[str, object] = {"searchFilter": chosen, "selectedColumns": [*columns, *tags]}
     view |= {"columnOrder": [_RUN_NAME, *columns], "columnWidths": widths}
     is_one_problem = sweep and newest["problem_id"].nunique() == 1 and len(newest) < _MOST_RUNS
+    # An order by the stored scores would rank methods that a sampled reference cannot tell apart.
+    is_one_problem = is_one_problem and sampling_error(newest) is None
     if has_suite_score:
         view |= {"orderByKey": columns[0], "orderByAsc": True}
     # MLflow sorts up or down, so it cannot rank by nearness to a number.

@@ -258,3 +258,19 @@ def test_a_timm_model_keeps_its_own_weights_and_head(squares, tmp_path):
     )
     with pytest.raises(BonesError, match="2 classes, and the data 3"):
         configured_problem(*squares, *own)
+
+
+def test_a_model_that_is_worse_than_guessing_is_refused_where_an_order_was_assumed(problem_of):
+    table = TABLE.assign(default=3 * TABLE["age"] - TABLE["rate %"])
+    swapped = LinearRegression().fit(NUMBERS.to_numpy()[:, ::-1], table["default"])
+    with pytest.raises(BonesError, match=r"worse than guessing.*rate %, age, say blackbox\.takes=array"):
+        problem_of(swapped, ONLY_NUMBERS, table=table)
+    assert problem_of(swapped, ONLY_NUMBERS, "blackbox.takes=array", table=table).blackbox.accuracy < 0
+
+    table, network = TABLE.assign(default=TABLE["age"] < 50), nn.Linear(2, 1)
+    network.load_state_dict({"weight": torch.tensor([[0.0, 1.0]]), "bias": torch.tensor([-49.5])})
+    chosen = ONLY_NUMBERS, "game.target_class=True"
+    with pytest.raises(BonesError, match=r"does not name its classes.*blackbox\.classes=\[False,True\]"):
+        problem_of(network, *chosen, table=table)
+    problem = problem_of(network, *chosen, "blackbox.classes=[True,False]", table=table)
+    assert_close(problem.full, (49.5 - problem.x[:, 1]).sigmoid())

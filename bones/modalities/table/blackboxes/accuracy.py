@@ -5,8 +5,11 @@ from dataclasses import replace
 import torch
 
 from bones.blackboxes.base import BlackBox
+from bones.data.dataset import Split
 from bones.errors import BonesError
 from bones.modalities.table.dataset import TableDataset
+
+_ROWS_TO_CONFIRM = 1024
 
 
 @torch.no_grad()
@@ -20,3 +23,12 @@ def with_accuracy(blackbox: BlackBox, dataset: TableDataset) -> BlackBox:
     if not errors.isfinite().all():
         raise BonesError("The model returned NaN or infinity for some of the validation rows.")
     return replace(blackbox, accuracy=1 - (errors.square().mean() / (labels.var(correction=0) or 1)).item())
+
+
+def is_worse_than_guessing(blackbox: BlackBox, dataset: TableDataset) -> bool:
+    """Whether it is so on the validation rows, and then on some training rows too, so that luck is unlikely."""
+    guessing = 0 if dataset.regression else 1 / len(dataset.classes)
+    if (blackbox.accuracy or 0) >= guessing:
+        return False
+    rows = Split(dataset.train.x[:_ROWS_TO_CONFIRM], dataset.train.labels[:_ROWS_TO_CONFIRM])
+    return (with_accuracy(blackbox, replace(dataset, validation=rows)).accuracy or 0) < guessing

@@ -9,11 +9,12 @@ from bones.blackboxes.base import BlackBox
 from bones.blackboxes.own.modules import Predictor
 from bones.blackboxes.own.probe import class_order
 from bones.blackboxes.own.recipes import FileModel, OwnModel, PythonModel
-from bones.console import say, warn
+from bones.console import say
 from bones.data.dataset import cell_text
 from bones.errors import BonesError, as_list, first_few, reworded
-from bones.modalities.table.blackboxes.accuracy import with_accuracy
+from bones.modalities.table.blackboxes.accuracy import is_worse_than_guessing, with_accuracy
 from bones.modalities.table.blackboxes.conversion import with_trees
+from bones.modalities.table.blackboxes.feature_names import is_fitted_without_names
 from bones.modalities.table.blackboxes.identity import answers, user_modules
 from bones.modalities.table.blackboxes.meaning import Meaning, meaning_of
 from bones.modalities.table.blackboxes.methods import UNUSABLE, Method, method_of
@@ -48,6 +49,8 @@ class OwnTableModel:
         say(f"  {meaning.describe(game.output)}")
         if self._predicts_the_target(meaning, dataset):
             blackbox = self._of_the_target(meaning, dataset)
+            if is_worse_than_guessing(blackbox, dataset):
+                self._refuse_assumed_orders(meaning, dataset, game)
         else:
             blackbox, dataset = self._of_its_own_outputs(meaning, dataset, game)
         return TriedModel(replace(blackbox, code=self._code(method)), meaning.probe.predictor, dataset)
@@ -85,9 +88,22 @@ class OwnTableModel:
         blackbox = with_accuracy(self._blackbox(meaning, dataset, order), dataset)
         score, measure = blackbox.accuracy or 0, "R2" if dataset.regression else "accuracy"
         say(f"  Its validation {measure} is {score:.3f}")
-        if score < (0 if dataset.regression else 1 / len(dataset.classes)):
-            warn("that is worse than guessing. Check the columns' order and units, and blackbox.classes.")
         return blackbox
+
+    def _refuse_assumed_orders(self, meaning: Meaning, dataset: TableDataset, game: GameSettings) -> None:
+        """For a model that is worse than guessing. That casts doubt on an order that BONES has assumed."""
+        own, fault = self.own, "The model is worse than guessing"
+        if own.takes == "auto" and is_fitted_without_names(meaning.method.owner):
+            raise BonesError(
+                f"{fault}, and does not name its features. Save the columns in the order that it was fitted "
+                f"on. If that is {first_few(dataset.columns, 20)}, say blackbox.takes=array."
+            )
+        names_a_class = not dataset.regression and (game.target_class is not None or game.target == "label")
+        if names_a_class and own.classes is None and meaning.probe.predictor.classes is None:
+            raise BonesError(
+                f"{fault}, and does not name its classes. Give them in the order of its outputs, as in "
+                f"blackbox.classes=[{','.join(dataset.classes)}]."
+            )
 
     def _of_its_own_outputs(
         self, meaning: Meaning, dataset: TableDataset, game: GameSettings

@@ -74,7 +74,8 @@ def require_numbers(columns: Sequence[Column], model: str) -> None:
     if coded := [column.name for column in columns if is_text(column)]:
         raise BonesError(
             f"The table has categories or dates ({', '.join(coded[:5])}), and {model} takes numbers. "
-            "Save them as the numbers that it was trained on, or wrap it in a function of a DataFrame."
+            "Save them as the numbers that it was trained on, or wrap it in a function of a DataFrame. "
+            "dataset.numeric reads codes such as 007 as numbers."
         )
 
 
