@@ -26,7 +26,7 @@ def with_accuracy(blackbox: BlackBox, dataset: TableDataset) -> BlackBox:
 
 
 def is_worse_than_guessing(blackbox: BlackBox, dataset: TableDataset) -> bool:
-    """Whether it is so on the validation rows, and then on some training rows too, so that luck is unlikely."""
+    """Whether it is so on the validation rows, and on training rows too, so that luck is unlikely."""
     guessing = 0 if dataset.regression else 1 / len(dataset.classes)
     if (blackbox.accuracy or 0) >= guessing:
         return False
