@@ -110,7 +110,7 @@ def _run(
     facts = problem.facts() | {"efficiency_gap": gap}
     if estimate.at_cap is not None:
         facts["instances_at_cap"] = capped = int(estimate.at_cap.sum())
-        say(f"  {capped} of {len(problem.x)} instance(s) hit the cap budget={budget} before the tolerance")
+        say(f"  {capped} of {len(problem.x)} instance(s) did not show the tolerance within budget={budget}")
     return Result(estimate, scores, summaries(scores) | facts | costs | inference_costs, curves)
 
 

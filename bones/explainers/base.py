@@ -78,7 +78,7 @@ class Estimate:
 
     A method that attributes to pixels also gives `pixels` [B, H, W], whose sums by region are the values.
     `background_errors` [B, d] are the standard errors that come from the background's being a sample.
-    A method that samples to a tolerance marks in `at_cap` [B] the instances whose budget ran out first.
+    A method that samples to a tolerance marks in `at_cap` [B] the instances that were not shown to meet it.
 
     Examples:
         >>> import bones, torch

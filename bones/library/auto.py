@@ -12,8 +12,10 @@ from bones.console import duration
 from bones.errors import not_known
 from bones.explainers.base import Estimate, Explainer, Task
 from bones.explainers.budget import Budget
+from bones.explainers.intervals import background_errors
 from bones.explainers.traditional.exact import Exact
 from bones.explainers.traditional.rowwise import RowWise
+from bones.explainers.traditional.rowwise.explainer import evidence_pairs
 from bones.games.marginal import MarginalGame
 from bones.games.speed import rows_per_second
 from bones.problem.problem import Problem
@@ -52,13 +54,10 @@ class ExactInParts(Explainer):
         return usual if task.game.has_closed_form else max(1, min(usual, int(2**20 / max(1, rows_each))))
 
     def explain(self, task: Task, x: Tensor, target: Tensor, rng: np.random.Generator) -> Estimate:
-        games = self.games
-        parts = torch.stack([game.target_values(x, target) for game in games])
-        shares = parts.new_tensor([game.components for game in games])[:, None, None] / task.game.components
-        values = (shares * parts).sum(0)
-        spread = (shares * (parts - values).square()).sum(0)
-        background_errors = (spread / (len(games) - 1)).sqrt() if len(games) > 1 else None
-        return Estimate(values, torch.zeros_like(values), background_errors=background_errors)
+        parts = torch.stack([game.target_values(x, target) for game in self.games])
+        rows = torch.tensor([game.components for game in self.games])
+        values = (rows.to(parts)[:, None, None] * parts).sum(0) / task.game.components
+        return Estimate(values, torch.zeros_like(values), background_errors=background_errors(parts, rows))
 
 
 def sampler_for(settings: Mapping[str, Any]) -> RowWise:
@@ -82,7 +81,8 @@ def choose(problem: Problem, sampler: RowWise, budget: int | str | None) -> Choi
     cap = asked.coalitions(game.players, game.components) * game.components + asked.spare_rows(
         game.components
     )
-    first_round = min(game.components, _FIRST_ROUND_ROWS) * 2 * (game.players + _SPARE_PAIRS)
+    pairs = min(game.components, _FIRST_ROUND_ROWS) * (game.players + _SPARE_PAIRS)
+    first_round = 2 * max(pairs, evidence_pairs(game.players))
     least, most = instances * min(first_round, cap), min(instances * cap, exact_rows)
     enumeration = f"all coalitions take {exact_rows:.2g} model rows, about {duration(exact_rows / speed)}"
     if exact_rows / speed <= _CHEAP_SECONDS or exact_rows <= 2 * least:

@@ -69,7 +69,7 @@ def _explanation_notes(explanation: "Explanation") -> list[str]:
     if errors_of(explanation, "standard_errors") is not None:
         notes.append("± is one standard error of the method's sampling.")
     if explanation.at_cap is not None and (capped := explanation.at_cap.sum()):
-        notes.append(f"{counted(capped, 'row')} ran out of budget before meeting the tolerance.")
+        notes.append(f"The error of {counted(capped, 'row')} was not shown to be within the tolerance.")
     first = f"These are the first {_MOST_ROWS} rows. " if len(explanation.values) > _MOST_ROWS else ""
     return [*notes, f"{first}.values holds all the values. .plot() draws every row, and .plot(0) the first."]
 

@@ -29,7 +29,7 @@ class Explanation:
 
     Two standard errors [n, d] say how far to trust a value, where they are known: `standard_errors` is that
     of the method's sampling, and `background_errors` that of the background's being a random sample.
-    Under a tolerance, `at_cap` [n] marks the rows whose budget ran out first.
+    Under a tolerance, `at_cap` [n] marks the rows whose error was not shown to be within it.
 
     `array` has the values in the shape of the input, with a group's value shared evenly among its cells.
     `data` [n, columns] holds the explained rows' own cells, under the names that their players would have.

@@ -42,7 +42,7 @@ def waterfall(explanation: "Explanation", row: int, players: int) -> Figure:
         steps, colours = [*steps, ("not attributed", gap)], [*colours, REFERENCE_COLOUR]
         notes.append("This method's values do not add up to the output.")
     if explanation.at_cap is not None and explanation.at_cap[row]:
-        notes.append("This row ran out of budget before it met the tolerance.")
+        notes.append("This row's error was not shown to be within the tolerance.")
     errors = {name: found for name in _WHISKERS if (found := errors_of(explanation, name)) is not None}
     if errors and len(rest):
         notes.append("The sum of the others has no error bar, since their errors are not independent.")

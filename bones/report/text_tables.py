@@ -114,7 +114,7 @@ def caveats(methods: pd.DataFrame, refine: str = REFINE_ON_COMMAND_LINE) -> list
         )
     for method, count in methods.get("instances_at_cap", {}).items():
         if count > 0:
-            notes.append(f"{method} hit its cap before its tolerance on {round(count, 1):g} instance(s).")
+            notes.append(f"{method} did not show its tolerance on {round(count, 1):g} instance(s).")
     return notes
 
 

@@ -133,7 +133,7 @@ def test_a_tolerance_stops_early_or_says_that_it_could_not(capsys):
     assert not roomy.at_cap.any() and (relative < 0.02).mean() >= 0.9 and relative.mean() > 0.004
     assert found.scores.loc[("rowwise", 900), "inference_model_rows"] < 0.3 * 900 * 30
     assert found.scores.loc[("rowwise", 24), "instances_at_cap"] == tight.at_cap.sum() > 15
-    assert f"{tight.at_cap.sum()} of 30 instance(s) hit the cap" in capsys.readouterr().err
+    assert f"{tight.at_cap.sum()} of 30 instance(s) did not show the tolerance" in capsys.readouterr().err
 
 
 def test_a_tolerance_does_not_stop_before_it_has_met_rare_rows():

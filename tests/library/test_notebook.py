@@ -39,7 +39,7 @@ def test_it_shows_errors_targets_caps_and_the_reason_for_the_method():
     page = Page(loans(standard_errors=errors(0.01, 0.02, 0, 0), at_cap=at_cap, target=target, reason="Why."))
     assert page.rows[2][:7] == ["0", "class paid", "0.200", "+0.100", "± 0.02", "-0.200", "± 0.01"]
     notes = " ".join(page.notes)
-    assert "different targets" in notes and "Why." in notes and "1 row ran out of budget" in notes
+    assert "different targets" in notes and "Why." in notes and "1 row was not shown" in notes
 
 
 def test_a_large_explanation_is_cut_short_and_still_adds_up():

@@ -31,7 +31,7 @@ from tests.support import ROOT, stored_arrays, stored_runs, tied_kendall
 INTERFACE = yaml.safe_load(Path(__file__).with_name("interface.yaml").read_text())
 # These are the corrections, and what depends on the machine or on the command that made the run.
 MAY_DIFFER = ("kendall", "score_kendall", "p_", "train_seconds", "inference_seconds", "processor")
-MAY_DIFFER += ("reference_seconds",)
+MAY_DIFFER += ("reference_seconds", "standard_errors")
 MAY_DIFFER += ("sweep", "process", "host", "versions", "git_commit", "hardware", "mlflow.")
 NEWER = ("_median", "background_l1")
 # These have a new method_version, with other results and other defaults.

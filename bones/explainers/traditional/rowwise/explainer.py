@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 
 from bones.explainers.base import Estimate, Explainer, Task
-from bones.explainers.intervals import nonzero_errors, saw_no_variance
+from bones.explainers.intervals import nonzero_errors
 from bones.explainers.traditional.rowwise.allocation import longest_design
-from bones.explainers.traditional.rowwise.rows import BackgroundRows, Plays, Rows, rows_of
+from bones.explainers.traditional.rowwise.rows import BackgroundRows, Rows, rows_of
 from bones.explainers.traditional.rowwise.tally import Summary, Tally
 from bones.games.game import Game
 from bones.schema import Positive, Settings
@@ -139,14 +139,19 @@ class RowWise(Explainer, Settings, section="explainer"):
         return np.inf if np.isnan(error) else error / max(tolerated, 1e-9 * error)
 
 
-def _least_evidence(tally: Tally) -> int:
+def evidence_pairs(players: int) -> int:
     """The pairs that must be played before a small error counts, since fewer may miss a rare interaction.
 
-    A small game needs only enough to play every background row, and to meet its rarest coalition.
+    A small game needs only enough to meet its rarest coalition.
     """
-    others = int(np.clip(tally.most_players - 1, 0, _SURELY_WIDE))
+    others = int(np.clip(players - 1, 0, _SURELY_WIDE))
     rarest = others * math.comb(others, others // 2)  # About one pair in this many is that coalition's.
-    return min(_EVIDENCE_PAIRS, max(tally.least_cost(), _MEETINGS * rarest))
+    return min(_EVIDENCE_PAIRS, _MEETINGS * rarest)
+
+
+def _least_evidence(tally: Tally) -> int:
+    """Every background row must be played too, as far as the same limit allows."""
+    return max(min(_EVIDENCE_PAIRS, tally.least_cost()), evidence_pairs(tally.most_players))
 
 
 def _looks_additive(game: Game, summary: Summary) -> bool:
