@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 
 from bones.explainers.base import Estimate, Explainer, Task
-from bones.explainers.intervals import nonzero_errors
+from bones.explainers.intervals import nonzero_errors, saw_no_variance
 from bones.explainers.traditional.rowwise.allocation import longest_design
-from bones.explainers.traditional.rowwise.rows import BackgroundRows, Rows, rows_of
+from bones.explainers.traditional.rowwise.rows import BackgroundRows, Plays, Rows, rows_of
 from bones.explainers.traditional.rowwise.tally import Summary, Tally
 from bones.games.game import Game
 from bones.schema import Positive, Settings
