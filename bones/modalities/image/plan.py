@@ -1,5 +1,6 @@
 """The plan for images."""
 
+from dataclasses import replace
 from typing import Any
 
 from bones.errors import BonesError
@@ -44,6 +45,11 @@ class ImagePlan(ModelPlan):
         if grid > size:
             raise BonesError(f"game.grid={grid} is finer than the {size} x {size} pixels.")
         return Regions.grid(size, grid)
+
+    def choose_output(self) -> str:
+        if isinstance(self.recipe, OwnImageModel):
+            self.recipe = replace(self.recipe, game=(self.x, self.players.owners()))
+        return super().choose_output()
 
     def most_exact_rows(self) -> float:
         usual = enumerated_rows(len(self.x), _MOST_EXACT_REGIONS[self.spec.device.type])

@@ -1,7 +1,7 @@
 """The user's own image classifier: a timm architecture with their weights, or any torch module."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -18,6 +18,7 @@ from bones.blackboxes.weights import load_weights, local_file, read_weights
 from bones.console import say
 from bones.errors import BonesError
 from bones.modalities.image.blackboxes.features import validation_accuracy
+from bones.modalities.image.blackboxes.identity import answers, user_code_version
 from bones.modalities.image.blackboxes.input_spec import ImageInputSpec
 from bones.modalities.image.blackboxes.timm_models import create_model
 from bones.modalities.image.dataset import ImageDataset
@@ -78,9 +79,13 @@ class TimmModel:
 
 @dataclass(frozen=True)
 class OwnImageModel:
-    """The model takes normalised tensors [N, 3, size, size], and returns one logit per class."""
+    """The model takes normalised tensors [N, 3, size, size], and returns one logit per class.
+
+    `game` holds the instances [n, 3, H, W] and each pixel's player [H, W], once the plan has chosen them.
+    """
 
     own: OwnModel
+    game: tuple[Tensor, Tensor] | None = None
 
     @cached_property
     def input_spec(self) -> ImageInputSpec:
@@ -94,10 +99,20 @@ class OwnImageModel:
 
     def build(self, dataset: ImageDataset, seed: int, device: torch.device) -> BlackBox:
         own, model = self.own, self.own.loaded()
+        code = user_code_version(own, model)
 
         def built(module: nn.Module) -> BlackBox:
-            backbone = frozen_copy(module)
-            return _black_box(backbone, own.identity, self.input_spec, own.classes, False, dataset, device)
+            backbone, spec = frozen_copy(module), self.input_spec
+
+            def identity(outputs: Tensor) -> object:
+                if self.game is None or not code:
+                    return own.identity(outputs)
+                network = ImageClassifier(backbone, nn.Identity(), spec.mean, spec.std, bf16=False)
+                return [own.identity(outputs), answers(network, *self.game, spec.blank())]
+
+            return replace(
+                _black_box(backbone, identity, spec, own.classes, False, dataset, device), code=code
+            )
 
         return tried_on_cpu_or_gpu(model if isinstance(model, nn.Module) else TensorFunction(model), built)
 
