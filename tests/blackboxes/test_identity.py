@@ -10,7 +10,7 @@ from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from bones.modalities.table.blackboxes.identity import user_modules
+from bones.blackboxes.own.user_code import user_modules
 from tests.support import configured_problem, marginal_shapley, rng
 
 TABLE = pd.DataFrame(rng().normal(size=(40, 3)).round(3), columns=["a", "b", "y"])

@@ -13,12 +13,13 @@ from bones.blackboxes.own.modules import Predictor, TensorFunction, frozen_copy
 from bones.blackboxes.own.placement import placed, tried_on_cpu_or_gpu
 from bones.blackboxes.own.probe import ModelProbe, are_probabilities, class_order, probe_outputs
 from bones.blackboxes.own.recipes import OwnModel
+from bones.blackboxes.own.user_code import user_code_version
 from bones.blackboxes.precision import precision_key, use_bf16
 from bones.blackboxes.weights import load_weights, local_file, read_weights
 from bones.console import say
 from bones.errors import BonesError
 from bones.modalities.image.blackboxes.features import validation_accuracy
-from bones.modalities.image.blackboxes.identity import answers, user_code_version
+from bones.modalities.image.blackboxes.identity import answers
 from bones.modalities.image.blackboxes.input_spec import ImageInputSpec
 from bones.modalities.image.blackboxes.timm_models import create_model
 from bones.modalities.image.dataset import ImageDataset

@@ -8,14 +8,15 @@ from torch import Tensor
 from bones.blackboxes.base import BlackBox
 from bones.blackboxes.own.modules import Predictor
 from bones.blackboxes.own.probe import class_order
-from bones.blackboxes.own.recipes import FileModel, OwnModel, PythonModel
+from bones.blackboxes.own.recipes import FileModel, OwnModel
+from bones.blackboxes.own.user_code import user_code_version
 from bones.console import say
 from bones.data.dataset import cell_text
 from bones.errors import BonesError, as_list, first_few, reworded
 from bones.modalities.table.blackboxes.accuracy import is_worse_than_guessing, with_accuracy
 from bones.modalities.table.blackboxes.conversion import with_trees
 from bones.modalities.table.blackboxes.feature_names import is_fitted_without_names
-from bones.modalities.table.blackboxes.identity import answers, user_modules
+from bones.modalities.table.blackboxes.identity import answers
 from bones.modalities.table.blackboxes.meaning import Meaning, meaning_of
 from bones.modalities.table.blackboxes.methods import UNUSABLE, Method, method_of
 from bones.modalities.table.blackboxes.onnx import onnx_predictor
@@ -25,7 +26,6 @@ from bones.modalities.table.dataset import TableDataset
 from bones.problem.settings import GameSettings
 from bones.runtime import stream, threads
 from bones.tensor_files import digest
-from bones.versions import code_version
 
 _VERSION = 1
 _PROBE_ROWS = 1024
@@ -53,15 +53,8 @@ class OwnTableModel:
                 self._refuse_assumed_orders(meaning, dataset, game)
         else:
             blackbox, dataset = self._of_its_own_outputs(meaning, dataset, game)
-        return TriedModel(replace(blackbox, code=self._code(method)), meaning.probe.predictor, dataset)
-
-    def _code(self, method: Method) -> str:
-        """The version of the user's source files that the model runs, or nothing if it runs none."""
-        model = method.call if method.owner is None else method.owner
-        modules = [] if self.own.is_self_contained else user_modules(model)
-        return (
-            code_version(self.own, _VERSION, modules) if modules or isinstance(self.own, PythonModel) else ""
-        )
+        code = user_code_version(self.own, method.call if method.owner is None else method.owner)
+        return TriedModel(replace(blackbox, code=code), meaning.probe.predictor, dataset)
 
     def _predicts_the_target(self, meaning: Meaning, dataset: TableDataset) -> bool:
         """Boosters that set each class against the rest have separate probabilities for one target."""

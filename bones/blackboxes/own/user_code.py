@@ -1,0 +1,50 @@
+"""Finds the user's own code behind a model. Such code may read any constant or file."""
+
+import io
+import pickle
+import sys
+from contextlib import suppress
+from typing import Any
+
+from bones.blackboxes.own.recipes import OwnModel, PythonModel
+from bones.versions import code_version
+
+_VERSION = 1
+_LIBRARIES = {
+    "sklearn",
+    "_loss",
+    "lightgbm",
+    "xgboost",
+    "catboost",
+    "_catboost",
+    "torch",
+    "torchvision",
+    "timm",
+}
+_LIBRARIES |= {"numpy", "scipy", "pandas", "pyarrow", "joblib"}
+
+
+def user_code_version(own: OwnModel, model: Any) -> str:
+    """The version of the user's source files that the loaded `model` runs, or nothing if it runs none."""
+    modules = [] if own.is_self_contained else user_modules(model)
+    return code_version(own, _VERSION, modules) if modules or isinstance(own, PythonModel) else ""
+
+
+def user_modules(model: Any) -> list[str]:
+    """The modules, outside the usual libraries, of the classes and functions that a model is made of."""
+    finder = _ModuleFinder(io.BytesIO())
+    with suppress(Exception):  # A model that was never pickled may hold a lambda or an open file.
+        finder.dump(model)
+    known = _LIBRARIES | sys.stdlib_module_names
+    return sorted(name for name in finder.modules if name.partition(".")[0] not in known)
+
+
+class _ModuleFinder(pickle.Pickler):
+    def __init__(self, file: io.BytesIO) -> None:
+        super().__init__(file)
+        self.modules: set[str] = set()
+
+    def reducer_override(self, part: Any) -> Any:
+        if isinstance(name := getattr(part, "__module__", None), str):
+            self.modules.add(name)
+        return NotImplemented
