@@ -137,14 +137,17 @@ def _by_label(table: pd.DataFrame, wanted: Sequence[Any], kind: str) -> pd.DataF
 
 
 def _require_repeatable(source: PlainGame, names: list[Any]) -> None:
+    """The second call has the ends in the other order, to show a game that mixes up a call's coalitions."""
+    keep = torch.tensor([[False], [True]]).expand(len(names), 2, source.game.players)
     with recomputing():
-        ends, again = (torch.stack(source.game.ends(source.x))[..., 0] for _ in range(2))
+        ends, again = (source.game(source.x, each)[..., 0].T for each in (keep, keep.flip(1)))
+    again = again.flip(0)
     allowed = _ROUNDING * (ends[1] - ends[0]).abs() + rounding_of(ends) * ends.abs().amax(0)
     if (changed := ((again - ends).abs() > allowed).any(0)).any():
         name = names[int(changed.nonzero()[0])]
         raise BonesError(
-            f"Game {name!r} gives one coalition different values from call to call, "
-            "so it has no Shapley values. Fix its random seed."
+            f"Game {name!r} gives one coalition different values from call to call, or beside other "
+            "coalitions, so it has no Shapley values. Fix its random seed."
         )
 
 

@@ -129,3 +129,8 @@ def test_too_large_a_budget_is_refused(explainer, budget):
     wide = rng().normal(size=(4, 40))
     with pytest.raises(bones.BonesError, match=f"budget={budget} is too large .* The limit is"):
         bones.explain(smooth, wide[:1], wide[1:], explainer, budget=budget)
+
+
+def test_a_game_whose_values_depend_on_the_other_coalitions_of_a_call_is_refused():
+    with pytest.raises(bones.BonesError, match="beside other coalitions"):
+        bones.compare_games(lambda keep: keep.sum(1).cumsum(), 4, ["exact"])

@@ -38,7 +38,7 @@ def with_scores(blackbox: BlackBox, predictor: Predictor, rows: Tensor) -> Black
         with suppress(Exception):  # The model may lack the method, or fail in it.
             scores = BlackBox(network, link=link_of_scores(blackbox.link, network(rows[:1]).numel()))
             found = scores.model("probability")(rows)
-            is_finite = scores.model("logit")(rows).isfinite().all()
+            is_finite = network(rows).isfinite().all()
             if found.shape == expected.shape and is_finite and ((found - expected).abs() <= allowed).all():
                 return replace(blackbox, scores=scores)
     return blackbox
@@ -62,20 +62,16 @@ def _on_rows(method: Callable[[Any], Any], estimator: Estimator) -> nn.Module:
 
 
 def _methods(model: Any) -> Iterator[Callable[[Any], Any]]:
-    """Log-probabilities come last, since scikit-learn mostly takes them from the probabilities."""
     steps, final = final_estimator(model)
     if (reader := reader_of(final)) and (raw_score := reader.raw_score()):
         yield through_steps(steps, raw_score)
     if hasattr(final, "out_activation_"):
         yield through_steps(steps, _last_layer(final))
-    for name in ("decision_function", "predict_joint_log_proba", "predict_log_proba"):
-        if hasattr(model, name) and not (name == "predict_log_proba" and _logs_probabilities(final)):
-            yield getattr(model, name)
-
-
-def _logs_probabilities(model: Any) -> bool:
-    """Such logarithms hold nothing more, and would hide a probability of 0 behind an infinite score."""
-    return getattr(type(model).predict_log_proba, "__module__", "").startswith(("sklearn.", "catboost."))
+    names = ["decision_function", "predict_joint_log_proba"]
+    # The libraries' own only take the logarithm of the probabilities, which holds nothing more.
+    if not type(final).__module__.startswith(("sklearn.", "catboost.")):
+        names.append("predict_log_proba")
+    yield from (getattr(model, name) for name in names if hasattr(model, name))
 
 
 def _last_layer(perceptron: Any) -> Callable[[Any], Any]:
