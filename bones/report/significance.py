@@ -147,9 +147,10 @@ class _Test(NamedTuple):
         both, degrees = _satterthwaite([own, Variance(own.value[:, None], own.degrees[:, None])])
         # Two methods of one family share one estimate, so their degrees of freedom do not add up.
         degrees = np.where(is_kin, degrees.clip(max=np.maximum.outer(own.degrees, own.degrees)), degrees)
-        # Where the spread is that of one method's few seeds alone, its skew has nothing to cancel it.
-        is_lopsided = np.maximum.outer(own.value, own.value) > _LOPSIDED_SHARE * both
-        degrees = np.where(is_lopsided & (degrees < 3), (degrees - 0.5).clip(1), degrees)
+        # Where the spread is mostly that of one method's few seeds, its skew has nothing to cancel it.
+        share = np.maximum.outer(own.value, own.value) / both
+        lost = np.where(degrees > 2, (share > 0.5) & (degrees < 5), (share > _LOPSIDED_SHARE) / 2)
+        degrees = (degrees - lost).clip(1)
         parts = Variance(paired * (self.jackknife.shape[1] - 1), instances - 1), Variance(both, degrees)
         return t_test((np.abs(np.subtract.outer(self.means, self.means)) - self.margin).clip(0), parts)
 
@@ -231,5 +232,5 @@ def _pooled(variances: Floats, noise: Floats, seeds: NDArray[np.int64], is_kin: 
     weights = is_kin * np.where(np.isnan(variances), 0, seeds - 1)
     degrees = weights.sum(1)
     largest = np.maximum(np.where(seeds == 1, 0, variances), weights @ np.nan_to_num(variances) / degrees)
-    largest = np.fmax(largest, _HIDDEN_IN_NOISE * noise / degrees**2)
+    largest = np.fmax(largest, _HIDDEN_IN_NOISE * noise / degrees)
     return Variance(np.nan_to_num(largest).clip(0) / seeds, degrees.clip(1).astype(float))
