@@ -214,3 +214,34 @@ def test_a_first_row_of_data_is_not_taken_for_the_header(tmp_path):
     text = "".join(f"{n}.5,{n + 70},{'other' if n % 2 else 'label'}\n" for n in range(12))
     with pytest.raises(BonesError, match=r"Line 1 .* looks like data"):
         read(tmp_path, text)
+
+
+@pytest.mark.parametrize(
+    ("cells", "setting"),
+    [
+        (["AABB", "Aabb", "aabb"] * 4, "match_case"),
+        (["cat", "CAT", "A", "a"] * 4, "match_case"),
+        (["7", "9.5", "9.50", "12.5"] * 4, "numeric"),
+        ([f"13/03/{year}" for year in (29, 33, 61, 70, 82, 64)], "last_year"),
+        ([f"{19 + day % 5}-AUG-{day:02}" for day in range(1, 32, 3)], "year_first"),
+        ([f"{n}.5 ± 0.{n}" for n in range(30)], "categorical"),
+        ([f"[0.{n + 10}]" for n in range(30)], "categorical"),
+    ],
+)
+def test_a_column_with_two_readings_names_the_setting(tmp_path, cells, setting):
+    with pytest.raises(BonesError, match=rf"dataset\.{setting}"):
+        read(tmp_path, feature(cells))
+
+
+def test_points_beside_quoted_decimal_commas_may_group_thousands(tmp_path):
+    text = "v,rate,label\n" + "".join(
+        f'{30 + n}.{111 * n + 101} €,"{40 + n},7",{"ab"[n % 2]}\n' for n in range(8)
+    )
+    with pytest.raises(BonesError, match=r"dataset\.decimal"):
+        read(tmp_path, text)
+    assert values(read(tmp_path, text, decimal="comma"))[0] == 30101
+
+
+def test_excels_accounting_format(tmp_path):
+    cells = [" $1,234.50 ", " $(183.19)", " $-   ", "$ (2,000.00)", "$7.25", "$8.00"]
+    assert values(read(tmp_path, feature(cells))).tolist() == [1234.5, -183.19, 0, -2000, 7.25, 8]

@@ -254,7 +254,7 @@ def test_a_century_is_inferred_only_where_it_is_clear(tmp_path, form):
     assert values(read(tmp_path, text, last_year=2044))[:1] == days("1945-03-13")
     assert values(read(tmp_path, text, last_year=2045))[:1] == days("2045-03-13")
     assert values(read(tmp_path, text.replace("45", "60")))[:1] == days("1960-03-13")
-    assert values(read(tmp_path, text.replace("45", "33")))[:1] == days("2033-03-13")
+    assert values(read(tmp_path, text.replace("45", "00")))[:1] == days("2000-03-13")
 
 
 @pytest.mark.parametrize("day", ["2021-03-15", "15/03/2021", "15 Mar 2021"])

@@ -64,7 +64,7 @@ def _missing_cells(text: TextColumn) -> pd.Series:
 def _in_one_spelling(cells: pd.Series, text: TextColumn) -> pd.Series:
     """Cells that differ only in letter case or spacing get their commonest spelling.
 
-    That is safe for words such as Male and MALE. Codes such as Aa and AA take a setting, except among
+    That is safe for words such as Male and MALE. Codes such as AABB and aabb take a setting, except among
     names and ids, which are meant to be distinct.
     """
     keys = cells.astype(object).map(caseless)
@@ -75,8 +75,8 @@ def _in_one_spelling(cells: pd.Series, text: TextColumn) -> pd.Series:
         not re.search("[0-9]", cell) and cell in (cell.lower(), cell.upper(), cell.title(), cell.capitalize())
         for cell in twins
     )
-    has_word = any(re.search(r"[^\W\d]{4}|^(yes|no)$", key) for key in keys[twins.index])
-    if text.source.match_case is None and not (are_cased_as_words and has_word):
+    are_words = all(len(set(key)) >= 3 or key == "no" for key in keys[twins.index])
+    if text.source.match_case is None and not (are_cased_as_words and are_words):
         if len(cells) > max(FEW_LEVELS, len(text.codes) / 2):
             return cells
         first = keys[keys.duplicated()].iloc[0]

@@ -21,6 +21,7 @@ _UNKNOWN_NOTATIONS = (
     rf"{_NUMBER}(?: ?[a-z%°µ]\D{{0,9}}[23]?| [A-Z]{{1,3}}|[KMB])(?: \d+ ?[a-z]+)*",  # 5 kg, 2M, 1h 30m
     rf"(?:[<>~] ?|(?:{CURRENCY}) ?){_NUMBER}\D{{0,3}}|{_NUMBER} ?(?:{CURRENCY})|\D{{1,4}} \d+[.,]\d\d",
     r"(?:\d+ )?\d+/\d+|\d+' ?\d+\"?|.*\b\d\d?:\d\d\b.{0,12}",  # Fractions, feet and times.
+    rf"[=\"'\[(]{{1,2}}{_NUMBER}[\"'\])]?|{_NUMBER} ?(?:±|\+/-) ?{_NUMBER}",  # ="12", [0.5], 3 ± 1
     rf"{YEAR}[-/ ]?[QWHM]\d\d?|{YEAR}[-/]\d\d|[QWH]\d\d?[-/ ]?{YEAR}",
     rf"{YEAR}\D\d\d?\D\d\d?\D?|{YEAR}\D?\d\d\D?\d\d[T ].*|\d\d? \d\d? {YEAR}|{YEAR}(?i:{MONTH})\d*",
     rf"(?i:{MONTH}[- ']*\d\d?|\d+[- ]?{MONTH})|\d\d?\.?[- ]\D{{3,16}}[- ]{YEAR}",

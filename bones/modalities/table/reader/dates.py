@@ -23,7 +23,7 @@ _SHORT_YEAR_FIRST = rf"(?i)^()(\d\d)((?:[-/.]\d\d?[-/.]|[-/.]?{MONTH}[-/.]?)\d\d
 _OFFSET_FROM_UTC = r"(?i)(?: |(\d))(?:GMT|UTC?) ?([+-][0-9:]+)(?: \(.*\))?$"
 # pandas 2 takes EST for UTC, and CET+1 may mean either side of CET.
 _OTHER_ZONE = r"^[^:]*:[^+-]*?(?<![A-Za-z])(?!UTC|GMT|[AP]M)[A-Z]{2,5}\b[^+-]*$|:.*[A-Za-z]{3}[+-]\d"
-_LAST_CLEAR_YEAR, _FIRST_CLEAR_YEAR = 2035, 1960
+_LAST_CLEAR_YEAR, _FIRST_CLEAR_YEAR = 2027, 1960
 """Two digits stand for a year between these. They are fixed, so that a file's problem outlasts New Year."""
 
 
@@ -81,6 +81,11 @@ def _with_whole_years(text: TextColumn, source: TypedSource) -> pd.Series:
 
 def _year_may_come_first(short: pd.Series) -> bool:
     """Whether cells like 21-12-01 are valid that way too, and their first number does not vary like a day."""
+    named = short.str.extract(rf"(?i)^(\d\d)\W?{MONTH}\W?(\d\d)").astype(float)
+    if (
+        len(named) and named[1].between(1, 31).all()
+    ):  # 21-AUG-19 has its day first, unless the end looks like one.
+        return bool(named[1].max() > _LAST_CLEAR_YEAR % 100 >= named[0].max())
     parts = short.str.extract(r"^(\d\d)\D(\d\d?)\D(\d\d)").astype(float)
     first, month, last = parts[0], parts[1], parts[2]
     if short.empty or not (month.between(1, 12) & last.between(1, 31)).all():

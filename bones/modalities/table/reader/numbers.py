@@ -112,10 +112,15 @@ class Numbers:
         marks = {each.marks[0] for each in showing if not each._may_list_options}
         if not self._has(",").any() and not any(each._has(r"\..*,").any() for each in showing):
             # A comma elsewhere is weak evidence that 1.125 has thousands. It takes cells like 53.745 too.
-            if delimiter == "," or not self._has(r"^\W?[0-9]{2}").any():
+            may_group = "," in marks and self._has(r"^\W?[0-9]{2}").any()
+            if delimiter == "," or not may_group:
                 marks -= {","}
-            has_commas = delimiter == ";" or any(each.marks == [","] for each in showing)
-            if (delimiter == "," or not has_commas) and not self._points_may_group_thousands():
+            has_commas = (
+                may_group
+                if delimiter == ","
+                else delimiter == ";" or any(each.marks == [","] for each in showing)
+            )
+            if not has_commas and not self._points_may_group_thousands():
                 marks.add(".")
         if len(marks) != 1:
             advice = "Set dataset.decimal=point or dataset.decimal=comma."
@@ -153,6 +158,8 @@ class Numbers:
         changes = pd.Series(rows).groupby(values.to_numpy()[rows]).diff().fillna(0) != 0
         are_mixed = not twins.any() or changes.sum() >= twins.sum()
         is_retyped = twins.any() and not spellings[twins].str.contains(r"\.[0-9]+0$|^0[0-9]|[0-9]{17}").any()
+        # Prices are typed as 9.5 and 9.50 too. Codes such as 1.1 and 1.10 are subdivisions of one number.
+        is_retyped |= spellings[twins].str.contains(".", regex=False).any() and (values // 1).nunique() > 1
         if are_mixed and not is_retyped and not self.text.is_varied():
             return True
         reason = "whose number is also spelt another way" if twins.any() else "which looks like a code"
@@ -167,5 +174,9 @@ def _with_plain_signs(cells: pd.Series) -> pd.Series:
     """Rewrites typographers' signs, and accountants' negatives such as (12) and 12-."""
     if cells.str.contains(r"[^ -~]").any():
         cells = cells.str.translate(_PLAIN_SIGNS)
+    cells = cells.str.replace(rf"^({CURRENCY}) *\(", r"(\1", regex=True)
+    cells = cells.str.replace(
+        rf"^({CURRENCY}) *-$", r"\1 0", regex=True
+    )  # Excel's Accounting format has this for 0.
     cells = cells.str.replace(rf"^\(((?:[0-9.,' ]|{CURRENCY})+)\)$", r"-\1", regex=True)
     return cells.str.replace(r"^([0-9.,' ]+)-$", r"-\1", regex=True)
