@@ -13,16 +13,17 @@ from bones.games.model import Model
 from bones.games.players import Players
 from bones.runtime import stream
 
-_SHARE_OF_SPREAD = 3e-5
+SHARE_OF_SPREAD, SHARE_IN_WIDE_GAMES = 3e-5, 3e-4
+_MOST_ENUMERATED_PLAYERS = 12  # Past this the general path soon has to sample, and then errs far more.
 _FLOAT64_ROUNDING = 2.0**-46
 _ORDINARY_ROWS, _STEPS = 128, 4
 
 
-def reproduces(found: Tensor, expected: Tensor) -> bool:
+def reproduces(found: Tensor, expected: Tensor, share: float = SHARE_OF_SPREAD) -> bool:
     """Whether a shortcut's outputs [N, C] agree with the model's, judged by each column's range."""
     if found.shape != expected.shape:
         return False
-    return _is_small((found - expected).abs().amax(0), _range(expected, 0), expected)
+    return _is_small((found - expected).abs().amax(0), share * _range(expected, 0), expected)
 
 
 class Trial:
@@ -61,7 +62,8 @@ class Trial:
         own = _range(self.expected, 1)
         ordinary = own.quantile(0.75, dim=0, interpolation="lower")
         spread = own.maximum(ordinary).maximum(_range(self.expected[:, 0], 0))
-        return _is_small(_range(found - self.expected, 1), spread, self.expected)
+        share = SHARE_IN_WIDE_GAMES if len(self._players) > _MOST_ENUMERATED_PLAYERS else SHARE_OF_SPREAD
+        return _is_small(_range(found - self.expected, 1), share * spread, self.expected)
 
 
 def _telling_rows(rows: Tensor) -> Tensor:
@@ -75,6 +77,6 @@ def _range(values: Tensor, axis: int) -> Tensor:
     return values.amax(axis) - values.amin(axis)
 
 
-def _is_small(errors: Tensor, spread: Tensor, outputs: Tensor) -> bool:
+def _is_small(errors: Tensor, allowed: Tensor, outputs: Tensor) -> bool:
     """The general path rounds in float64 too, so that much is allowed even of a constant model."""
-    return bool((errors <= _SHARE_OF_SPREAD * spread + _FLOAT64_ROUNDING * outputs.abs().max()).all())
+    return bool((errors <= allowed + _FLOAT64_ROUNDING * outputs.abs().max()).all())

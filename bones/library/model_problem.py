@@ -31,6 +31,7 @@ from bones.runtime import choose_device
 from bones.schema import DeviceName
 
 _OUTPUTS = {"probabilities": "probability", "logits": "logit", "values": "value"}
+_CHECKED_GAPS = 16
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,7 @@ class ModelCall:
         players = table_players(dataset.columns, groups)
         require_within("columns", len(players), "The data", "Join them into fewer players with groups=.")
 
-        rows = torch.cat([x[:CHECKED_ROWS], user.background[:CHECKED_ROWS]])
+        rows = torch.cat([_checked_rows(x), _checked_rows(user.background)])
         regression = None if self.output in ("auto", "margin") else False
         with reworded(UNUSABLE):
             predictor = predictor_of(self.model, dataset.column_types, self.takes, rows, user)
@@ -91,6 +92,12 @@ class ModelCall:
                 f"output={self.output!r} is for classifiers, and this model returns plain values."
             )
         return self.output
+
+
+def _checked_rows(rows: torch.Tensor) -> torch.Tensor:
+    """The first rows, and a few later ones with missing cells, on which a model may act otherwise."""
+    first, later = rows[:CHECKED_ROWS], rows[CHECKED_ROWS:]
+    return torch.cat([first, later[later.isnan().any(1).nonzero()[:_CHECKED_GAPS, 0]]])
 
 
 def _cells_of_x(user: UserRows, players: Players) -> pd.DataFrame:

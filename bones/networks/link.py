@@ -9,6 +9,8 @@ from torch.nn.functional import pad
 
 from bones.errors import BonesError
 
+_STEPS_BELOW_1, _FEWEST_STEPS = (2.0**-24, 2.0**-53), 50  # In float32 and in float64.
+
 
 @dataclass(frozen=True)
 class Link:
@@ -58,13 +60,22 @@ class Link:
         is_alone = self.separate or probabilities.shape[-1] == 1
         others = 1 - probabilities if is_alone else _sum_of_others(probabilities)
         is_traced = torch._is_functional_tensor(probabilities)
-        if not is_traced and torch.minimum(probabilities, others).le(0).any():
+        if not is_traced and _is_saturated(torch.minimum(probabilities, others)):
             raise BonesError(
-                "The model gives a probability of exactly 0 or 1, whose logit is infinite, and it has no "
-                'scores behind its probabilities. Use output="probability" (on the command line, '
-                "game.output=probability), or give a function that returns the scores."
+                "The model gives a probability of exactly 0 or 1, or one too near to 1 to tell its logit, "
+                'and it has no scores behind its probabilities. Use output="probability" (on the command '
+                "line, game.output=probability), or give a function that returns the scores."
             )
         return probabilities.log() - others.log()
+
+
+def _is_saturated(smaller: Tensor) -> bool:
+    """Whether the `smaller` of p and 1 - p is 0, or is so few rounding steps of 1 that it errs by over 1%."""
+    for step in _STEPS_BELOW_1:
+        few = smaller[smaller < _FEWEST_STEPS * step] / step
+        if len(few) and (few.min() <= 0 or (few % 1 == 0).all()):
+            return True
+    return False
 
 
 def _sum_of_others(probabilities: Tensor) -> Tensor:

@@ -52,9 +52,10 @@ def _named_output(outputs: Mapping[Any, Any], rows: int) -> Any:
 
 
 def _first_output(outputs: Any, rows: int) -> Any:
-    """By torch's convention the scores come first. Before a narrower output, the first may be features."""
-    sizes = [math.prod(each.shape) for each in outputs if _has_rows(each, rows) and each.ndim]
-    if rows > 1 and min(sizes) < sizes[0]:
-        shapes = ", ".join(str(list(each.shape)) for each in outputs if hasattr(each, "shape"))
+    """By torch's convention, scores come before wider features. Other outputs may be of equal standing."""
+    first, *others = (each for each in outputs if _has_rows(each, rows))
+    are_scores = isinstance(first, Tensor) and first.is_floating_point()
+    if not all(are_scores and math.prod(each.shape) > first.numel() for each in others):
+        shapes = ", ".join(str(list(each.shape)) for each in (first, *others))
         raise BonesError(f"The model returns several outputs, of shapes {shapes}. {_ADVICE}")
-    return outputs[0]
+    return first

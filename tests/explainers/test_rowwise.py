@@ -231,7 +231,7 @@ def test_background_errors_are_the_spread_of_the_rows_own_values():
     model = lambda rows: smooth(rows.to_numpy())  # noqa: E731
     own = [bones.explain(model, x, background[row : row + 1], "exact").values for row in range(25)]
     expected = np.std(own, axis=0, ddof=1) / 5
-    assert bones.explain(model, x, background).background_errors is None
+    assert bones.explain(model, x, background, "kernelshap").background_errors is None
     for found in (
         bones.explain(model, x, background, "rowwise"),
         bones.explain(model, x, background, "kernelshap", background_errors=True),

@@ -126,3 +126,13 @@ def test_a_part_of_the_background_is_the_game_on_those_rows(output):
     torch.testing.assert_close(part.shapley_values(x), expected, atol=1e-6, rtol=0)
     keep = torch.zeros(2, 9, 5, dtype=torch.bool)
     torch.testing.assert_close(part(x, keep)[:, 0], part.ends(x)[0], atol=1e-6, rtol=0)
+
+
+def test_a_wide_xgboost_model_of_air_pressure_keeps_its_closed_form():
+    rows = rng().normal(size=(500, 20))
+    model = xgboost.XGBRegressor(n_estimators=300, n_jobs=1).fit(
+        rows, 1013 + 5 * rows[:, 0] + rows[:, 1:].sum(1)
+    )
+    found = bones.explain(model, rows[:9], rows[9:60], "tree_shap")
+    totals = model.predict(rows[:9]) - model.predict(rows[9:60]).mean(dtype=float)
+    assert found.array.sum(1) == pytest.approx(totals, abs=0.005)

@@ -48,7 +48,7 @@ def test_compare_takes_a_list_of_budgets():
     assert rows["kernelshap"].to_dict() == {20: 181, "8d": 701, "1000rows": 981}
     assert set(found.explanations) == set(rows.index) and ("dasp", "8d") in found.skipped
     assert found.scores.loc[("exact", 20), "p_l1"] == 1 and found.scores.loc[("kernelshap", 20), "p_l1"] == 0
-    alone = library.explain(MODEL, X, BACKGROUND, budget=72).values
+    alone = library.explain(MODEL, X, BACKGROUND, "kernelshap", budget=72).values
     pd.testing.assert_frame_equal(found.explanations["kernelshap", "8d"].values, alone)
     errors = (alone - found.reference.values).abs().sum(axis=1)
     assert found.scores.loc[("kernelshap", "8d"), "l1_median"] == pytest.approx(errors.median())

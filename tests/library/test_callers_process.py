@@ -59,7 +59,7 @@ def test_a_model_is_asked_again_only_for_the_rows_that_it_is_checked_on(as_frame
     ):
         assert_right(call(model := Paid()), expected)
         assert {row for row, count in model.rows.items() if count > 1} <= given_rows
-        assert model.rows.total() <= 2 * 4 * (2**6 - 2) + 6 * (2 + as_frame)
+        assert model.rows.total() <= 2 * 4 * (2**6 - 2) + 6 * (2 + as_frame) + 1
 
 
 def test_a_method_is_timed_alike_whether_it_pays_or_finds_the_cache_full(monkeypatch):

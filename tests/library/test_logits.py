@@ -19,7 +19,7 @@ from torch import nn
 
 import bones
 from tests.library.by_definition import assert_right, brute_force
-from tests.support import perceptron, rng
+from tests.support import Function, perceptron, rng
 
 ROWS = rng().normal(size=(200, 3))
 SCORE = ROWS @ [3, 1, 0.5]
@@ -100,7 +100,9 @@ def test_the_logit_is_the_models_own(name):
 
 
 @pytest.mark.parametrize("explainer", ["exact", "deepshap"])
-@pytest.mark.parametrize(("width", "last"), [(1, nn.Sigmoid()), (3, nn.Softmax(1))])
+@pytest.mark.parametrize(
+    ("width", "last"), [(1, nn.Sigmoid()), (3, nn.Softmax(1)), (1, Function(lambda out: out.sigmoid()))]
+)
 def test_a_network_is_read_before_its_last_activation(width, last, explainer):
     network = perceptron(3, 8, width).float()
 
@@ -139,8 +141,9 @@ def test_scores_that_do_not_give_the_probabilities_are_passed_over():
         RandomForestClassifier(5, random_state=0).fit(ROWS, TWO),
         lambda rows: expit(100 * rows[:, 0]),
         lambda rows: np.where((rows[:, 0] == X[0, 0]) & (rows[:, 1] == BACKGROUND[0, 1]), 0, 0.3),
+        lambda rows: expit(15.5 * (rows[:, 0] == X[0, 0])).astype(np.float32),
     ],
-    ids=["forest", "function", "only a mixed row"],
+    ids=["forest", "function", "only a mixed row", "nearly 1 in float32"],
 )
 def test_a_probability_of_0_or_1_alone_is_refused(model):
     with pytest.raises(bones.BonesError, match=r'exactly 0 or 1.*output="probability"'):

@@ -57,7 +57,7 @@ FORMS = {
     "a dict": lambda out: {"hidden": out.repeat(1, 2), "logits": out},
     "a dict of one": lambda out: {"loss": None, "score": out},
     "a tuple": lambda out: (out, out.repeat(1, 4), None),
-    "a list": lambda out: [out, out.tanh()],
+    "a list": lambda out: [out, out.repeat(1, 2)],
     "a named tuple": lambda out: Output(out.repeat(1, 4), out),
 }
 
@@ -138,6 +138,9 @@ def recurrent(flip):
         lambda rows: rows[::-1, 0].cumsum()[::-1],
         lambda rows: rows[:, 0] + 0.01 * np.roll(rows[:, 1], 1),
         lambda rows: 1.7e9 + rows[:, 0] - rows[:, 0].mean(),
+        lambda rows: np.round(200 + 3 * (rows[:, 0] - rows[:, 0].mean())),
+        lambda rows: np.round(2400 + 9 * rows[:, 0] + np.arange(len(rows)) % 3) / 2,
+        lambda rows: rows[:, 1] + (rows[:, 0] == rows[:, :1]).sum(1),
         lambda rows: 1e-9 * rows[:, 0].argsort().argsort(),
         lambda rows: rows[:, 0] + np.where(rows[:, 1] == X[1, 1], np.median(rows[:, 2]), 0),
     ],
@@ -145,6 +148,13 @@ def recurrent(flip):
 def test_a_model_whose_rows_depend_on_each_other_is_refused(model):
     with pytest.raises(bones.BonesError, match="other rows"):
         bones.explain(model, X, BACKGROUND)
+
+
+def test_a_model_that_fills_missing_cells_from_the_call_is_refused_wherever_they_are():
+    rows = rng().normal(size=(700, 2))
+    rows[650, 0] = np.nan
+    with pytest.raises(bones.BonesError, match="other rows"):
+        bones.explain(lambda each: np.nan_to_num(each[:, 0], nan=np.nanmean(each)), rows[:1], rows)
 
 
 class TwoInputs(nn.Module):
@@ -180,6 +190,9 @@ def locked():
         (Wrapped(network(), lambda out: {"mean": out, "scale": out}), r"several outputs \(mean, scale\)"),
         (Wrapped(network(), lambda out: out.sum()), r"not \[rows\]"),
         (Wrapped(network(), lambda out: out if len(out) < 20 else out.view(7, 7)), "does not take the data"),
+        (Wrapped(network(), lambda out: (out, -out)), "several outputs, of shapes"),
+        (lambda rows: [expit(rows[:, :2]), expit(rows)], "several outputs, of shapes"),
+        (lambda rows: ((rows[:, 0] > 0).astype(int), expit(rows)), "several outputs, of shapes"),
         (locked(), "cannot be copied"),
         (lambda rows: None, "a single NoneType"),
         (lambda rows: rows[:, :0], r"not \[rows\]"),

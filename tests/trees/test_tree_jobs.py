@@ -65,6 +65,10 @@ def test_the_synthetic_tables_are_as_described(name, inside):
 @pytest.mark.parametrize("blackbox", ["gbt", "xgboost", "forest"])
 @pytest.mark.parametrize("output", ["probability", "logit", "auto"])
 def test_built_in_trees_play_their_models_game_from_the_cache_too(blackbox, output):
+    if (blackbox, output) == ("forest", "logit"):
+        with pytest.raises(BonesError, match="exactly 0 or 1"):
+            configured_problem("blackbox=forest", "game.output=logit", *SMALL)
+        return
     built, cached = (
         configured_problem(f"blackbox={blackbox}", f"game.output={output}", *SMALL) for _ in range(2)
     )
@@ -136,7 +140,7 @@ def test_a_users_file_of_trees_with_text_and_gaps(bones, workdir, name):
 
 
 def test_built_in_trees_that_fail_their_trial_get_a_reference_that_can_be_had(monkeypatch, capsys):
-    monkeypatch.setattr("bones.modalities.table.blackboxes.conversion._tolerance", lambda *_: -1)
+    monkeypatch.setattr("bones.modalities.table.blackboxes.conversion.reproduces", lambda *_: False)
     problem = configured_problem("dataset=correlated", *SMALL)
     assert problem.plan.reference_mode == "sampled" and "general path" in capsys.readouterr().err
     assert "could read none" in run_experiment(problem, TreeSHAP(), {}, 1, 0).reason

@@ -84,16 +84,3 @@ def frozen_copy(module: nn.Module) -> nn.Sequential:
     floats = (tensor.dtype for tensor in states if tensor.is_floating_point())
     cast = Cast(getattr(twin, "input_dtype", None) or next(floats, torch.float32))
     return nn.Sequential(cast, twin if affine_layers(nn.Sequential(cast, twin)) else UserModule(twin))
-
-
-def without_last_activation(module: nn.Module) -> nn.Module | None:
-    """The same layers less the softmax or sigmoid that ends a `Sequential`, or None if none does."""
-    if type(module) in (nn.Softmax, nn.Sigmoid):
-        return nn.Identity()
-    if isinstance(module, UserModule):
-        inner = without_last_activation(module.inner)
-        return None if inner is None else UserModule(inner)
-    if type(module) is nn.Sequential and len(module):
-        last = without_last_activation(module[-1])
-        return None if last is None else nn.Sequential(*module[:-1], last)
-    return None

@@ -17,7 +17,7 @@ from bones.row_cache import recomputing
 Returns = Literal["auto", "probabilities", "logits", "values"]
 Takes = Literal["auto", "frame", "array", "tensor", "sparse"]
 
-_SHARE_OF_SPREAD, _ROUNDING_STEPS = 1e-3, 4
+_SHARE_OF_SPREAD, _MOST_ROUNDING, _ROUNDING_STEPS = 1e-3, 0.05, 4
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,8 @@ def probe_outputs(predictor: Predictor, rows: Tensor) -> tuple[Predictor, Tensor
 
 def rounding_of(outputs: Tensor) -> float:
     """The relative error that a model may have, by the narrowest type that holds its `outputs`."""
-    kinds = (torch.bfloat16, torch.float16, torch.float32)
+    are_whole = bool((outputs % 1 == 0).all())  # Any type holds small whole numbers.
+    kinds = (torch.float32,) if are_whole else (torch.bfloat16, torch.float16, torch.float32)
     steps = (torch.finfo(kind).eps for kind in kinds if torch.equal(outputs.to(kind).double(), outputs))
     return _ROUNDING_STEPS * next(steps, 1e-13)
 
@@ -75,15 +76,18 @@ def _outputs(module: nn.Module, rows: Tensor) -> Tensor:
 
 
 def _require_independent_rows(module: nn.Module, rows: Tensor, outputs: Tensor) -> None:
-    """Asks again in reverse and in smaller calls, so that every row has other rows before and after it."""
-    parts = [part for part in rows.flip(0).tensor_split([1, 2 + len(rows) // 3]) if len(part)]
+    """Asks again in reverse, in smaller calls and with one row twice, so that every row has other company."""
+    order = torch.arange(len(rows), device=rows.device).flip(0)
+    order = torch.cat([order, order[-1:]])
     with recomputing():
-        again = torch.cat([_outputs(module, part) for part in parts]).flip(0)
+        again = [
+            _outputs(module, rows[part]) for part in order.tensor_split([1, 1 + len(rows) // 3]) if len(part)
+        ]
     spread = (outputs.quantile(0.9, dim=0) - outputs.quantile(0.1, dim=0)).max() or outputs.abs().max() / 100
-    allowed = _SHARE_OF_SPREAD * (spread + (outputs - outputs.median(0).values).abs())
-    if not (
-        (again - outputs).abs() <= allowed + rounding_of(outputs) * outputs.abs().amax(1, keepdim=True)
-    ).all():
+    # Round numbers pass for half precision, so rounding excuses only so much of the spread.
+    rounding = (rounding_of(outputs) * outputs.abs().amax(1, keepdim=True)).clamp(max=_MOST_ROUNDING * spread)
+    allowed = rounding + _SHARE_OF_SPREAD * (spread + (outputs - outputs.median(0).values).abs())
+    if not ((torch.cat(again) - outputs[order]).abs() <= allowed[order]).all():
         raise BonesError(
             "The model's output for a row changes from call to call, or with the other rows in the call, so "
             "it defines no game. Look for dropout or batch norm in training mode, a recurrent or attention "

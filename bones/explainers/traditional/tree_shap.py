@@ -22,7 +22,7 @@ class TreeSHAP(Explainer):
         if not isinstance(task.game, MarginalGame):
             return "it needs marginal or baseline removal, since a surrogate's game is no sum of leaves"
         if not isinstance(task.game, TreeGame):
-            return "the model rounds its sums so coarsely that its leaves do not reproduce it"
+            return "the model rounds its sums too coarsely for its leaves to reproduce it; use exact instead"
         if not task.game.has_closed_form:
             is_forest = (
                 task.blackbox.link.returns == "probabilities"

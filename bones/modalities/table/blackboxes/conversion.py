@@ -15,7 +15,7 @@ from bones.blackboxes.own.modules import Estimator
 from bones.console import warn
 from bones.errors import BonesError, describe
 from bones.games.kernels.compiled_trees import predict
-from bones.games.trial import reproduces
+from bones.games.trial import SHARE_IN_WIDE_GAMES, reproduces
 from bones.modalities.table.blackboxes.scores import link_of_scores
 from bones.modalities.table.columns import Column
 from bones.networks.link import Link
@@ -128,7 +128,8 @@ def _with_base(trees: TreeModel, rows: Floats, expected: Floats) -> tuple[TreeMo
     if sums.shape != expected.shape:
         raise UnreadableError(f"they have {sums.shape[1]} outputs, and the model {expected.shape[1]}")
     base = np.median(expected - sums, axis=0)
-    if not reproduces(torch.from_numpy(sums + base), torch.from_numpy(expected)):
+    # This checks the reading of the trees. Each game then tries them to its own, stricter share.
+    if not reproduces(torch.from_numpy(sums + base), torch.from_numpy(expected), SHARE_IN_WIDE_GAMES):
         gap, spread = np.abs(sums + base - expected).max(), np.ptp(expected)
         raise UnreadableError(
             f"they miss the model's own predictions by up to {gap:.2g}, in a range of {spread:.2g}"
@@ -142,6 +143,6 @@ def _response(blackbox: BlackBox, reader: Reader, sums: Floats, expected: Floats
         expected = expected[:, -1:]
     for name in get_args(ResponseName):
         response = Response(name, reader.scale)
-        if reproduces(response(torch.from_numpy(sums)), torch.from_numpy(expected)):
+        if reproduces(response(torch.from_numpy(sums)), torch.from_numpy(expected), SHARE_IN_WIDE_GAMES):
             return response
     return None

@@ -10,7 +10,8 @@ import torch
 from torch import Tensor, nn
 
 from bones.blackboxes.base import BlackBox
-from bones.blackboxes.own.modules import Estimator, Predictor, without_last_activation
+from bones.blackboxes.own.last_activation import BeforeLastActivation
+from bones.blackboxes.own.modules import Estimator, Predictor
 from bones.blackboxes.own.probe import rounding_of
 from bones.modalities.table.blackboxes.parts import final_estimator, through_steps
 from bones.networks.link import Link
@@ -53,8 +54,8 @@ def link_of_scores(link: Link, width: int) -> Link:
 def _candidates(predictor: Predictor) -> Iterator[nn.Module]:
     if (estimator := predictor.estimator) is not None:
         yield from (_on_rows(method, estimator) for method in _methods(estimator.model))
-    elif (network := without_last_activation(predictor.module)) is not None:
-        yield network
+    elif not isinstance(predictor.module, NumpyModule):
+        yield BeforeLastActivation(predictor.module)
 
 
 def _on_rows(method: Callable[[Any], Any], estimator: Estimator) -> nn.Module:
