@@ -55,7 +55,7 @@ def test_compare_takes_a_list_of_budgets():
     with pytest.raises(BonesError, match=r"budget=1d \(9 coalitions\) is too small"):
         library.compare(MODEL, X, BACKGROUND, ["kernelshap"], budget=[64, "1d"])
     with pytest.raises(BonesError, match="needs 180 model rows per instance, and the budget is 5"):
-        library.explain(MODEL, X, BACKGROUND, budget="5rows")
+        library.explain(MODEL, X, BACKGROUND, "kernelshap", budget="5rows")
     with pytest.raises(BonesError, match="explain takes one budget"):
         library.explain(MODEL, X, BACKGROUND, budget=[64])
 
