@@ -7,10 +7,7 @@ import importlib
 import os
 import runpy
 import shutil
-import sqlite3
-import subprocess
 import sys
-import tarfile
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -26,7 +23,8 @@ from bones.job.folders import BUILT_IN, compose_config
 from bones.report.comparable import ComparableRuns
 from bones.tracking.table import runs_table
 from tests.released.jobs import SWEEPS, USER, arguments
-from tests.support import ROOT, stored_arrays, stored_runs, tied_kendall
+from tests.released.stores import copy_store, identity, unpack
+from tests.support import stored_arrays, stored_runs, tied_kendall
 
 INTERFACE = yaml.safe_load(Path(__file__).with_name("interface.yaml").read_text())
 # These are the corrections, and what depends on the machine or on the command that made the run.
@@ -40,12 +38,7 @@ IMPROVED = ("OddGP", "Amortized", "UNetFastSHAP")
 
 @pytest.fixture(scope="module")
 def unpacked(tmp_path_factory):
-    folder = shutil.copytree(USER, tmp_path_factory.mktemp("released"), dirs_exist_ok=True)
-    with tarfile.open(ROOT / "tests/stores/a0c5a14.tar.xz") as members:
-        members.extractall(folder, filter="data")
-    upgrade = [sys.executable, "-m", "mlflow", "db", "upgrade", "sqlite:///mlflow.db"]
-    subprocess.run(upgrade, cwd=folder, check=True)
-    return folder
+    return unpack("a0c5a14", USER, tmp_path_factory.mktemp("released"))
 
 
 @pytest.fixture
@@ -61,21 +54,11 @@ def user_folder(unpacked, workdir, monkeypatch, forget_modules):
 @pytest.fixture
 def old_store(unpacked, user_folder):
     """The same with the release's store, whose new artifacts go into the test's own folder."""
-    shutil.copytree(unpacked, user_folder, dirs_exist_ok=True)
-    with sqlite3.connect(user_folder / "mlflow.db") as database:
-        database.execute(
-            "update experiments set artifact_location = ?", [(user_folder / "mlartifacts").as_uri()]
-        )
-    database.close()
-    return user_folder
+    return copy_store(unpacked, user_folder)
 
 
 def unchanging(entries):
     return {key: value for key, value in entries.items() if not key.startswith(MAY_DIFFER)}
-
-
-def identity(run):
-    return run.data.tags["problem_id"], run.data.tags["method"], run.data.params["seed"]
 
 
 def is_improved(target):

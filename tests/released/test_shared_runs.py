@@ -1,43 +1,23 @@
 """The store and the exports of the release d7ed6c0 open whole."""
 
-import shutil
-import sqlite3
-import subprocess
-import sys
-import tarfile
-
 import numpy as np
 import pytest
 
 from tests.released.shared_runs import SWEEPS, USER, arguments
-from tests.support import ROOT, stored_arrays, stored_runs
-
-STORES = ROOT / "tests/stores"
+from tests.released.stores import STORES, copy_store, identity, unpack
+from tests.support import stored_arrays, stored_runs
 
 
 @pytest.fixture(scope="module")
 def unpacked(tmp_path_factory):
-    folder = shutil.copytree(USER, tmp_path_factory.mktemp("d7ed6c0"), dirs_exist_ok=True)
-    with tarfile.open(STORES / "d7ed6c0.tar.xz") as members:
-        members.extractall(folder, filter="data")
-    upgrade = [sys.executable, "-m", "mlflow", "db", "upgrade", "sqlite:///mlflow.db"]
-    subprocess.run(upgrade, cwd=folder, check=True)
-    return folder
+    return unpack("d7ed6c0", USER, tmp_path_factory.mktemp("d7ed6c0"))
 
 
 @pytest.fixture
 def old_store(unpacked, workdir, monkeypatch, forget_modules):
     """The user's files, with the release's store and cache."""
-    shutil.copytree(unpacked, workdir, dirs_exist_ok=True)
     monkeypatch.setenv("BONES_CACHE", str(workdir / "cache"))
-    with sqlite3.connect(workdir / "mlflow.db") as database:
-        database.execute("update experiments set artifact_location = ?", [(workdir / "mlartifacts").as_uri()])
-    database.close()
-    return workdir
-
-
-def identity(run):
-    return run.data.tags["problem_id"], run.data.tags["method"], run.data.params["seed"]
+    return copy_store(unpacked, workdir)
 
 
 def released_arrays(unpacked, run):

@@ -13,6 +13,7 @@ from bones.data.dataset import cell_text
 from bones.errors import BonesError, as_list, first_few, reworded
 from bones.networks.link import Link
 from bones.row_cache import recomputing
+from bones.runtime import stream
 
 Returns = Literal["auto", "probabilities", "logits", "values"]
 Takes = Literal["auto", "frame", "array", "tensor", "sparse"]
@@ -38,6 +39,12 @@ class ModelProbe:
         """`order` lists the model's column for each of the data's classes."""
         single = self.returns != "values" and self.outputs.shape[1] == 1
         return Link(self.returns, single, tuple(order) if order and order != sorted(order) else None)
+
+
+def with_mixtures(rows: Tensor, stream_name: str) -> Tensor:
+    """[n, columns] -> [2n, columns]: the rows, and mixtures of two rows, which is what a game asks about."""
+    swapped = torch.from_numpy(stream(0, stream_name).random(tuple(rows.shape)) < 0.5)
+    return torch.cat([rows, torch.where(swapped, rows.roll(1, 0), rows)])
 
 
 @torch.no_grad()

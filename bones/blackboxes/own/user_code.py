@@ -20,8 +20,12 @@ _LIBRARIES = {
     "torch",
     "torchvision",
     "timm",
+    "numpy",
+    "scipy",
+    "pandas",
+    "pyarrow",
+    "joblib",
 }
-_LIBRARIES |= {"numpy", "scipy", "pandas", "pyarrow", "joblib"}
 
 
 def user_code_version(own: OwnModel, model: Any) -> str:

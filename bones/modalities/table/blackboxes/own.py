@@ -7,7 +7,7 @@ from torch import Tensor
 
 from bones.blackboxes.base import BlackBox
 from bones.blackboxes.own.modules import Predictor
-from bones.blackboxes.own.probe import class_order
+from bones.blackboxes.own.probe import class_order, with_mixtures
 from bones.blackboxes.own.recipes import FileModel, OwnModel
 from bones.blackboxes.own.user_code import user_code_version
 from bones.console import say
@@ -24,7 +24,7 @@ from bones.modalities.table.blackboxes.predictors import predictor_of
 from bones.modalities.table.blackboxes.scores import with_scores
 from bones.modalities.table.dataset import TableDataset
 from bones.problem.settings import GameSettings
-from bones.runtime import stream, threads
+from bones.runtime import threads
 from bones.tensor_files import digest
 
 _VERSION = 1
@@ -40,7 +40,7 @@ class OwnTableModel:
 
     def tried(self, dataset: TableDataset, game: GameSettings) -> "TriedModel":
         """Nothing trains, so a plan can ask for this, and learn what the model's outputs are."""
-        rows = _probe_rows(dataset)
+        rows = with_mixtures(dataset.validation.x[:_PROBE_ROWS], "trial")
         # The outputs name the model, so they must not depend on the hardware setting.
         with threads(1), reworded(UNUSABLE):
             method, predictor = self._predictor(dataset, rows)
@@ -156,10 +156,3 @@ class TriedModel:
             )
         rows = torch.cat([dataset.validation.x, dataset.train.x, stand_ins])
         return with_trees(blackbox, self.predictor.estimator, dataset.column_types, rows)
-
-
-def _probe_rows(dataset: TableDataset) -> Tensor:
-    """Validation rows, and as many mixtures of two rows, which is what a game asks about."""
-    rows = dataset.validation.x[:_PROBE_ROWS]
-    swapped = torch.from_numpy(stream(0, "trial").random(tuple(rows.shape)) < 0.5)
-    return torch.cat([rows, torch.where(swapped, rows.roll(1, 0), rows)])

@@ -12,11 +12,10 @@ from torch import Tensor, nn
 from bones.blackboxes.base import BlackBox
 from bones.blackboxes.own.last_activation import BeforeLastActivation
 from bones.blackboxes.own.modules import Estimator, Predictor
-from bones.blackboxes.own.probe import rounding_of
+from bones.blackboxes.own.probe import rounding_of, with_mixtures
 from bones.modalities.table.blackboxes.parts import final_estimator, through_steps
 from bones.networks.link import Link
 from bones.networks.numpy_module import NumpyModule
-from bones.runtime import stream
 from bones.trees.readers.choice import reader_of
 
 _SHARE_OF_PROBABILITY = 1e-3
@@ -30,8 +29,7 @@ def with_scores(blackbox: BlackBox, predictor: Predictor, rows: Tensor) -> Black
     """
     if blackbox.link.returns != "probabilities":
         return blackbox
-    swapped = torch.from_numpy(stream(0, "scores").random(tuple(rows.shape)) < 0.5)
-    rows = torch.cat([rows, torch.where(swapped, rows.roll(1, 0), rows)])
+    rows = with_mixtures(rows, "scores")
     expected = blackbox.model("probability")(rows).double()
     rounding = rounding_of(blackbox.network(rows[:16]).double())
     allowed = _SHARE_OF_PROBABILITY * torch.minimum(expected, 1 - expected) + rounding
