@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING, Any
 from bones.old_names import MovedModuleFinder
 
 if TYPE_CHECKING:
-    from bones.errors import BonesError
     from bones.explainers.base import Estimate, Explainer, Task
     from bones.games.game import Game
     from bones.library import Comparison, Explanation, compare, compare_games, explain
     from bones.metrics.base import Metric
     from bones.problem.problem import Problem
+    from bones.support.errors import BonesError
 
 __all__ = [
     "BonesError",
@@ -33,7 +33,7 @@ __all__ = [
     "explain",
 ]
 
-_HOMES = ("errors", "games.game", "explainers.base", "problem.problem", "metrics.base", "library")
+_HOMES = ("support.errors", "games.game", "explainers.base", "problem.problem", "metrics.base", "library")
 
 sys.meta_path.insert(0, MovedModuleFinder())
 

@@ -12,13 +12,18 @@ MOVED_MODULES = {
     "bones.blackboxes.own.images": "bones.modalities.image.blackboxes.own",
     "bones.blackboxes.pretrained": "bones.modalities.image.blackboxes.pretrained",
     "bones.data.image_folder": "bones.modalities.image.folder",
-    "bones.data.monks": "bones.modalities.table.monks",
+    "bones.data.monks": "bones.modalities.table.datasets.monks",
     "bones.data.own": "bones.modalities.table.reader",
     "bones.data.own.table": "bones.modalities.table.reader.table",
     "bones.data.photographs": "bones.modalities.image.photographs",
-    "bones.data.uci": "bones.modalities.table.uci",
+    "bones.data.uci": "bones.modalities.table.datasets.uci",
     "bones.explainers.neural.unet_fastshap": "bones.modalities.image.explainers.unet_fastshap",
     "bones.explainers.neural.vit_shapley": "bones.modalities.image.explainers.vit_shapley",
+    "bones.blackboxes.own.recipes": "bones.models.user_models.recipes",
+    "bones.job.app": "bones.cli.launch.app",
+    "bones.modalities.table.monks": "bones.modalities.table.datasets.monks",
+    "bones.modalities.table.uci": "bones.modalities.table.datasets.uci",
+    "bones.modalities.table.wide": "bones.modalities.table.datasets.wide",
 }
 
 NEWER_OPTIONS = {

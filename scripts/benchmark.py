@@ -15,8 +15,8 @@ from benchmarks.text import text, text_bf16
 from benchmarks.trees import trees
 from benchmarks.vit import vit
 
-from bones.gpu import strict_arithmetic
-from bones.runtime import (
+from bones.support.gpu import strict_arithmetic
+from bones.support.runtime import (
     choose_device,
     device_name,
     keep_freed_memory,

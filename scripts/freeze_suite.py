@@ -15,16 +15,16 @@ import torch
 import yaml
 from torch import Tensor
 
-from bones.job.components import problem_spec
-from bones.job.config import flattened, job_settings, resolve_config
-from bones.job.folders import BUILT_IN, compose_config
+from bones.cli.config.components import problem_spec
+from bones.cli.config.folders import BUILT_IN, compose_config
+from bones.cli.config.settings import flattened, job_settings, resolve_config
 from bones.modalities.table.dataset import BuiltInTable
 from bones.problem.problem import build_problem
 from bones.problem.spec import ProblemSpec
-from bones.runtime import CPU, stream
 from bones.suite.definition import MANIFEST, suite_folder
 from bones.suite.problems import MODEL_PREFIX, frozen_spec
-from bones.tensor_files import write_tensors
+from bones.support.runtime import CPU, stream
+from bones.support.tensor_files import write_tensors
 
 ANCHOR = "kernelshap"
 # Samplers are slow on the wide problems, and odd_gp was tuned on the stored games after each family's tenth.

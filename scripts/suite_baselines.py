@@ -17,20 +17,20 @@ from unittest.mock import patch
 
 from threadpoolctl import threadpool_limits
 
-from bones.discovery import built_in_options
-from bones.errors import describe
-from bones.experiment import Skipped, run_experiment
+from bones.cli.config.components import build_method, problem_spec
+from bones.cli.config.folders import compose_config
+from bones.cli.config.settings import job_settings, resolve_config
+from bones.cli.launch.provenance import provenance
+from bones.experiment.run import Skipped, run_experiment
 from bones.explainers.method import Method
-from bones.job.components import build_method, problem_spec
-from bones.job.config import job_settings, resolve_config
-from bones.job.folders import compose_config
-from bones.job.provenance import provenance
 from bones.problem.problem import Problem
-from bones.runtime import CPU, keep_freed_memory, processor_name, threads
 from bones.suite.definition import FrozenProblem, Suite, load_suite, suite_folder
 from bones.suite.entries import Entry, SuiteRun, answered, in_order, read_entry
 from bones.suite.problems import frozen_problem, frozen_spec
-from bones.tracking.table import series_of
+from bones.support.discovery import built_in_options
+from bones.support.errors import describe
+from bones.support.runtime import CPU, keep_freed_memory, processor_name, threads
+from bones.tracking.store.table import series_of
 
 BASELINES = {option: [f"explainer={option}"] for option in built_in_options("explainer")}
 for algorithm in ("permutation", "sampling"):

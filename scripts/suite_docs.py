@@ -7,7 +7,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from bones.report.text_tables import Cell
+from bones.report.tables.text_tables import Cell
 from bones.suite.definition import load_suite, suite_versions
 from bones.suite.leaderboard import ranking_table
 from bones.suite.ranking import baseline_ranking

@@ -100,7 +100,7 @@ def bones(workdir, capsys, monkeypatch):
     from bones.cli import main
 
     # Drawing a report after every sweep would take most of these tests' time. Real processes do test it.
-    monkeypatch.setattr("bones.tracking.summary.log_summary", lambda *_: None)
+    monkeypatch.setattr("bones.tracking.ui.summary.log_summary", lambda *_: None)
 
     def run(*arguments):
         capsys.readouterr()
@@ -151,7 +151,7 @@ def untrained_encoder(tmp_path, monkeypatch):
 @pytest.fixture(scope="session")
 def squares(tmp_path_factory):
     """The overrides for a folder of small pictures."""
-    from tests.pictures import draw_squares
+    from tests.helpers.pictures import draw_squares
 
     return "dataset=image_folder", f"dataset.path={draw_squares(tmp_path_factory.mktemp('squares'))}"
 
@@ -159,7 +159,7 @@ def squares(tmp_path_factory):
 @pytest.fixture(scope="session")
 def tiny_text(tmp_path_factory):
     """The overrides for a few hundred made-up reviews, and a tiny DistilBERT that has learnt them."""
-    from tests.text.models import reviews, save_model, save_table
+    from tests.modalities.text.models import reviews, save_model, save_table
 
     folder = tmp_path_factory.mktemp("text")
     data = save_table(folder / "reviews.csv", reviews(300))

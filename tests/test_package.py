@@ -6,7 +6,7 @@ import tomllib
 import pytest
 
 import bones as package
-from tests.support import ROOT
+from tests.helpers.common import ROOT
 
 
 def modules_after(code):
@@ -30,13 +30,13 @@ def test_the_public_names_load():
 
 def test_help_imports_nothing_heavy():
     loaded = modules_after("from bones.cli import _dispatch; _dispatch(['--help'], False)")
-    assert "bones.cli.help" in loaded
+    assert "bones.cli.commands.help" in loaded
     assert not loaded & {"torch", "hydra", "mlflow", "numpy", "pandas"}
 
 
 def test_a_sampler_needs_neither_hydra_nor_mlflow_nor_lightning():
     loaded = modules_after(
-        "import bones.library, bones.modalities.table.blackboxes.mlp, bones.modalities.table.uci"
+        "import bones.library, bones.modalities.table.blackboxes.mlp, bones.modalities.table.datasets.uci"
     )
     assert "torch" in loaded
     assert not loaded & {"hydra", "omegaconf", "mlflow", "pytorch_lightning", "timm"}

@@ -8,10 +8,10 @@ from collections.abc import Sequence
 from types import FrameType
 from typing import NoReturn
 
-from bones.cli.help import help_text
-from bones.collector import collect_garbage_rarely
-from bones.data.urls import without_password
-from bones.errors import BonesError, Terminated, describe
+from bones.cli.commands.help import help_text
+from bones.support.collector import collect_garbage_rarely
+from bones.support.errors import BonesError, Terminated, describe
+from bones.support.urls import without_password
 
 
 def command() -> NoReturn:
@@ -46,15 +46,15 @@ def _dispatch(arguments: Sequence[str], traceback: bool, isolate: bool = False) 
     if name == "ui":
         return _ui(arguments[1:])
     if name == "report":
-        from bones.cli import report
+        from bones.cli.commands import report
 
         return report.run(arguments[1:])
     if name in ("export", "import"):
-        from bones.cli.sharing import run_export, run_import
+        from bones.cli.commands.sharing import run_export, run_import
 
         return (run_export if name == "export" else run_import)(arguments[1:])
     if name == "rerun":
-        from bones.job import rerun
+        from bones.cli.commands import rerun
 
         return rerun.run(arguments[1:], isolate)
     if {"-h", "--help"} & set(arguments):
@@ -66,29 +66,29 @@ def _dispatch(arguments: Sequence[str], traceback: bool, isolate: bool = False) 
         print(f"bones {version('bones')}")
         return 0
     if name == "check":
-        from bones.job.launched import isolated
+        from bones.cli.launch.launched import isolated
 
         return isolated(_check, arguments[1:]) if isolate else _check(arguments[1:])
-    from bones.job.app import run
+    from bones.cli.launch.app import run
 
     return run(arguments, traceback, isolate)
 
 
 def _check(arguments: Sequence[str]) -> int:
-    from bones.job import check
+    from bones.cli.commands import check
 
     return check.run(arguments)
 
 
 def _ui(arguments: Sequence[str]) -> int:
-    from bones.tracking.location import DEFAULT_PORT, command_parser
+    from bones.tracking.store.location import DEFAULT_PORT, command_parser
 
     parser = command_parser("ui", "MLflow's UI on loopback, with a link to the runs.")
     parser.add_argument("--port", type=int, default=DEFAULT_PORT, help="default: %(default)s")
     options = parser.parse_args(arguments)
     if not 0 < options.port < 65536:
         raise BonesError(f"--port must be from 1 to 65535, not {options.port}.")
-    from bones.tracking.ui import serve
+    from bones.tracking.ui.server import serve
 
     serve(options.experiment, options.port)
     return 0

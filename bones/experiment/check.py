@@ -8,20 +8,20 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-from bones.blackboxes.base import BlackBox
-from bones.console import quietly
-from bones.data.dataset import Split
-from bones.errors import BonesError, describe
 from bones.explainers.base import Explainer
 from bones.explainers.batches import NotFiniteError, WrongShapeError, explain_in_batches
 from bones.games.meter import OverBudgetError
-from bones.modalities.table.in_memory import user_rows
-from bones.networks.mlp import Standardise, dense_layers
+from bones.modalities.table.user_models.in_memory import user_rows
+from bones.models.blackbox import BlackBox
+from bones.models.dataset import Split
+from bones.models.networks.mlp import Standardise, dense_layers
 from bones.problem.problem import build_problem
 from bones.problem.settings import GameSettings
 from bones.problem.spec import ProblemSpec
-from bones.runtime import seeded_torch, stream
-from bones.tensor_files import digest
+from bones.support.console import quietly
+from bones.support.errors import BonesError, describe
+from bones.support.runtime import seeded_torch, stream
+from bones.support.tensor_files import digest
 
 PASS, FAIL, NOT_RUN, NOT_APPLICABLE = "pass", "FAIL", "not run", "n/a"
 

@@ -9,18 +9,18 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
-from bones.console import say
-from bones.errors import as_list
 from bones.explainers.base import Estimate, Explainer, Task
 from bones.explainers.batches import checked_array
 from bones.explainers.coalition_sampler import CoalitionSampler
 from bones.explainers.neural.cost import announce_training
 from bones.explainers.phases import CurveLogger, Numbers, timed_explain, timed_fit
-from bones.gpu import strict_arithmetic
 from bones.metrics.base import Metric, ReferenceMetric
 from bones.metrics.curves import CurveArea, fractions
 from bones.problem.problem import Problem
-from bones.runtime import seeded_torch, stream
+from bones.support.console import say
+from bones.support.errors import as_list
+from bones.support.gpu import strict_arithmetic
+from bones.support.runtime import seeded_torch, stream
 
 # A method may try the black box on a few rows to see whether it suits. More than that is work.
 _FREE_PROBE_ROWS = 10

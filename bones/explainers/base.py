@@ -10,15 +10,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bones.console import Report
-from bones.data.dataset import LazyInstances
-from bones.errors import BonesError
 from bones.explainers.budget import Budget
 from bones.games.enumeration import enumerated_rows
 from bones.games.game import Game
 from bones.games.meter import Meter
 from bones.games.model import Model
 from bones.games.players import Players
+from bones.models.dataset import LazyInstances
+from bones.support.console import Report
+from bones.support.errors import BonesError
 
 _MOST_COALITIONS = 10**7
 

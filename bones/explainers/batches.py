@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bones.errors import BonesError
 from bones.explainers.base import Estimate, Explainer, Task
 from bones.games.meter import OverBudgetError
+from bones.support.errors import BonesError
 
 
 class WrongShapeError(BonesError):

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from decimal import Decimal
 from numbers import Integral
 
-from bones.errors import BonesError
-from bones.schema import Count, check_value
+from bones.support.errors import BonesError
+from bones.support.schema import Count, check_value
 
 PATTERN = r"[0-9]+rows|[0-9]+(?:\.[0-9]+)?d|[0-9]+"
 

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from bones.explainers.base import Explainer, Workload
-from bones.schema import Count, check_value
+from bones.support.schema import Count, check_value
 
 _MOST_CELLS = 10**8
 

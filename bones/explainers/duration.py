@@ -6,10 +6,10 @@ from contextlib import contextmanager
 
 from torch import Tensor
 
-from bones.console import duration, require_time, say
 from bones.games.game import Game
 from bones.games.meter import Meter
 from bones.games.speed import rows_per_second
+from bones.support.console import duration, require_time, say
 
 _FEWEST_CHUNKS, _LONG_SECONDS = 1000, 60
 _SECONDS_BETWEEN_LOOKS = 0.5

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
 from bones.games.game import Game
-from bones.games.marginal import MarginalGame
+from bones.games.marginal.game import MarginalGame
 
 NORMAL_95 = 1.959964
 FEWEST_SAMPLES = 4  # For a fit, these are the pairs beyond those that determine it.

@@ -9,13 +9,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bones.checkpoints import resumable
-from bones.console import progress
 from bones.explainers.base import Estimate, Explainer, Task
 from bones.explainers.batches import explain_in_batches
 from bones.explainers.duration import announce_explaining, watched
 from bones.explainers.neural.cost import TrainsOnModelRows
-from bones.runtime import Stopwatch, stream
+from bones.support.checkpoints import resumable
+from bones.support.console import progress
+from bones.support.runtime import Stopwatch, stream
 
 _MOST_ROWS = int(sys.float_info.max)  # A closed form can stand for more rows than a float holds.
 

@@ -9,11 +9,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bones.errors import BonesError
 from bones.games.chunks import tiles
 from bones.games.enumeration import enumerate_games, enumerated_rows, join_halves
 from bones.games.meter import Meter
 from bones.games.players import Players, numbered_players
+from bones.support.errors import BonesError
 
 _CELLS_PER_BATCH = 2**24
 _LARGEST_BATCH = 128

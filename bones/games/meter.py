@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from bones.errors import BonesError
+from bones.support.errors import BonesError
 
 
 class OverBudgetError(BonesError):

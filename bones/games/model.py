@@ -8,10 +8,10 @@ from torch import Tensor, nn
 
 from bones.games.meter import Meter
 from bones.games.players import Groups, Players
-from bones.networks.encode import ColumnEncoder
-from bones.networks.link import Link
-from bones.networks.mlp import Layers, affine_layers
-from bones.trees.model import TreeModel
+from bones.models.networks.encode import ColumnEncoder
+from bones.models.networks.link import Link
+from bones.models.networks.mlp import Layers, affine_layers
+from bones.models.trees.model import TreeModel
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from bones.games.game import Game
-from bones.runtime import Stopwatch, stream
+from bones.support.runtime import Stopwatch, stream
 
 _LONG_ENOUGH = 0.1
 _FIRST_ROWS, _MOST_ROWS = 16, 2**18

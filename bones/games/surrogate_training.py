@@ -7,15 +7,15 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from bones.console import Report
-from bones.data.batches import hold_out, shuffled_batches
-from bones.data.dataset import LazyInstances
 from bones.games.coalitions import uniform_size_coalitions
 from bones.games.model import Model
 from bones.games.players import Players
-from bones.networks.surrogate import TableSurrogate
-from bones.runtime import seeded_torch
-from bones.training import Learner, Schedule
+from bones.models.dataset import LazyInstances
+from bones.models.networks.surrogate import TableSurrogate
+from bones.models.training.batches import hold_out, shuffled_batches
+from bones.models.training.loop import Learner, Schedule
+from bones.support.console import Report
+from bones.support.runtime import seeded_torch
 
 _BATCH_SIZE = 512
 _LEARNING_RATE = 0.005

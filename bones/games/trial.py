@@ -11,7 +11,7 @@ from torch import Tensor
 
 from bones.games.model import Model
 from bones.games.players import Players
-from bones.runtime import stream
+from bones.support.runtime import stream
 
 SHARE_OF_SPREAD, SHARE_IN_WIDE_GAMES = 3e-5, 3e-4
 _MOST_ENUMERATED_PLAYERS = 12  # Past this the general path soon has to sample, and then errs far more.

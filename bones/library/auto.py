@@ -8,17 +8,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bones.console import duration
-from bones.errors import not_known
 from bones.explainers.base import Estimate, Explainer, Task
 from bones.explainers.budget import Budget
 from bones.explainers.intervals import background_errors
 from bones.explainers.traditional.exact import Exact
 from bones.explainers.traditional.rowwise import RowWise
 from bones.explainers.traditional.rowwise.explainer import evidence_pairs
-from bones.games.marginal import MarginalGame
+from bones.games.marginal.game import MarginalGame
 from bones.games.speed import rows_per_second
 from bones.problem.problem import Problem
+from bones.support.console import duration
+from bones.support.errors import not_known
 
 _TOLERANCE = 0.02
 _CHEAP_SECONDS, _LONG_SECONDS = 10, 60

@@ -9,10 +9,7 @@ import numpy as np
 import pandas as pd
 import torch
 
-from bones.console import say
-from bones.discovery import built_in_class, built_in_options
-from bones.errors import BonesError, as_list, not_known
-from bones.experiment import Result, Skipped, run_experiment
+from bones.experiment.run import Result, Skipped, run_experiment
 from bones.explainers.base import Estimate, Explainer
 from bones.explainers.budget import Budget
 from bones.explainers.traditional.exact import Exact
@@ -26,10 +23,13 @@ from bones.metrics.checks import checked_metric
 from bones.problem.plan import Plan
 from bones.problem.problem import Problem
 from bones.problem.settings import ReferenceMode, ReferenceSettings
-from bones.report.bounds import with_ranks
 from bones.report.measures import measures_of, ranking_metric
-from bones.report.scores import with_p_scores
-from bones.schema import check_keys
+from bones.report.statistics.bounds import with_ranks
+from bones.report.statistics.scores import with_p_scores
+from bones.support.console import say
+from bones.support.discovery import built_in_class, built_in_options
+from bones.support.errors import BonesError, as_list, not_known
+from bones.support.schema import check_keys
 
 Explainers = Iterable[str] | Mapping[str, Mapping[str, Any] | Explainer]
 Metrics = Iterable[str | Metric] | Mapping[str, Mapping[str, Any] | Metric]

@@ -11,19 +11,19 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from bones.blackboxes.own.probe import rounding_of
-from bones.errors import BonesError, as_list, first_few, reworded
 from bones.games.players import Players, numbered_players
-from bones.library.contest import Budgets, Contest, Explainers, Metrics, Setting, reference_settings
+from bones.library.comparison import Budgets, Contest, Explainers, Metrics, Setting, reference_settings
 from bones.library.isolation import ONE_CALL_AT_A_TIME
 from bones.library.results import Comparison
 from bones.modalities.plain.functions import FunctionGames, GameFunction
 from bones.modalities.plain.source import PlainGame
+from bones.models.user_models.probe import rounding_of
 from bones.problem.problem import Problem, build_problem
 from bones.problem.settings import ReferenceMode
 from bones.problem.spec import ProblemSpec
-from bones.row_cache import recomputing
-from bones.schema import Count, NonNegative, check_value
+from bones.support.errors import BonesError, as_list, first_few, reworded
+from bones.support.row_cache import recomputing
+from bones.support.schema import Count, NonNegative, check_value
 
 _ROUNDING, _KNOWN_VALUES_ROUNDING = 1e-4, 1e-3
 _MOST_PLAYERS = 10_000

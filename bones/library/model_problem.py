@@ -8,27 +8,27 @@ import numpy as np
 import pandas as pd
 import torch
 
-from bones.blackboxes.base import BlackBox
-from bones.console import say
-from bones.data.dataset import Split
-from bones.errors import BonesError, as_list, reworded
 from bones.games.players import Players
-from bones.library.contest import Setting, reference_settings
+from bones.library.comparison import Setting, reference_settings
 from bones.library.targets import chosen_targets
-from bones.modalities.table.blackboxes.conversion import with_trees
-from bones.modalities.table.blackboxes.meaning import Meaning, meaning_of
-from bones.modalities.table.blackboxes.methods import UNUSABLE, method_of
-from bones.modalities.table.blackboxes.predictors import predictor_of
-from bones.modalities.table.blackboxes.scores import with_scores
 from bones.modalities.table.columns import decoded_frame
-from bones.modalities.table.containers import CHECKED_ROWS, Container
-from bones.modalities.table.in_memory import UserRows, user_rows
 from bones.modalities.table.players import table_players
 from bones.modalities.table.reader.limits import require_within
+from bones.modalities.table.user_models.containers import CHECKED_ROWS, Container
+from bones.modalities.table.user_models.conversion import with_trees
+from bones.modalities.table.user_models.in_memory import UserRows, user_rows
+from bones.modalities.table.user_models.meaning import Meaning, meaning_of
+from bones.modalities.table.user_models.methods import UNUSABLE, method_of
+from bones.modalities.table.user_models.predictors import predictor_of
+from bones.modalities.table.user_models.scores import with_scores
+from bones.models.blackbox import BlackBox
+from bones.models.dataset import Split
 from bones.problem.settings import ColumnGroups, GameSettings, ReferenceMode
 from bones.problem.spec import ProblemSpec
-from bones.runtime import choose_device
-from bones.schema import DeviceName
+from bones.support.console import say
+from bones.support.errors import BonesError, as_list, reworded
+from bones.support.runtime import choose_device
+from bones.support.schema import DeviceName
 
 _OUTPUTS = {"probabilities": "probability", "logits": "logit", "values": "value"}
 _CHECKED_GAPS = 16

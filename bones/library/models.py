@@ -4,19 +4,19 @@ from collections.abc import Iterable, Mapping
 from dataclasses import fields, replace
 from typing import Any, Literal
 
-from bones.blackboxes.own.probe import Returns, Takes
-from bones.console import say
-from bones.errors import BonesError, suggest
 from bones.explainers.base import Explainer
 from bones.explainers.budget import Budget
 from bones.library.auto import choose, sampler_for
-from bones.library.contest import Budgets, Contest, Explainers, Metrics
+from bones.library.comparison import Budgets, Contest, Explainers, Metrics
 from bones.library.isolation import ONE_CALL_AT_A_TIME
 from bones.library.model_problem import ModelCall
 from bones.library.results import Comparison, Explanation
+from bones.models.user_models.probe import Returns, Takes
 from bones.problem.problem import build_problem
 from bones.problem.settings import ColumnGroups, ReferenceMode
-from bones.schema import DeviceName, Flag, NonNegative, check_value
+from bones.support.console import say
+from bones.support.errors import BonesError, suggest
+from bones.support.schema import DeviceName, Flag, NonNegative, check_value
 
 
 def explain(

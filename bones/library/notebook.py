@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from bones.library.captions import (
+from bones.library.plots.captions import (
     counted,
     errors_of,
     label_text,
@@ -18,10 +18,10 @@ from bones.library.captions import (
     unattributed,
 )
 from bones.library.refinement import REFINE_IN_LIBRARY
-from bones.report.bounds import shown_score
-from bones.report.formats import shortened
 from bones.report.measures import Measure, measure_of, measured
-from bones.report.text_tables import Cell, TextTable, caveats, marked_name
+from bones.report.statistics.bounds import shown_score
+from bones.report.tables.formats import shortened
+from bones.report.tables.text_tables import Cell, TextTable, caveats, marked_name
 
 if TYPE_CHECKING:
     from bones.library.results import Comparison, Explanation

@@ -7,16 +7,16 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from bones.console import progress, say
 from bones.explainers.batches import explain_in_batches
 from bones.explainers.traditional.exact import Exact
 from bones.explainers.traditional.rowwise import RowWise
-from bones.gpu import strict_arithmetic
 from bones.metrics.distances import tie_tolerance
 from bones.problem.problem import Problem
 from bones.problem.reference import mean_of_two
-from bones.report.bounds import RESOLUTION
-from bones.runtime import stream
+from bones.report.statistics.bounds import RESOLUTION
+from bones.support.console import progress, say
+from bones.support.gpu import strict_arithmetic
+from bones.support.runtime import stream
 
 _ENOUGH, _AIM = 4, 4.5  # The closest estimate's L1, in multiples of the reference's own.
 _LEAST_GROWTH, _MOST_GROWTH = 1.5, 8

@@ -9,12 +9,12 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from bones.errors import BonesError
 from bones.explainers.base import Explainer
 from bones.library.notebook import comparison_table, explanation_table
 from bones.library.shap_export import shap_explanation
-from bones.report.templates import rendered
-from bones.schema import Count, check_value
+from bones.report.output.templates import rendered
+from bones.support.errors import BonesError
+from bones.support.schema import Count, check_value
 
 if TYPE_CHECKING:  # The plots are imported when one is asked for, since matplotlib is slow to load.
     from matplotlib.figure import Figure
@@ -63,8 +63,8 @@ class Explanation:
         A whole number as `row` is always a position. Anything else is a label of the index, as `label` is.
         The largest `players` are drawn, and the rest are summed.
         """
-        from bones.library.beeswarm import beeswarm
-        from bones.library.waterfall import waterfall
+        from bones.library.plots.beeswarm import beeswarm
+        from bones.library.plots.waterfall import waterfall
         from bones.report.plots.canvas import plot_style
 
         check_value("players", players, Count)
@@ -147,7 +147,7 @@ class Comparison:
         cost: Literal["model_rows", "seconds"] = "model_rows",
     ) -> "Figure":
         """Each explainer's error against its cost per row. By default, the first error that was scored."""
-        from bones.library.error_plot import error_plot
+        from bones.library.plots.error_plot import error_plot
         from bones.report.plots.canvas import plot_style
 
         for name, value in (("metric", metric), ("cost", cost)):

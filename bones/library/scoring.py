@@ -7,14 +7,14 @@ from typing import Any
 import pandas as pd
 from torch import Tensor
 
-from bones.errors import as_list
-from bones.experiment import Result, scored, summaries
-from bones.gpu import strict_arithmetic
+from bones.experiment.run import Result, scored, summaries
 from bones.metrics.base import Metric
 from bones.metrics.distances import L1
 from bones.problem.problem import Problem
-from bones.report.bounds import with_bounds
 from bones.report.measures import Measures, measures_of
+from bones.report.statistics.bounds import with_bounds
+from bones.support.errors import as_list
+from bones.support.gpu import strict_arithmetic
 
 
 def without_reference(metrics: Mapping[str, Metric]) -> dict[str, Metric]:

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from bones.errors import BonesError
-from bones.library.captions import cell_text, cells_of, mixed_targets, unattributed
+from bones.library.plots.captions import cell_text, cells_of, mixed_targets, unattributed
+from bones.support.errors import BonesError
 
 if TYPE_CHECKING:
     from bones.library.results import Explanation

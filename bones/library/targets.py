@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bones.data.dataset import cell_text
-from bones.errors import BonesError, first_few
-from bones.modalities.table.blackboxes.meaning import Meaning
+from bones.modalities.table.user_models.meaning import Meaning
+from bones.models.dataset import cell_text
+from bones.support.errors import BonesError, first_few
 
 _AS_TEXT = "For an array of labels, such as model.predict(x), that is labels.astype(str)."
 

@@ -5,11 +5,11 @@ from typing import Annotated, Literal
 
 from pydantic import Field, FiniteFloat
 
-from bones.discovery import built_in_class, built_in_options
-from bones.errors import BonesError, as_list
 from bones.metrics.base import Metric
 from bones.old_names import NEWER_OPTIONS
-from bones.schema import check_value
+from bones.support.discovery import built_in_class, built_in_options
+from bones.support.errors import BonesError, as_list
+from bones.support.schema import check_value
 
 # The other columns of a table of runs, of a leaderboard and of a run's metrics. A test keeps this complete.
 _TAKEN = re.compile(

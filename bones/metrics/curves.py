@@ -9,7 +9,7 @@ from torch import Tensor
 from bones.explainers.base import Estimate
 from bones.metrics.base import Metric
 from bones.problem.problem import Problem
-from bones.runtime import stream
+from bones.support.runtime import stream
 
 _MOST_STEPS = 32
 

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from bones.metrics.base import ReferenceMetric
 from bones.metrics.distances import tie_tolerance
-from bones.schema import Count, Settings
+from bones.support.schema import Count, Settings
 
 
 class Spearman(ReferenceMetric):

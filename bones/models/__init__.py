@@ -1,1 +1,1 @@
-"""The classifiers that are explained."""
+"""Black boxes, and the networks, trees and training that they are made of."""

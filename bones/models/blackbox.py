@@ -7,12 +7,12 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor, nn
 
-from bones.blackboxes.own.placement import placed
-from bones.errors import BonesError
+from bones.games.marginal.trees import is_sum_of_leaves
 from bones.games.model import Model
-from bones.games.trees import is_sum_of_leaves
-from bones.networks.link import Link
-from bones.trees.model import TreeModel
+from bones.models.networks.link import Link
+from bones.models.trees.model import TreeModel
+from bones.models.user_models.placement import placed
+from bones.support.errors import BonesError
 
 NO_MARGIN = (
     "game.output=margin is the raw score of boosted trees, and this black box has none for its outputs. "

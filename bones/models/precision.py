@@ -4,9 +4,9 @@ from typing import Literal
 
 import torch
 
-from bones.errors import BonesError
-from bones.runtime import device_name, has_bf16
-from bones.schema import check_value
+from bones.support.errors import BonesError
+from bones.support.runtime import device_name, has_bf16
+from bones.support.schema import check_value
 
 
 def precision_key(bf16: bool, device: torch.device) -> str:

@@ -8,8 +8,8 @@ import torch
 from safetensors.torch import load_file
 from torch import Tensor
 
-from bones.console import say
-from bones.errors import BonesError, reworded
+from bones.support.console import say
+from bones.support.errors import BonesError, reworded
 
 _FILES = ("model.safetensors", "pytorch_model.bin")
 # From the transformers library's ViT and DINOv2 to timm's VisionTransformer.

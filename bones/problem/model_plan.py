@@ -6,17 +6,17 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
-from bones.blackboxes.base import NO_MARGIN
-from bones.blackboxes.own.recipes import OwnModel
-from bones.console import say
-from bones.data.dataset import Dataset, Source, Split
-from bones.errors import BonesError
 from bones.games.players import Players
+from bones.models.blackbox import NO_MARGIN
+from bones.models.dataset import Dataset, Source, Split
+from bones.models.user_models.recipes import OwnModel
 from bones.problem.plan import BuiltGame, Plan
 from bones.problem.problem import Problem
 from bones.problem.spec import ProblemSpec
 from bones.problem.target_class import class_place
-from bones.runtime import stream
+from bones.support.console import say
+from bones.support.errors import BonesError
+from bones.support.runtime import stream
 
 _VERSION = 1
 

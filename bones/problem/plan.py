@@ -8,16 +8,16 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from torch import Tensor
 
-from bones.blackboxes.base import BlackBox
-from bones.data.dataset import LazyInstances, Source
-from bones.errors import BonesError
 from bones.explainers.base import Estimate, Explainer, Workload
 from bones.explainers.budget import Budget
 from bones.explainers.traditional.exact import MOST_EXACT_ROWS
 from bones.explainers.traditional.kernelshap import KernelSHAP
 from bones.games.game import Game
 from bones.games.players import Players
+from bones.models.blackbox import BlackBox
+from bones.models.dataset import LazyInstances, Source
 from bones.problem.spec import ProblemSpec
+from bones.support.errors import BonesError
 
 if TYPE_CHECKING:
     from bones.problem.problem import Problem

@@ -5,18 +5,18 @@ from dataclasses import dataclass, replace
 
 from torch import Tensor
 
-from bones.cache import cache_in_use
 from bones.explainers.base import Task
 from bones.explainers.budget import Budget
-from bones.games.evaluators import marginal_game
 from bones.games.game import of_class
+from bones.games.marginal.evaluators import marginal_game
 from bones.games.meter import Meter
 from bones.games.players import Players
-from bones.gpu import strict_arithmetic
 from bones.problem.plan import BuiltGame, Plan
 from bones.problem.reference import cached_reference, reference_key
 from bones.problem.spec import ProblemSpec
-from bones.tensor_files import digest
+from bones.support.cache import cache_in_use
+from bones.support.gpu import strict_arithmetic
+from bones.support.tensor_files import digest
 
 
 @dataclass(frozen=True)

@@ -5,15 +5,15 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from bones.cache import cached
-from bones.checkpoints import Tensors, checkpoints
-from bones.console import duration, progress, require_time, say
 from bones.explainers.base import Explainer, Task
 from bones.explainers.batches import explain_in_batches
 from bones.explainers.traditional.exact import Exact
 from bones.problem.plan import Plan
-from bones.runtime import Stopwatch, device_name, processor_name, stream
-from bones.tensor_files import digest
+from bones.support.cache import cached
+from bones.support.checkpoints import Tensors, checkpoints
+from bones.support.console import duration, progress, require_time, say
+from bones.support.runtime import Stopwatch, device_name, processor_name, stream
+from bones.support.tensor_files import digest
 
 _VERSION = 1
 _LARGEST_PIECE = 128

@@ -6,11 +6,11 @@ from typing import Any, ClassVar
 
 from torch import Tensor
 
-from bones.blackboxes.base import BlackBox
 from bones.games.enumeration import enumerated_rows
 from bones.games.game import Game
 from bones.games.model import Model
 from bones.games.players import Players
+from bones.models.blackbox import BlackBox
 from bones.problem.problem import Problem
 
 

@@ -6,8 +6,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from bones.errors import BonesError
-from bones.schema import Count, Positive, Settings
+from bones.support.errors import BonesError
+from bones.support.schema import Count, Positive, Settings
 
 ReferenceMode = Literal["auto", "exact", "sampled", "none"]
 BackgroundSize = Annotated[Count | Literal["all"], Field(description="a whole number of at least 1, or all")]

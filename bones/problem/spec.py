@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
-from bones.blackboxes.base import BlackBoxRecipe
-from bones.blackboxes.own.recipes import OwnModel
-from bones.data.dataset import Loader, Split
-from bones.discovery import modality_module, modality_names
-from bones.errors import BonesError, not_known
+from bones.models.blackbox import BlackBoxRecipe
+from bones.models.dataset import Loader, Split
+from bones.models.user_models.recipes import OwnModel
 from bones.problem.settings import GameSettings, ReferenceSettings
-from bones.runtime import CPU, stream
+from bones.support.discovery import modality_module, modality_names
+from bones.support.errors import BonesError, not_known
+from bones.support.runtime import CPU, stream
 
 if TYPE_CHECKING:
     from bones.problem.plan import Plan

@@ -6,16 +6,16 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from bones.blackboxes.base import BlackBox
-from bones.cache import cached
-from bones.console import Report, progress, say
 from bones.games.coalitions import uniform_size_coalitions
 from bones.games.game import Game, of_class
 from bones.games.model import Model
+from bones.models.blackbox import BlackBox
 from bones.problem.problem import Problem
 from bones.problem.removal import Removal
-from bones.runtime import stream
-from bones.tensor_files import digest
+from bones.support.cache import cached
+from bones.support.console import Report, progress, say
+from bones.support.runtime import stream
+from bones.support.tensor_files import digest
 
 _VERSION = 1
 _MASKS = 8

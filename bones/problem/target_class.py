@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from decimal import Decimal, InvalidOperation
 
-from bones.errors import BonesError, not_known
+from bones.support.errors import BonesError, not_known
 
 _SPELLINGS = {True: ("true", "yes", "on"), False: ("false", "no", "off")}
 

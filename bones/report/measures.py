@@ -8,12 +8,12 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from bones.discovery import built_in_options
-from bones.errors import as_list
 from bones.metrics.base import Distance, Metric
 from bones.metrics.distances import tie_tolerance
 from bones.report.numbers import abbreviated, significant
-from bones.versions import FIRST_VERSION
+from bones.support.discovery import built_in_options
+from bones.support.errors import as_list
+from bones.support.versions import FIRST_VERSION
 
 FIRST, LAST = 0, 100
 """The precedence of a user's metric: before the built-in ones if a run lists it first, else after them."""

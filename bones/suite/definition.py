@@ -11,9 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
-from bones.errors import BonesError, not_known, suggest
 from bones.explainers.budget import Budget
-from bones.tensor_files import digest, read_tensors
+from bones.support.errors import BonesError, not_known, suggest
+from bones.support.tensor_files import digest, read_tensors
 
 MANIFEST = "suite.json"
 

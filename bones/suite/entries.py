@@ -12,7 +12,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from pydantic import TypeAdapter
 
-from bones.report.comparable import ReadArrays
+from bones.report.statistics.comparable import ReadArrays
 from bones.suite.definition import FrozenProblem, Suite, suite_folder
 
 _COSTS = ("inference_model_rows", "inference_seconds", "train_model_rows", "train_seconds")

@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Callable
 from statistics import median
 
-from bones.report.meanings import meaning_of
 from bones.report.numbers import abbreviated, significant
-from bones.report.text_tables import Cell, TextTable
+from bones.report.tables.meanings import meaning_of
+from bones.report.tables.text_tables import Cell, TextTable
 from bones.report.words import milliseconds, rank_range
 from bones.suite.definition import Suite
 from bones.suite.entries import SuiteRun, shipped_entries

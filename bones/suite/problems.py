@@ -8,14 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
-from bones.data.dataset import Split
-from bones.errors import BonesError
 from bones.modalities.table.dataset import BuiltInTable
+from bones.models.dataset import Split
 from bones.problem.problem import Problem, build_problem, without_reference
 from bones.problem.settings import ReferenceSettings
 from bones.problem.spec import ProblemSpec
-from bones.runtime import stream
 from bones.suite.definition import FrozenProblem
+from bones.support.errors import BonesError
+from bones.support.runtime import stream
 
 MODEL_PREFIX = "model."
 _RECOMPUTED_INSTANCES = 2

@@ -9,7 +9,7 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 
-from bones.report.significance import LEVEL, Mask, holm, rank_ranges
+from bones.report.statistics.significance import LEVEL, Mask, holm, rank_ranges
 from bones.suite.definition import Suite
 from bones.suite.entries import Entry, SuiteRun, shipped_entries
 from bones.suite.score import (

@@ -9,8 +9,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bones.report.bootstrap import Floats
-from bones.report.significance import WILD_SEEDS, Variance, half_width, log_effects, t_test, variance_of_sum
+from bones.report.statistics.bootstrap import Floats
+from bones.report.statistics.significance import (
+    WILD_SEEDS,
+    Variance,
+    half_width,
+    log_effects,
+    t_test,
+    variance_of_sum,
+)
 from bones.suite.definition import FrozenProblem, Suite
 from bones.suite.entries import Entry, SuiteRun, shipped_entries
 

@@ -2,8 +2,8 @@
 
 import pandas as pd
 
-from bones.report.comparable import ReadArrays
-from bones.report.contents import Section
+from bones.report.output.contents import Section
+from bones.report.statistics.comparable import ReadArrays
 from bones.suite.definition import load_suite, suite_versions
 from bones.suite.entries import stored_entries
 from bones.suite.leaderboard import problems_table, ranking_table

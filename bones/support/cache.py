@@ -10,11 +10,11 @@ from typing import Any
 import platformdirs
 from torch import Tensor
 
-from bones.checkpoints import delete_checkpoints, resumable
-from bones.console import warn
-from bones.errors import BonesError
-from bones.files import locked
-from bones.tensor_files import digest, read_tensors, write_tensors
+from bones.support.checkpoints import delete_checkpoints, resumable
+from bones.support.console import warn
+from bones.support.errors import BonesError
+from bones.support.files import locked
+from bones.support.tensor_files import digest, read_tensors, write_tensors
 
 _in_use = ContextVar("cache in use", default=True)
 

@@ -17,9 +17,9 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
-from bones.console import say, warn
-from bones.runtime import Stopwatch
-from bones.tensor_files import read_tensors, write_tensors
+from bones.support.console import say, warn
+from bones.support.runtime import Stopwatch
+from bones.support.tensor_files import read_tensors, write_tensors
 
 Tensors = dict[str, Tensor]
 _SPENT = "spent"

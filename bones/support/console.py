@@ -11,7 +11,7 @@ from pathlib import Path
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
-from bones.errors import BonesError
+from bones.support.errors import BonesError
 
 Report = Callable[[int, int, dict[str, float]], None]
 """How training tells of its progress: the step, the number of steps and the curves' values at that step."""

@@ -6,11 +6,11 @@ from collections.abc import Callable
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from bones.cache import user_folder
-from bones.console import progress, say
-from bones.data.urls import without_password
-from bones.errors import BonesError
-from bones.files import atomic_write, file_checksum, locked
+from bones.support.cache import user_folder
+from bones.support.console import progress, say
+from bones.support.errors import BonesError
+from bones.support.files import atomic_write, file_checksum, locked
+from bones.support.urls import without_password
 
 _RETRIES = 2
 _TIMEOUT_SECONDS = 20

@@ -11,8 +11,8 @@ from tempfile import TemporaryDirectory, gettempdir
 
 from filelock import FileLock, Timeout
 
-from bones.console import say
-from bones.errors import BonesError
+from bones.support.console import say
+from bones.support.errors import BonesError
 
 
 def file_checksum(path: Path) -> str:

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from bones.errors import describe
+from bones.support.errors import describe
 
 
 @cache

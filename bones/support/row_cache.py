@@ -10,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from bones.runtime import advance_clock
+from bones.support.runtime import advance_clock
 
 Floats = NDArray[np.float64]
 Function = Callable[[NDArray[Any]], Floats]

@@ -14,10 +14,10 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from bones.console import warn
-from bones.errors import BonesError
-from bones.gpu import driver_fault, kernel_fault
-from bones.schema import DeviceName
+from bones.support.console import warn
+from bones.support.errors import BonesError
+from bones.support.gpu import driver_fault, kernel_fault
+from bones.support.schema import DeviceName
 
 CPU = torch.device("cpu")
 _clock_offset = ContextVar("clock offset", default=0.0)

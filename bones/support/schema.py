@@ -9,7 +9,7 @@ from typing import Annotated, Any, ClassVar, Literal, NotRequired, Union, get_ar
 from pydantic import ConfigDict, Field, TypeAdapter, ValidationError, with_config
 from typing_extensions import TypedDict
 
-from bones.errors import BonesError, not_known, suggest
+from bones.support.errors import BonesError, not_known, suggest
 
 # A description completes the sentence "this setting must be ...", and a title is the setting's unit.
 Count = Annotated[int, Field(ge=1, description="a whole number of at least 1")]

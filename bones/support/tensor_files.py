@@ -11,7 +11,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
 
-from bones.files import atomic_write
+from bones.support.files import atomic_write
 
 FORMAT_VERSION = "1"
 

@@ -10,8 +10,8 @@ from importlib.util import decode_source, find_spec, resolve_name
 from pathlib import Path
 from types import ModuleType
 
-from bones.files import file_checksum
-from bones.tensor_files import digest
+from bones.support.files import file_checksum
+from bones.support.tensor_files import digest
 
 FIRST_VERSION = "1"
 """The version that built-in explainers and metrics had before runs recorded one."""

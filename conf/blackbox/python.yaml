@@ -1,5 +1,5 @@
 defaults: [shared/slow, _self_]
-_target_: bones.blackboxes.own.recipes.PythonModel
+_target_: bones.models.user_models.recipes.PythonModel
 model:
   _target_: ???
 path: null

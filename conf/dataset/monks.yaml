@@ -1,1 +1,1 @@
-_target_: bones.modalities.table.monks.Monks
+_target_: bones.modalities.table.datasets.monks.Monks

@@ -11,7 +11,7 @@ from benchmarks.racing import lines, race
 from bones.explainers.base import Task
 from bones.explainers.traditional.kernelshap import KernelSHAP
 from bones.games.game import Game
-from bones.runtime import (
+from bones.support.runtime import (
     stream,
 )
 

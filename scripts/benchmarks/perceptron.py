@@ -12,13 +12,13 @@ from torch import Tensor
 from benchmarks.kernelshap import SEEDS, kernelshap_peers, race_kernelshap
 from benchmarks.racing import agreed, lines, loader_of, race
 from bones.games.enumeration import enumerate_games, join_halves
-from bones.games.evaluators import marginal_game
 from bones.games.game import Game
 from bones.games.kernels.blocks import TorchBlocks
 from bones.games.kernels.compiler import compile_library
-from bones.games.marginal import MarginalGame
+from bones.games.marginal.evaluators import marginal_game
+from bones.games.marginal.game import MarginalGame
 from bones.modalities.table.blackboxes.mlp import MLP
-from bones.networks.mlp import affine_layers
+from bones.models.networks.mlp import affine_layers
 from bones.problem.problem import build_problem
 from bones.problem.settings import ReferenceSettings
 from bones.problem.spec import ProblemSpec

@@ -10,7 +10,7 @@ import torch
 import yaml
 from torch import Tensor
 
-from bones.runtime import (
+from bones.support.runtime import (
     Stopwatch,
 )
 

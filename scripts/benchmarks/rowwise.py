@@ -6,7 +6,7 @@ from statistics import median
 import torch
 
 from benchmarks.racing import lines, loader_of
-from bones.experiment import run_experiment
+from bones.experiment.run import run_experiment
 from bones.explainers.traditional.kernelshap import KernelSHAP
 from bones.explainers.traditional.rowwise import RowWise
 from bones.modalities.table.blackboxes.mlp import MLP

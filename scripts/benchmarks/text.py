@@ -14,7 +14,7 @@ from bones.modalities.text.blackbox import HuggingFaceModel
 from bones.problem.problem import Problem, build_problem
 from bones.problem.settings import GameSettings, ReferenceSettings
 from bones.problem.spec import ProblemSpec
-from bones.runtime import has_bf16, stream
+from bones.support.runtime import has_bf16, stream
 
 MODEL = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 TEXTS, BUDGET, PEER_BATCH = 5, 256, 64

@@ -16,10 +16,10 @@ import torch
 from benchmarks.kernelshap import SEEDS, kernelshap_peers, race_kernelshap
 from benchmarks.racing import agreed, lines, loader_of, race
 from bones.games.game import Game
+from bones.games.marginal.trees import tree_game
 from bones.games.players import numbered_players
-from bones.games.trees import tree_game
 from bones.modalities.table.blackboxes.boosted import boosted_blackbox
-from bones.runtime import (
+from bones.support.runtime import (
     stream,
 )
 

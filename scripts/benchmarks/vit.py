@@ -10,7 +10,7 @@ from bones.games.coalitions import uniform_size_coalitions
 from bones.modalities.image.blackboxes.timm_models import create_model
 from bones.modalities.image.networks.dropped_tokens import DroppedTokens
 from bones.modalities.image.networks.image_classifier import ImageClassifier
-from bones.runtime import (
+from bones.support.runtime import (
     has_bf16,
     images_at_once,
     stream,

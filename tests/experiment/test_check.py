@@ -7,9 +7,9 @@ import pytest
 import torch
 
 from bones import Explainer
-from bones.check import FAIL, PASS, check_explainer
+from bones.experiment.check import FAIL, PASS, check_explainer
 from bones.explainers.traditional.permutation import Permutation
-from tests.support import TABLE_ESTIMATORS, configured_explainer
+from tests.helpers.common import TABLE_ESTIMATORS, configured_explainer
 
 
 def failures(make):

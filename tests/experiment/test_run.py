@@ -3,9 +3,9 @@ import pytest
 import torch
 
 from bones import BonesError, Estimate, Explainer
-from bones.experiment import Skipped, run_experiment
+from bones.experiment.run import Skipped, run_experiment
 from bones.metrics.distances import L1, Kendall
-from tests.support import configured_problem
+from tests.helpers.common import configured_problem
 
 
 @pytest.fixture(scope="module")

@@ -7,10 +7,10 @@ import pytest
 import torch
 from torch.testing import assert_close
 
+from bones.cli.config.components import build_method
 from bones.explainers.batches import explain_in_batches
 from bones.games.game import of_class
-from bones.job.components import build_method
-from tests.support import (
+from tests.helpers.common import (
     TABLE_ESTIMATORS,
     configured_explainer,
     explain,

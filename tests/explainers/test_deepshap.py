@@ -7,8 +7,8 @@ from torch.testing import assert_close
 
 from bones.explainers.whitebox.deepshap import DeepSHAP
 from bones.games.game import of_class
-from bones.runtime import seeded_torch
-from tests.support import Function, explain, make_task, normal, perceptron, rng
+from bones.support.runtime import seeded_torch
+from tests.helpers.common import Function, explain, make_task, normal, perceptron, rng
 
 X, BACKGROUND = 2 * normal(4, 12).float(), 2 * normal(6, 12, seed=1).float()
 TARGET = torch.tensor([0, 1, 2, 1])

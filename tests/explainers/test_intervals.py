@@ -15,7 +15,7 @@ from sklearn.ensemble import RandomForestClassifier
 import bones
 from bones.explainers.intervals import background_errors, error_of_mean
 from bones.metrics.coverage import Coverage
-from tests.support import Function, TableGame, configured_explainer, explain, make_task, normal, rng
+from tests.helpers.common import Function, TableGame, configured_explainer, explain, make_task, normal, rng
 
 SAMPLERS = ["rowwise", "kernelshap", "leverage_shap", "monte_carlo", "unbiased_kernelshap", "permutation"]
 sampler = cache(configured_explainer)

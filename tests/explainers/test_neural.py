@@ -5,16 +5,16 @@ import torch
 from torch.testing import assert_close
 
 import bones
-from bones.data.batches import hold_out
-from bones.experiment import run_experiment
+from bones.experiment.run import run_experiment
 from bones.explainers.neural.amortized import Amortized
 from bones.explainers.neural.fastshap import FastSHAP, FastSHAPModule, PairBatch
 from bones.explainers.neural.labels import rowwise_labels
 from bones.games.coalitions import odd_part, with_complements
 from bones.games.meter import Meter
 from bones.metrics.distances import L1
-from bones.training import Schedule
-from tests.support import (
+from bones.models.training.batches import hold_out
+from bones.models.training.loop import Schedule
+from tests.helpers.common import (
     Function,
     TableGame,
     configured_explainer,

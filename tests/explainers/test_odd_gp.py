@@ -14,8 +14,8 @@ from bones.explainers.traditional.odd_gp.posterior import ExactCovariance, LowRa
 from bones.explainers.traditional.odd_gp.process import GaussianProcess, own_weights
 from bones.explainers.traditional.odd_gp.terms import term_columns, term_shapley
 from bones.games.strata import draw_pairs
-from bones.runtime import CPU
-from tests.support import TableGame, configured_problem, explain, normal, rng, table_shapley
+from bones.support.runtime import CPU
+from tests.helpers.common import TableGame, configured_problem, explain, normal, rng, table_shapley
 
 
 def all_signs(players):

@@ -12,14 +12,14 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 import bones
-from bones.experiment import run_experiment
+from bones.experiment.run import run_experiment
 from bones.explainers.traditional.kernelshap import KernelSHAP
 from bones.explainers.traditional.rowwise import RowWise
 from bones.explainers.traditional.rowwise.allocation import every_pair, fewest_pairs, share_pairs
 from bones.explainers.traditional.rowwise.design import Designs
 from bones.metrics.coverage import Coverage
 from bones.metrics.distances import L1
-from tests.support import (
+from tests.helpers.common import (
     TableGame,
     configured_problem,
     explain,

@@ -8,7 +8,7 @@ from bones.explainers.averages import average
 from bones.explainers.traditional.kernelshap import KernelSHAP
 from bones.explainers.traditional.monte_carlo import MonteCarlo
 from bones.games.game import of_class
-from tests.support import (
+from tests.helpers.common import (
     TABLE_ESTIMATORS,
     Function,
     TableGame,

@@ -6,11 +6,11 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bones.errors import BonesError
 from bones.explainers.batches import explain_in_batches
 from bones.explainers.traditional.shap import Shap
 from bones.games.game import of_class
-from tests.support import explain, make_task, normal, perceptron, rng
+from bones.support.errors import BonesError
+from tests.helpers.common import explain, make_task, normal, perceptron, rng
 
 ALGORITHMS = ["kernel", "permutation", "sampling"]
 

@@ -6,13 +6,13 @@ import pytest
 import torch
 from shapiq import approximator
 
-from bones.errors import BonesError
 from bones.explainers.base import Workload
 from bones.explainers.traditional.kernelshap import KernelSHAP
 from bones.explainers.traditional.leverage_shap import LeverageSHAP
 from bones.explainers.traditional.shapiq import Shapiq
 from bones.games.game import of_class
-from tests.support import explain, make_task, normal, perceptron
+from bones.support.errors import BonesError
+from tests.helpers.common import explain, make_task, normal, perceptron
 
 RECENT = hasattr(approximator, "OddSHAP")
 NAMES = [

@@ -10,8 +10,8 @@ from bones.explainers.whitebox import dasp
 from bones.explainers.whitebox.gradient_shap import GradientSHAP
 from bones.games.game import of_class
 from bones.games.players import numbered_players
-from bones.networks.mlp import affine_layers
-from tests.support import Function, configured_explainer, explain, make_task, normal, perceptron
+from bones.models.networks.mlp import affine_layers
+from tests.helpers.common import Function, configured_explainer, explain, make_task, normal, perceptron
 
 WHITE_BOX = ["deepshap", "gradient_shap", "dasp"]
 X, BACKGROUND, TARGET = normal(3, 7), normal(10, 7, seed=1), torch.tensor([2, 0, 1])

@@ -6,8 +6,8 @@ import torch
 
 from bones.games.coalitions import shapley_kernel_coalitions, with_complements
 from bones.games.strata import draw_pairs, shapley_kernel_share
-from bones.runtime import CPU
-from tests.support import rng
+from bones.support.runtime import CPU
+from tests.helpers.common import rng
 
 
 def draw(instances, players, pairs):

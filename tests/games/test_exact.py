@@ -5,11 +5,11 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from bones.games.evaluators import marginal_game
-from bones.games.marginal import MarginalGame
+from bones.games.marginal.evaluators import marginal_game
+from bones.games.marginal.game import MarginalGame
+from bones.games.marginal.perceptron import PerceptronGame
 from bones.games.model import Model
-from bones.games.perceptron import PerceptronGame
-from tests.support import (
+from tests.helpers.common import (
     Function,
     TableGame,
     configured_problem,

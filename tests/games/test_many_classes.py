@@ -3,12 +3,12 @@ import torch
 from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from bones.games.evaluators import marginal_game
 from bones.games.game import of_class
-from bones.games.marginal import MarginalGame
+from bones.games.marginal.evaluators import marginal_game
+from bones.games.marginal.game import MarginalGame
 from bones.games.model import Model
-from bones.networks.numpy_module import NumpyModule
-from tests.support import TableGame, marginal_shapley, normal, perceptron
+from bones.models.networks.numpy_module import NumpyModule
+from tests.helpers.common import TableGame, marginal_shapley, normal, perceptron
 
 CLASSES, TARGET = 40, torch.tensor([31, 0, 31, 7])
 

@@ -7,7 +7,7 @@ from bones.games.masked import MaskedGame
 from bones.games.model import Model
 from bones.games.players import numbered_players
 from bones.games.surrogate_training import train_surrogate
-from tests.support import Function, explain, make_task, rng
+from tests.helpers.common import Function, explain, make_task, rng
 
 # The second column repeats the first, which is all that the model reads.
 ROWS = torch.from_numpy(rng().choice([-1.0, 1.0], size=(2000, 2)))[:, [0, 0, 1]]

@@ -11,20 +11,20 @@ import torch
 from mlflow import MlflowClient
 from torch import nn
 
+from bones.cli.config.components import build, problem_spec
+from bones.cli.config.folders import BUILT_IN, compose_config, options_of
+from bones.cli.config.settings import job_settings, resolve_config
 from bones.explainers.base import Task
 from bones.explainers.batches import explain_in_batches
-from bones.games.evaluators import marginal_game
 from bones.games.game import Game
+from bones.games.marginal.evaluators import marginal_game
 from bones.games.meter import Meter
 from bones.games.model import Model
-from bones.job.components import build, problem_spec
-from bones.job.config import job_settings, resolve_config
-from bones.job.folders import BUILT_IN, compose_config, options_of
-from bones.networks.mlp import dense_layers
+from bones.models.networks.mlp import dense_layers
 from bones.problem.problem import build_problem
-from bones.runtime import CPU, seeded_torch, stream
+from bones.support.runtime import CPU, seeded_torch, stream
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).parents[2]
 COMMAND = [str(Path(sys.executable).with_name("bones"))]
 EXPLAINERS = sorted(options_of("explainer", BUILT_IN))
 TABLE_ESTIMATORS = sorted(set(EXPLAINERS) - {"random", "tree_shap", "vit_shapley"})

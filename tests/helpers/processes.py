@@ -6,8 +6,8 @@ import subprocess
 import sys
 from contextlib import contextmanager
 
-from bones.tracking.ui import _wait_until_up
-from tests.support import COMMAND
+from bones.tracking.ui.server import _wait_until_up
+from tests.helpers.common import COMMAND
 
 _STRIKE = """
 import os, pkgutil, signal, sys

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import torch
 
-from tests.support import shapley_by_definition
+from tests.helpers.common import shapley_by_definition
 
 
 def brute_force(predict, x, background, groups=None):

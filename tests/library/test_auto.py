@@ -7,12 +7,12 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import bones
-from bones.console import duration
 from bones.explainers.neural.amortized import Amortized
 from bones.explainers.neural.fastshap import FastSHAP
 from bones.games import speed
+from bones.support.console import duration
+from tests.helpers.common import rng
 from tests.library.by_definition import assert_right, brute_force
-from tests.support import rng
 
 CANCER, DIAGNOSES = load_breast_cancer(return_X_y=True, as_frame=True)
 ROWS = rng().normal(size=(400, 12))

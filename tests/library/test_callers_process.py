@@ -16,9 +16,9 @@ from hypothesis import strategies as st
 from sklearn.linear_model import Ridge
 
 import bones
-from bones.row_cache import RowCache
+from bones.support.row_cache import RowCache
+from tests.helpers.common import perceptron, rng
 from tests.library.by_definition import assert_right, brute_force
-from tests.support import perceptron, rng
 
 ROWS = rng().normal(size=(12, 6))
 X, BACKGROUND = ROWS[:2], ROWS[2:6]

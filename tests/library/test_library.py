@@ -13,7 +13,7 @@ from torch import nn
 
 import bones
 from bones import BonesError
-from tests.support import ROOT, normal, perceptron, rng
+from tests.helpers.common import ROOT, normal, perceptron, rng
 
 X, BACKGROUND = rng(1).normal(size=(4, 3)), rng(2).normal(size=(20, 3))
 

@@ -6,7 +6,7 @@ import torch
 
 import bones
 from bones.library import refinement
-from tests.support import rng
+from tests.helpers.common import rng
 
 PLAYERS = 40
 TEAMS = np.array([rng().permutation(PLAYERS)[start : start + 4] for start in range(0, 36, 3)])

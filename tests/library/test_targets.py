@@ -11,8 +11,8 @@ from sklearn.svm import LinearSVC
 from torch import nn
 
 import bones
+from tests.helpers.common import perceptron, rng
 from tests.library.by_definition import assert_right, brute_force
-from tests.support import perceptron, rng
 
 TABLE = pd.DataFrame(rng().normal(size=(80, 3)), columns=list("abc"))
 X, BACKGROUND, IS_HIGH = TABLE[TABLE["a"].abs() > 0.3][:8], TABLE[10:15], TABLE["a"] > 0

@@ -9,7 +9,7 @@ import bones
 from bones.explainers.traditional.kernelshap import KernelSHAP
 from bones.explainers.traditional.leverage_shap import LeverageSHAP
 from bones.metrics.coverage import Coverage
-from tests.support import TableGame, explain, make_task, marginal_shapley, normal, perceptron
+from tests.helpers.common import TableGame, explain, make_task, marginal_shapley, normal, perceptron
 
 
 def test_a_value_that_is_exact_but_for_rounding_is_left_out():

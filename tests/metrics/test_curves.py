@@ -7,7 +7,7 @@ from torch.testing import assert_close
 from bones import Estimate
 from bones.games.game import Game
 from bones.metrics.curves import ExclusionAUC, InclusionAUC, fractions
-from tests.support import configured_problem
+from tests.helpers.common import configured_problem
 
 
 class Additive(Game):

@@ -7,7 +7,7 @@ from scipy.stats import kendalltau
 
 import bones
 from bones.metrics.distances import L1, L2, Kendall
-from tests.support import normal
+from tests.helpers.common import normal
 
 VALUES = torch.tensor([[1.0, -2.0, 3.0], [1.0, 1.0, 2.0], [5.0, 5.0, 5.0]]).double()
 REFERENCE = torch.tensor([[0.0, 1.0, 5.0], [1.0, 2.0, 3.0], [1.0, 2.0, 3.0]]).double()

@@ -9,7 +9,7 @@ from scipy.stats import spearmanr
 
 from bones.metrics.distances import NMSE
 from bones.metrics.ranks import PrecisionAtK, Spearman
-from tests.support import normal, rng
+from tests.helpers.common import normal, rng
 
 
 def score(metric, values, reference, **options):

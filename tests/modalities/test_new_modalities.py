@@ -5,13 +5,13 @@ import torch
 from torch.testing import assert_close
 
 from bones import modalities
-from bones.experiment import Skipped, run_experiment
+from bones.experiment.run import Skipped, run_experiment
 from bones.metrics.curves import InclusionAUC
 from bones.metrics.distances import L1
 from bones.modalities.plain.source import PlainGame
 from bones.problem.problem import build_problem
 from bones.problem.spec import ProblemSpec
-from tests.support import (
+from tests.helpers.common import (
     EXPLAINERS,
     TableGame,
     configured_explainer,
@@ -70,10 +70,10 @@ from dataclasses import dataclass
 
 import torch
 
-from bones.data.dataset import Dataset, Split
-from bones.games.marginal import MarginalGame
+from bones.models.dataset import Dataset, Split
+from bones.games.marginal.game import MarginalGame
 from bones.games.players import Groups
-from bones.blackboxes.base import BlackBox
+from bones.models.blackbox import BlackBox
 from bones.problem.model_plan import ModelPlan
 from bones.problem.removal import Removal
 

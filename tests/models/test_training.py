@@ -4,10 +4,10 @@ import pytest
 import torch
 from torch import nn
 
-from bones.checkpoints import checkpoints, resumable
-from bones.errors import BonesError
-from bones.runtime import CPU
-from bones.training import Learner, Schedule
+from bones.models.training.loop import Learner, Schedule
+from bones.support.checkpoints import checkpoints, resumable
+from bones.support.errors import BonesError
+from bones.support.runtime import CPU
 
 
 class Constant(Learner):

@@ -6,16 +6,16 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from bones.blackboxes.base import BlackBox
-from bones.data.dataset import Split
-from bones.errors import BonesError
 from bones.explainers.traditional.exact import Exact
 from bones.games.game import of_class
 from bones.modalities.table.dataset import TableDataset
+from bones.models.blackbox import BlackBox
+from bones.models.dataset import Split
 from bones.problem.problem import build_problem
 from bones.problem.settings import ReferenceSettings
 from bones.problem.spec import ProblemSpec
-from tests.support import configured_plan, configured_problem, normal
+from bones.support.errors import BonesError
+from tests.helpers.common import configured_plan, configured_problem, normal
 
 BRIEF = ("blackbox.steps=30", "instances=40", "game.surrogate_steps=30")
 

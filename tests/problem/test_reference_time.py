@@ -4,8 +4,8 @@ import pytest
 import torch
 
 from bones.problem import reference
-from bones.runtime import Stopwatch, threads
-from tests.support import configured_problem, stored_runs
+from bones.support.runtime import Stopwatch, threads
+from tests.helpers.common import configured_problem, stored_runs
 
 BRIEF = ("blackbox.steps=5", "blackbox.hidden=[4]", "instances=6", "game.background=3")
 
@@ -74,7 +74,7 @@ def test_a_resumed_reference_has_the_time_of_a_whole_one(
 
 
 def test_a_run_logs_it_and_the_report_weighs_it(computed, bones, workdir, monkeypatch):
-    monkeypatch.setattr("bones.report.contents.problem_plots", lambda *_: iter(()))
+    monkeypatch.setattr("bones.report.output.contents.problem_plots", lambda *_: iter(()))
     bones(*BRIEF, "budget=16")
     assert stored_runs(workdir)[0].data.metrics["reference_seconds"] == 1
     assert "the cheapest is exact, at 50.0 s" in bones("report", "--volume", "50", "--max-error", "1e-12")[1]

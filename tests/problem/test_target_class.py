@@ -1,10 +1,9 @@
 import pytest
 from torch.testing import assert_close
 
-from bones.errors import BonesError
 from bones.problem.target_class import class_place
-from tests.pictures import TINY_VIT
-from tests.support import (
+from bones.support.errors import BonesError
+from tests.helpers.common import (
     configured_plan,
     configured_problem,
     marginal_shapley,
@@ -12,6 +11,7 @@ from tests.support import (
     stored_arrays,
     stored_runs,
 )
+from tests.helpers.pictures import TINY_VIT
 
 BRIEF = ("blackbox.steps=30", "instances=8", "game.background=5")
 

@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 
 from bones.explainers.budget import Budget
-from bones.report.results import problem_results
-from bones.tracking.table import series_of
+from bones.report.statistics.results import problem_results
+from bones.tracking.store.table import series_of
 
 
 def coalitions(method):

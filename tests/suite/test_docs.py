@@ -2,7 +2,7 @@
 
 import runpy
 
-from tests.support import ROOT
+from tests.helpers.common import ROOT
 
 
 def test_the_pages_hold_the_generated_tables():

@@ -11,10 +11,10 @@ import pytest
 import shap
 import yaml
 
-from bones.errors import BonesError
 from bones.suite.definition import load_suite, suite_folder
 from bones.suite.problems import frozen_problem, frozen_spec
-from tests.support import ROOT, configured_spec, marginal_shapley, table_shapley
+from bones.support.errors import BonesError
+from tests.helpers.common import ROOT, configured_spec, marginal_shapley, table_shapley
 
 SUITE = load_suite(1)
 IDS = {

@@ -7,11 +7,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from bones.discovery import built_in_class
 from bones.suite.definition import load_suite
 from bones.suite.entries import read_entry, shipped_entries
-from tests.job.test_own_explainer import write_explainer
-from tests.support import EXPLAINERS, client_of, free_port, stored_runs
+from bones.support.discovery import built_in_class
+from tests.cli.config.test_own_explainer import write_explainer
+from tests.helpers.common import EXPLAINERS, client_of, free_port, stored_runs
 
 pytestmark = pytest.mark.usefixtures("forget_modules")
 
@@ -114,7 +114,7 @@ def test_a_skip_a_crash_a_refusal_and_wild_values_all_count_as_zeros(bones, work
 
 
 def test_a_problem_whose_data_cannot_be_had_is_named_once_and_left_out(bones, workdir, monkeypatch):
-    monkeypatch.setattr("bones.data.download._RETRIES", 0)
+    monkeypatch.setattr("bones.support.download._RETRIES", 0)
     mirror = f"++dataset.url=http://127.0.0.1:{free_port()}/wbc"
     status, _, err = bones("+experiment=suite", "dataset=wbc", mirror)
     assert status == 1 and err.count("Downloading") == 1 and err.count("The problem wbc is left out") == 1

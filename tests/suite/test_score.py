@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bones.report.significance import LEVEL
+from bones.report.statistics.significance import LEVEL
 from bones.suite.definition import load_suite
 from bones.suite.entries import read_entry, shipped_entries
 from bones.suite.leaderboard import problems_table, ranking_table, verdict

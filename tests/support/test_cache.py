@@ -4,9 +4,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 
-from bones.cache import cached
-from bones.errors import BonesError
-from bones.tensor_files import digest
+from bones.support.cache import cached
+from bones.support.errors import BonesError
+from bones.support.tensor_files import digest
 
 pytestmark = pytest.mark.usefixtures("empty_cache")
 

@@ -7,7 +7,7 @@ PROGRAM = """
 import atexit, gc
 atexit.register(lambda: print(gc.get_freeze_count() > 10_000))
 import {library}
-from bones import collector
+from bones.support import collector
 collector.{setting}()
 """
 

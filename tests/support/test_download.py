@@ -8,8 +8,8 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from bones.data.download import fetch, fetch_folder
-from bones.errors import BonesError
+from bones.support.download import fetch, fetch_folder
+from bones.support.errors import BonesError
 
 CONTENT = b"1,2,3\n" * 50_000
 SHA256 = hashlib.sha256(CONTENT).hexdigest()
@@ -49,7 +49,7 @@ def server():
 
 
 def test_a_file_is_downloaded_once_with_progress(server, folder, monkeypatch, capsys):
-    monkeypatch.setattr("bones.console._SECONDS_BETWEEN_LOG_LINES", 0)
+    monkeypatch.setattr("bones.support.console._SECONDS_BETWEEN_LOG_LINES", 0)
     server.answers = [CONTENT, 500]
     assert fetch(NAME, server.url, SHA256) == fetch(NAME, server.url, SHA256) == folder / NAME
     assert (folder / NAME).read_bytes() == CONTENT

@@ -1,8 +1,8 @@
 import pytest
 import torch
 
-from bones.errors import BonesError
-from bones.runtime import CPU, Stopwatch, choose_device, seeded_torch, stream
+from bones.support.errors import BonesError
+from bones.support.runtime import CPU, Stopwatch, choose_device, seeded_torch, stream
 
 
 def test_streams_differ_by_seed_and_stage_and_repeat():

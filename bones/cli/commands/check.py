@@ -8,13 +8,13 @@ from rich import box
 from rich.table import Table
 from rich.text import Text
 
-from bones.check import FAIL, PASS, check_explainer
-from bones.console import output_console
-from bones.job.components import build_explainer
-from bones.job.config import resolve_config
-from bones.job.folders import compose_config, make_importable, take_config_dir
-from bones.job.messages import plain_errors
-from bones.runtime import threads
+from bones.cli.config.components import build_explainer
+from bones.cli.config.folders import compose_config, make_importable, take_config_dir
+from bones.cli.config.messages import plain_errors
+from bones.cli.config.settings import resolve_config
+from bones.experiment.check import FAIL, PASS, check_explainer
+from bones.support.console import output_console
+from bones.support.runtime import threads
 
 _STYLES = {PASS: "green", FAIL: "bold red"}
 

@@ -2,7 +2,7 @@
 
 import textwrap
 
-from bones.discovery import built_in_options
+from bones.support.discovery import built_in_options
 
 _TEXT = """\
 BONES: a benchmark of neural and traditional Shapley value estimators.

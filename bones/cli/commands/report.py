@@ -4,10 +4,10 @@ import argparse
 from collections.abc import Sequence
 from pathlib import Path
 
-from bones.cli.selection import add_selection, chosen_runs
-from bones.collector import rare_garbage_collection
-from bones.errors import BonesError, describe
-from bones.tracking.location import command_parser, tracking_uri, without_password
+from bones.cli.commands.selection import add_selection, chosen_runs
+from bones.support.collector import rare_garbage_collection
+from bones.support.errors import BonesError, describe
+from bones.tracking.store.location import command_parser, tracking_uri, without_password
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -40,15 +40,15 @@ def run(arguments: Sequence[str]) -> int:
 def _report(options: argparse.Namespace) -> int:
     from rich.text import Text
 
-    from bones.console import output_console, progress, warn
-    from bones.report.contents import OVERALL, sections_of
-    from bones.report.decision import DeploymentLimits
-    from bones.report.files import write_report
-    from bones.report.formats import printable
-    from bones.report.terminal import terminal
+    from bones.report.output.contents import OVERALL, sections_of
+    from bones.report.output.files import write_report
+    from bones.report.output.terminal import terminal
+    from bones.report.statistics.decision import DeploymentLimits
+    from bones.report.tables.formats import printable
     from bones.suite.section import suite_sections
-    from bones.tracking.artifacts import array_reader
-    from bones.tracking.store import Store
+    from bones.support.console import output_console, progress, warn
+    from bones.tracking.store.artifacts import array_reader
+    from bones.tracking.store.store import Store
 
     given = (options.volume, options.max_error, options.max_latency)
     limits = DeploymentLimits(*given) if any(limit is not None for limit in given) else None

@@ -10,15 +10,15 @@ import numpy as np
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from bones.console import say
-from bones.data.urls import without_password
-from bones.errors import BonesError, describe
-from bones.job.app import new_sweep_name
-from bones.job.config import resolve_config
-from bones.job.folders import make_importable
-from bones.job.launched import isolated
+from bones.cli.config.folders import make_importable
+from bones.cli.config.settings import resolve_config
+from bones.cli.launch.app import new_sweep_name
+from bones.cli.launch.launched import isolated
 from bones.old_names import FIRST_VERSION_SETTINGS
-from bones.tracking.location import command_parser
+from bones.support.console import say
+from bones.support.errors import BonesError, describe
+from bones.support.urls import without_password
+from bones.tracking.store.location import command_parser
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -37,12 +37,12 @@ def run(arguments: Sequence[str], isolate: bool = False) -> int:
 
 
 def _run_again(options: argparse.Namespace) -> int:
-    from bones.job.description import Launch
-    from bones.job.imported_config import refuse_interpolations
-    from bones.job.job import Job
-    from bones.tracking.artifacts import array_reader, artifact_path
-    from bones.tracking.store import Store
-    from bones.versions import FIRST_VERSION
+    from bones.cli.config.imported import refuse_interpolations
+    from bones.cli.launch.description import Launch
+    from bones.cli.launch.job import Job
+    from bones.support.versions import FIRST_VERSION
+    from bones.tracking.store.artifacts import array_reader, artifact_path
+    from bones.tracking.store.store import Store
 
     store = Store.existing(options.experiment) if options.run_id.isalnum() else None
     if store is None or (found := store.runs(None, f"attributes.run_id = '{options.run_id}'")).empty:
@@ -90,8 +90,8 @@ def _run_again(options: argparse.Namespace) -> int:
 
 
 def _settings(saved: DictConfig, overrides: list[str], experiment: str, old: "pd.Series") -> dict[str, Any]:
-    from bones.blackboxes.own.recipes import RUN_CODE
-    from bones.job.imported_config import require_named
+    from bones.cli.config.imported import require_named
+    from bones.models.user_models.recipes import RUN_CODE
 
     saved.game.setdefault("target_class", None)  # An override can set only the keys that are there.
     OmegaConf.set_struct(saved, True)

@@ -3,7 +3,7 @@
 import argparse
 from typing import TYPE_CHECKING
 
-from bones.errors import BonesError, suggest
+from bones.support.errors import BonesError, suggest
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from bones.cli.selection import add_selection, chosen_runs
-from bones.errors import BonesError
-from bones.tracking.location import command_parser, tracking_uri, without_password
+from bones.cli.commands.selection import add_selection, chosen_runs
+from bones.support.errors import BonesError
+from bones.tracking.store.location import command_parser, tracking_uri, without_password
 
 
 def run_export(arguments: Sequence[str]) -> int:
@@ -19,11 +19,11 @@ def run_export(arguments: Sequence[str]) -> int:
     )
     add_selection(parser)
     options = parser.parse_args(arguments)
-    from bones.console import warn
-    from bones.tracking.export_file import RefusedError
-    from bones.tracking.exporting import export_runs
-    from bones.tracking.store import Store
-    from bones.tracking.table import runs_table
+    from bones.support.console import warn
+    from bones.tracking.sharing.export_file import RefusedError
+    from bones.tracking.sharing.exporting import export_runs
+    from bones.tracking.store.store import Store
+    from bones.tracking.store.table import runs_table
 
     store = Store.existing(options.experiment)
     if store is None or not (stored := store.agreeing(store.stored_runs())):
@@ -60,12 +60,12 @@ def run_import(arguments: Sequence[str]) -> int:
     parser = command_parser("import", "Adds the runs in a file from bones export to the store.")
     parser.add_argument("file", type=Path, metavar="FILE")
     options = parser.parse_args(arguments)
-    from bones.tracking.export_file import RefusedError, opened_export
+    from bones.tracking.sharing.export_file import RefusedError, opened_export
 
     try:
         with opened_export(options.file) as export:
             # Only now, so that a file past the limits is refused before MLflow and torch load.
-            from bones.tracking.importing import import_runs
+            from bones.tracking.sharing.importing import import_runs
 
             outcome = import_runs(export, options.experiment)
     except RefusedError as error:

@@ -1,1 +1,1 @@
-"""The only package that imports Hydra: configuration in, plain objects out."""
+"""Composes and validates Hydra's configuration, and builds the objects that it describes."""

@@ -9,20 +9,20 @@ from typing import Any, Literal
 import torch
 from hydra.utils import get_object, instantiate
 
-from bones.blackboxes.own.recipes import OwnModel
-from bones.data.urls import PASSWORD
-from bones.discovery import built_in_keys
-from bones.errors import BonesError, as_list, describe
+from bones.cli.config.settings import JobSettings
 from bones.explainers.base import Explainer
 from bones.explainers.method import Method, as_text
-from bones.job.config import JobSettings
 from bones.metrics.base import Metric
 from bones.metrics.checks import checked_metric
+from bones.models.user_models.recipes import OwnModel
 from bones.problem.spec import ProblemSpec
-from bones.runtime import seeded_torch, stream
-from bones.schema import check_keys, check_value
-from bones.tensor_files import digest
-from bones.versions import code_version, last_saved
+from bones.support.discovery import built_in_keys
+from bones.support.errors import BonesError, as_list, describe
+from bones.support.runtime import seeded_torch, stream
+from bones.support.schema import check_keys, check_value
+from bones.support.tensor_files import digest
+from bones.support.urls import PASSWORD
+from bones.support.versions import code_version, last_saved
 
 
 def build(name: str, section: Any, **objects: Any) -> Any:
@@ -44,7 +44,7 @@ def build_recipe(section: Any) -> Any:
         target = _target("blackbox", section)
         is_recipe = inspect.isclass(target) and hasattr(target, "build") and "__call__" not in dir(target)
         if not (is_recipe or (inspect.isclass(target) and issubclass(target, OwnModel))):
-            section = {"_target_": "bones.blackboxes.own.recipes.PythonModel", "model": section}
+            section = {"_target_": "bones.models.user_models.recipes.PythonModel", "model": section}
         if isinstance(section.get("model"), Mapping) and section["_target_"].startswith("bones."):
             rest = {key: value for key, value in section.items() if key != "model"}
             return build("blackbox", rest, model=_own_model(section["model"]))

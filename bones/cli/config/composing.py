@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
-from bones.console import progress
+from bones.support.console import progress
 
 
 def check_jobs(sweeper: Any, jobs: Sequence[Sequence[str]]) -> None:

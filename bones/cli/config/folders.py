@@ -9,10 +9,10 @@ from pathlib import Path
 from hydra import compose, initialize_config_module
 from omegaconf import DictConfig
 
-from bones.console import say
-from bones.errors import BonesError
-from bones.job.search_path import OwnOptionsFirst
+from bones.cli.config.search_path import OwnOptionsFirst
 from bones.old_names import NEWER_OPTIONS
+from bones.support.console import say
+from bones.support.errors import BonesError
 
 BUILT_IN = Path(str(files("bones.conf")))
 _GROUPS = ("dataset", "blackbox", "explainer", "metric", "hardware", "experiment")

@@ -11,13 +11,13 @@ from typing import Any
 import yaml
 from omegaconf import DictConfig, OmegaConf
 
-from bones.blackboxes.own.recipes import RUN_CODE
-from bones.errors import BonesError
+from bones.cli.config.folders import BUILT_IN
 from bones.explainers.method import as_text
-from bones.job.folders import BUILT_IN
-from bones.report.formats import printable
-from bones.tracking.public_settings import todays_name
-from bones.tracking.stand_ins import STAND_IN, holds_path
+from bones.models.user_models.recipes import RUN_CODE
+from bones.report.tables.formats import printable
+from bones.support.errors import BonesError
+from bones.tracking.sharing.public_settings import todays_name
+from bones.tracking.sharing.stand_ins import STAND_IN, holds_path
 
 Key = tuple[str, ...]
 

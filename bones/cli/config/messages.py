@@ -10,8 +10,8 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
 
-from bones.errors import BonesError, suggest
-from bones.job.folders import BUILT_IN, compose_config, options_of
+from bones.cli.config.folders import BUILT_IN, compose_config, options_of
+from bones.support.errors import BonesError, suggest
 
 _CONFIG_ERRORS = (HydraException, OmegaConfBaseException, YAMLError)
 

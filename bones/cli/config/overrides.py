@@ -6,8 +6,8 @@ from pathlib import Path
 
 from hydra._internal.utils import get_args_parser
 
-from bones.errors import BonesError
-from bones.job.messages import missing_setting
+from bones.cli.config.messages import missing_setting
+from bones.support.errors import BonesError
 
 _SWEPT_GROUP = re.compile(r"(dataset|blackbox|explainer)=(.*[,(].*)")
 

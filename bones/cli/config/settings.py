@@ -8,9 +8,9 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 from pydantic import Field
 
-from bones.errors import BonesError
 from bones.problem.settings import GameSettings, ReferenceSettings
-from bones.schema import Count, DeviceName, Flag, NonNegative, Positive, Settings, check_keys
+from bones.support.errors import BonesError
+from bones.support.schema import Count, DeviceName, Flag, NonNegative, Positive, Settings, check_keys
 
 # Saved configurations from releases without these keys must still run, and a launcher's keys come with it.
 _OPTIONAL = (

@@ -16,12 +16,12 @@ from hydra.experimental.callback import Callback
 from hydra.plugins.sweeper import Sweeper
 from omegaconf import DictConfig, OmegaConf
 
-from bones.data.urls import without_password
-from bones.errors import BonesError, describe
-from bones.job.composing import check_jobs
-from bones.job.config import HardwareSettings, TrackingSettings, check_config_keys
-from bones.job.folders import take_config_dir
-from bones.job.launched import (
+from bones.cli.config.composing import check_jobs
+from bones.cli.config.folders import take_config_dir
+from bones.cli.config.messages import plain_errors
+from bones.cli.config.overrides import hydra_arguments
+from bones.cli.config.settings import HardwareSettings, TrackingSettings, check_config_keys
+from bones.cli.launch.launched import (
     ISOLATE,
     LAUNCHER_ID,
     SWEEP,
@@ -31,13 +31,13 @@ from bones.job.launched import (
     Refusal,
     launched_job,
 )
-from bones.job.launchers import cancel_slurm_jobs, check_slurm, end_joblib_workers, worker_count
-from bones.job.messages import plain_errors
-from bones.job.monitor import monitored
-from bones.job.outcomes import JobOutcome, load_outcomes
-from bones.job.overrides import hydra_arguments
-from bones.job.summary import close_killed_workers_runs, print_failures, summarise
-from bones.job.worker import WorkerLostError
+from bones.cli.launch.launchers import cancel_slurm_jobs, check_slurm, end_joblib_workers, worker_count
+from bones.cli.launch.monitor import monitored
+from bones.cli.launch.outcomes import JobOutcome, load_outcomes
+from bones.cli.launch.summary import close_killed_workers_runs, print_failures, summarise
+from bones.cli.launch.worker import WorkerLostError
+from bones.support.errors import BonesError, describe
+from bones.support.urls import without_password
 
 OmegaConf.register_new_resolver("bones.workers", worker_count, replace=True)
 OmegaConf.register_new_resolver("bones.or_null", lambda count: count or None, replace=True)

@@ -10,14 +10,14 @@ import torch
 import yaml
 from omegaconf import OmegaConf
 
-from bones.discovery import requires_path
+from bones.cli.config.settings import flattened
+from bones.cli.launch.provenance import provenance
 from bones.explainers.method import Method
-from bones.job.config import flattened
-from bones.job.provenance import provenance
 from bones.problem.problem import Problem
 from bones.report.measures import STORED_FIELDS, Measures
-from bones.runtime import device_name, processor_name
-from bones.tracking.record import RunRecord
+from bones.support.discovery import requires_path
+from bones.support.runtime import device_name, processor_name
+from bones.tracking.store.record import RunRecord
 
 
 @dataclass(frozen=True)

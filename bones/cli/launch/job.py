@@ -9,31 +9,31 @@ from typing import Any
 
 import numpy as np
 
-from bones.checkpoints import delete_checkpoints
-from bones.console import say, time_limit, warn
-from bones.errors import BonesError, describe, exit_as_error
-from bones.experiment import Skipped, measurable, run_experiment
+from bones.cli.config.components import build_method, build_metric, problem_spec
+from bones.cli.config.settings import job_settings
+from bones.cli.launch.description import Launch, display_name, new_record
+from bones.cli.launch.launchers import share_of_threads
+from bones.cli.launch.resume import can_stand_for, is_finished
+from bones.cli.launch.suite import chosen_problem, spec_with_data
+from bones.cli.launch.worker import tell_parent
+from bones.experiment.run import Skipped, measurable, run_experiment
 from bones.explainers.budget import Budget
-from bones.files import locked
-from bones.job.components import build_method, build_metric, problem_spec
-from bones.job.config import job_settings
-from bones.job.description import Launch, display_name, new_record
-from bones.job.launchers import share_of_threads
-from bones.job.resume import can_stand_for, is_finished
-from bones.job.suite import chosen_problem, spec_with_data
-from bones.job.worker import tell_parent
 from bones.problem.problem import Problem, build_problem
 from bones.report.measures import measures_of
 from bones.report.plots.selection import run_figure
-from bones.runtime import choose_device, keep_freed_memory, threads
 from bones.suite.problems import frozen_problem
-from bones.tensor_files import digest
-from bones.tracking.artifacts import ARRAYS
-from bones.tracking.record import RunRecord
-from bones.tracking.run import Run
-from bones.tracking.store import Store
-from bones.tracking.table import series_of, timed_on
-from bones.versions import FIRST_VERSION
+from bones.support.checkpoints import delete_checkpoints
+from bones.support.console import say, time_limit, warn
+from bones.support.errors import BonesError, describe, exit_as_error
+from bones.support.files import locked
+from bones.support.runtime import choose_device, keep_freed_memory, threads
+from bones.support.tensor_files import digest
+from bones.support.versions import FIRST_VERSION
+from bones.tracking.store.artifacts import ARRAYS
+from bones.tracking.store.record import RunRecord
+from bones.tracking.store.run import Run
+from bones.tracking.store.store import Store
+from bones.tracking.store.table import series_of, timed_on
 
 
 class Job:

@@ -16,19 +16,19 @@ from hydra.core.utils import configure_log, setup_globals
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
-from bones.collector import collect_after_job
-from bones.console import relayed, say
-from bones.data.urls import without_password
-from bones.errors import BonesError, describe, exit_as_error
-from bones.job.config import LimitSettings, resolve_config
-from bones.job.folders import make_importable
-from bones.job.launchers import check_launcher_keys, worker_count, worker_slot
-from bones.job.monitor import status_file
-from bones.job.outcomes import JobOutcome, LeftOutError
-from bones.job.worker import Worker, WorkerLostError, end_with_parent, tell_parent
+from bones.cli.config.folders import make_importable
+from bones.cli.config.settings import LimitSettings, resolve_config
+from bones.cli.launch.launchers import check_launcher_keys, worker_count, worker_slot
+from bones.cli.launch.monitor import status_file
+from bones.cli.launch.outcomes import JobOutcome, LeftOutError
+from bones.cli.launch.worker import Worker, WorkerLostError, end_with_parent, tell_parent
+from bones.support.collector import collect_after_job
+from bones.support.console import relayed, say
+from bones.support.errors import BonesError, describe, exit_as_error
+from bones.support.urls import without_password
 
 if TYPE_CHECKING:
-    from bones.job.job import Job
+    from bones.cli.launch.job import Job
 
 # Workers of every launcher inherit the environment, so it carries what the jobs share.
 SWEEP, TRACEBACK, ISOLATE, LAUNCHER_ID = (
@@ -160,11 +160,11 @@ def _cause_of(status: int | None, minutes: float | None, log: Path) -> str:
 
 
 def _import_libraries() -> None:
-    import bones.job.job  # noqa: F401
+    import bones.cli.launch.job  # noqa: F401
 
 
 def _close_as_failed(experiment: str, run_id: str, message: str) -> None:
-    from bones.tracking.store import Store
+    from bones.tracking.store.store import Store
 
     Store(experiment).close_as_failed(run_id, message)
 
@@ -234,9 +234,9 @@ def _status_lines(hydra_config: Any, place: _Place) -> Any:
 @contextmanager
 def _started(settings: dict[str, Any], hydra_config: Any) -> Iterator["Job"]:
     """The job, which holds its worker's slot while the block lasts."""
+    from bones.cli.launch.description import Launch
+    from bones.cli.launch.job import Job
     from bones.games.kernels.compiler import kernels_cached
-    from bones.job.description import Launch
-    from bones.job.job import Job
 
     options = hydra_config.runtime.choices
     launch = Launch(options, os.environ[SWEEP], options["hydra/launcher"])

@@ -8,10 +8,10 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from bones.console import say
-from bones.errors import BonesError
-from bones.files import try_lock
-from bones.tracking.location import sqlite_path, tracking_uri
+from bones.support.console import say
+from bones.support.errors import BonesError
+from bones.support.files import try_lock
+from bones.tracking.store.location import sqlite_path, tracking_uri
 
 
 def worker_count(wanted: int | None, device: str) -> int:
@@ -20,7 +20,7 @@ def worker_count(wanted: int | None, device: str) -> int:
         return wanted
     from joblib import cpu_count
 
-    from bones.gpu import gpu_names
+    from bones.support.gpu import gpu_names
 
     return (device != "cpu" and len(gpu_names())) or int(cpu_count())
 

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from bones.console import progress, say
-from bones.job.outcomes import outcome_files
+from bones.cli.launch.outcomes import outcome_files
+from bones.support.console import progress, say
 
 _SECONDS_BETWEEN_LOOKS = 0.5
 

@@ -4,7 +4,7 @@ import json
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from bones.errors import BonesError
+from bones.support.errors import BonesError
 
 
 class LeftOutError(BonesError):

@@ -9,8 +9,8 @@ from functools import cache
 from importlib.metadata import PackageNotFoundError, distribution, version
 from pathlib import Path
 
-from bones.gpu import gpu_names
-from bones.runtime import processor_name
+from bones.support.gpu import gpu_names
+from bones.support.runtime import processor_name
 
 _PACKAGES = (
     "bones torch numpy pandas pytorch-lightning timm pillow lightgbm xgboost scikit-learn shap shapiq "
@@ -34,7 +34,7 @@ def provenance() -> dict[str, str]:
 
 def _commit() -> str:
     """Of BONES itself: its checkout's, or else the one that pip installed."""
-    checkout = Path(__file__).parents[2]
+    checkout = Path(__file__).parents[3]
     with suppress(OSError, subprocess.CalledProcessError):
         if (checkout / ".git").exists():
             command = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bones.console import say
-from bones.tracking.artifacts import array_reader
-from bones.tracking.record import RunRecord
-from bones.tracking.store import Store
-from bones.tracking.table import runs_table, series_of, stored_measures, timed_on
-from bones.versions import FIRST_VERSION, is_built_in, is_of_user_source
+from bones.support.console import say
+from bones.support.versions import FIRST_VERSION, is_built_in, is_of_user_source
+from bones.tracking.store.artifacts import array_reader
+from bones.tracking.store.record import RunRecord
+from bones.tracking.store.store import Store
+from bones.tracking.store.table import runs_table, series_of, stored_measures, timed_on
 
 _FINISHED = "attributes.status = 'FINISHED'"
 

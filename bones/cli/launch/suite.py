@@ -3,20 +3,20 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from bones.console import output_console, say
-from bones.data.download import MissingDataError
-from bones.job.config import flattened
-from bones.job.outcomes import JobOutcome, LeftOutError
+from bones.cli.config.settings import flattened
+from bones.cli.launch.outcomes import JobOutcome, LeftOutError
 from bones.problem.spec import ProblemSpec
-from bones.report.terminal import terminal
+from bones.report.output.terminal import terminal
 from bones.suite.definition import FrozenProblem, load_suite
 from bones.suite.entries import stored_entries
 from bones.suite.leaderboard import problems_table, ranking_table
 from bones.suite.problems import frozen_spec
 from bones.suite.ranking import rankings
-from bones.tracking.artifacts import array_reader
-from bones.tracking.store import Store
-from bones.tracking.suite_summary import log_suite_summary
+from bones.support.console import output_console, say
+from bones.support.download import MissingDataError
+from bones.tracking.store.artifacts import array_reader
+from bones.tracking.store.store import Store
+from bones.tracking.ui.suite_summary import log_suite_summary
 
 # By sweep and problem, so that a download that fails is not waited for again by each of the problem's jobs.
 _missing_data: dict[tuple[str, str], str] = {}

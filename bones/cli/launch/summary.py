@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 
-from bones.console import output_console, say, warn
-from bones.errors import BonesError, describe
-from bones.job.outcomes import JobOutcome
-from bones.tracking.location import DEFAULT_PORT, is_server
+from bones.cli.launch.outcomes import JobOutcome
+from bones.support.console import output_console, say, warn
+from bones.support.errors import BonesError, describe
+from bones.tracking.store.location import DEFAULT_PORT, is_server
 
 
 def summarise(outcomes: Sequence[JobOutcome], sweep: str, started: int, with_summary: bool) -> None:
@@ -30,12 +30,12 @@ def _summarise_experiment(
 ) -> None:
     import pandas as pd
 
-    from bones.job.suite import summarise_suite
-    from bones.report.leaderboard import leaderboards
-    from bones.report.terminal import terminal
-    from bones.tracking.artifacts import array_reader
-    from bones.tracking.store import Store
-    from bones.tracking.views import KEEP_COLUMNS, saved_view_link, server_link
+    from bones.cli.launch.suite import summarise_suite
+    from bones.report.output.terminal import terminal
+    from bones.report.tables.leaderboard import leaderboards
+    from bones.tracking.store.artifacts import array_reader
+    from bones.tracking.store.store import Store
+    from bones.tracking.ui.views import KEEP_COLUMNS, saved_view_link, server_link
 
     store, console = Store(experiment), output_console()
     store.close_dead_runs()
@@ -48,7 +48,7 @@ def _summarise_experiment(
             for table in leaderboards(tables, read):
                 console.print(terminal(table, console.width, compact=True))
     if with_summary and tables:
-        from bones.tracking.summary import log_summary
+        from bones.tracking.ui.summary import log_summary
 
         log_summary(store, sweep, started, pd.concat(tables, ignore_index=True))
     summarise_suite(store, outcomes, sweep, started, with_summary)
@@ -63,7 +63,7 @@ def _summarise_experiment(
 
 def close_killed_workers_runs(experiment: str) -> None:
     """An interrupted launcher kills its workers outright, so they cannot do it themselves."""
-    from bones.tracking.store import Store
+    from bones.tracking.store.store import Store
 
     with suppress(BonesError):
         if store := Store.existing(experiment):

@@ -23,15 +23,13 @@ from queue import SimpleQueue
 from types import FrameType
 from typing import Any, NoReturn, TypeVar
 
-from bones.collector import collect_garbage_rarely
-from bones.errors import Terminated
+from bones.support.collector import collect_garbage_rarely
+from bones.support.errors import Terminated
 
 Result = TypeVar("Result")
 
 _KEY = "BONES_WORKER_KEY"
-_START = (
-    "import json, sys; sys.path[:] = json.loads(sys.argv[1]); from bones.job.worker import serve; serve()"
-)
+_START = f"import json, sys; sys.path[:] = json.loads(sys.argv[1]); from {__name__} import serve; serve()"
 _SIGNAL_AT_PARENTS_DEATH = 1
 _STOP, _SECONDS_TO_STOP = b"stop", 30
 

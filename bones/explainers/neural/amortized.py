@@ -8,15 +8,15 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from bones.data.batches import shuffled_batches
 from bones.explainers.neural.base import NeuralExplainer, efficient_values
 from bones.explainers.neural.cost import TrainsOnModelRows
 from bones.explainers.neural.labels import rows_per_label, rowwise_labels, walk_labels
 from bones.games.game import Game
-from bones.games.marginal import equal_rows
-from bones.networks.table_explainer import TableExplainer
-from bones.schema import Count, Positive
-from bones.training import Learner, Optimizer, Schedule
+from bones.games.marginal.game import equal_rows
+from bones.models.networks.table_explainer import TableExplainer
+from bones.models.training.batches import shuffled_batches
+from bones.models.training.loop import Learner, Optimizer, Schedule
+from bones.support.schema import Count, Positive
 
 _MOST_DRAWS_PER_LABEL = 4
 

@@ -9,14 +9,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from bones.data.batches import hold_out, shuffled_batches
 from bones.explainers.base import Estimate, Explainer, Task
 from bones.games.game import Game, of_class
 from bones.games.players import Players
-from bones.networks.table_explainer import TableExplainer
-from bones.runtime import seeded_torch
-from bones.schema import Count, Fraction, Positive, Settings
-from bones.training import Learner, Schedule
+from bones.models.networks.table_explainer import TableExplainer
+from bones.models.training.batches import hold_out, shuffled_batches
+from bones.models.training.loop import Learner, Schedule
+from bones.support.runtime import seeded_torch
+from bones.support.schema import Count, Fraction, Positive, Settings
 
 
 def efficient_values(values: Tensor, totals: Tensor) -> Tensor:

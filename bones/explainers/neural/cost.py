@@ -4,10 +4,10 @@ from abc import abstractmethod
 
 from torch import Tensor
 
-from bones.console import duration, require_time, say
 from bones.explainers.base import Explainer, Task
 from bones.games.game import Game
 from bones.games.speed import rows_per_second
+from bones.support.console import duration, require_time, say
 
 _FEWEST_ROWS, _FEWEST_SECONDS = 10_000, 30
 

@@ -11,8 +11,8 @@ from bones.explainers.neural.base import NeuralExplainer, component_empties, eff
 from bones.explainers.neural.cost import TrainsOnModelRows
 from bones.games.coalitions import odd_part, shapley_kernel_coalitions, with_complements
 from bones.games.game import Game
-from bones.schema import Count
-from bones.training import Learner
+from bones.models.training.loop import Learner
+from bones.support.schema import Count
 
 _HELD_OUT_PAIRS = 256
 

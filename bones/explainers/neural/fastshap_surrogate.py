@@ -11,7 +11,7 @@ from bones.games.game import Game
 from bones.games.masked import MaskedGame
 from bones.games.model import Model
 from bones.games.surrogate_training import train_surrogate
-from bones.schema import Count
+from bones.support.schema import Count
 
 
 @dataclass

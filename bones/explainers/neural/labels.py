@@ -13,7 +13,7 @@ from bones.explainers.traditional.rowwise.allocation import Counts, every_pair, 
 from bones.explainers.traditional.rowwise.design import Design, Designs
 from bones.games.coalitions import Streams, inner_prefixes, odd_part, uniforms
 from bones.games.game import Game
-from bones.games.marginal import MarginalGame, exact_rows
+from bones.games.marginal.game import MarginalGame, exact_rows
 
 _SPARE_PAIRS = 20
 _MOST_EXACT_COST = 4  # In model rows, which enumeration gets through about three times as fast.

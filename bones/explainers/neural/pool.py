@@ -7,11 +7,11 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
-from bones.checkpoints import checkpoints
 from bones.explainers.base import Task
 from bones.explainers.neural.fastshap import PairBatch
 from bones.games.coalitions import Streams, odd_part, with_complements
 from bones.games.strata import draw_pairs, shapley_kernel_share
+from bones.support.checkpoints import checkpoints
 
 Batch = TypeVar("Batch", bound=tuple[Tensor, ...])
 """A named tuple of tensors with a row for each instance."""

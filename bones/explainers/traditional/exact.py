@@ -3,10 +3,10 @@ from dataclasses import dataclass
 import numpy as np
 from torch import Tensor
 
-from bones.console import duration
-from bones.errors import BonesError
 from bones.explainers.base import Estimate, Explainer, Task, Workload
-from bones.schema import Positive, Settings
+from bones.support.console import duration
+from bones.support.errors import BonesError
+from bones.support.schema import Positive, Settings
 
 MOST_EXACT_ROWS = 3e10
 CLOSED_FORM_BATCH = 1024  # A batch shares the work on the background, and holds no coalitions.

@@ -16,11 +16,11 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from bones.errors import BonesError
 from bones.explainers.base import Estimate, Task
 from bones.explainers.coalition_sampler import CoalitionSampler
 from bones.games.game import Game
-from bones.schema import Count, Settings
+from bones.support.errors import BonesError
+from bones.support.schema import Count, Settings
 
 Floats = NDArray[np.float64]
 Play = Callable[[Floats], Floats]

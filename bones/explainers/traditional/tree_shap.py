@@ -4,8 +4,8 @@ from torch import Tensor
 from bones.explainers.base import Estimate, Explainer, Task
 from bones.explainers.traditional.exact import CLOSED_FORM_BATCH
 from bones.games.game import of_class
-from bones.games.marginal import MarginalGame
-from bones.games.trees import TreeGame
+from bones.games.marginal.game import MarginalGame
+from bones.games.marginal.trees import TreeGame
 
 
 class TreeSHAP(Explainer):

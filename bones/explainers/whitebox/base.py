@@ -8,7 +8,7 @@ from torch import Tensor
 
 from bones.explainers.base import Estimate, Explainer, Task
 from bones.games.players import Players
-from bones.networks.numpy_module import NumpyModule
+from bones.models.networks.numpy_module import NumpyModule
 
 NO_MODEL = "{} looks inside a network, and a plain game has none"
 

@@ -11,8 +11,8 @@ from bones.explainers.base import Estimate, Task
 from bones.explainers.whitebox.base import NO_MODEL, WhiteBoxExplainer
 from bones.games.chunks import tiles
 from bones.games.players import Players
-from bones.networks.mlp import Layers
-from bones.schema import Count, Settings
+from bones.models.networks.mlp import Layers
+from bones.support.schema import Count, Settings
 
 
 @dataclass

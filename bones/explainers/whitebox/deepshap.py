@@ -4,12 +4,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bones.errors import describe
 from bones.explainers.base import Estimate, Task
 from bones.explainers.whitebox.base import EncodedBatch, WhiteBoxExplainer, differentiable_part, joined
 from bones.explainers.whitebox.multipliers import Multipliers, NoRuleError
 from bones.games.chunks import tiles
 from bones.games.model import Model
+from bones.support.errors import describe
 
 
 class DeepSHAP(WhiteBoxExplainer):

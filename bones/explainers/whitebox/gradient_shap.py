@@ -2,7 +2,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bones.errors import describe
 from bones.explainers.averages import block_sizes
 from bones.explainers.base import Estimate, Task
 from bones.explainers.whitebox.base import EncodedBatch, WhiteBoxExplainer, differentiable_part, joined
@@ -10,7 +9,8 @@ from bones.games.chunks import tiles
 from bones.games.coalitions import uniforms
 from bones.games.game import of_class
 from bones.games.model import Model
-from bones.gpu import repeatable_gradients
+from bones.support.errors import describe
+from bones.support.gpu import repeatable_gradients
 
 
 class GradientSHAP(WhiteBoxExplainer):

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from bones.games.chunks import tiles
-from bones.networks.linear import fast_linear
-from bones.networks.mlp import Layers
+from bones.models.networks.linear import fast_linear
+from bones.models.networks.mlp import Layers
 
 Kernel = Callable[[Tensor, Tensor, Tensor], Tensor]
 

@@ -5,12 +5,12 @@ from importlib.util import find_spec
 import torch
 from torch import Tensor
 
-from bones.console import warn
-from bones.errors import describe
 from bones.games.kernels.blocks import Kernel, TorchBlocks
 from bones.games.kernels.compiled import CompiledTiles, perceptron_library
-from bones.networks.mlp import Layers
-from bones.runtime import Stopwatch, stream
+from bones.models.networks.mlp import Layers
+from bones.support.console import warn
+from bones.support.errors import describe
+from bones.support.runtime import Stopwatch, stream
 
 # Past these, a tile outgrows the fast memory, and the libraries' matrix products are as quick.
 _WIDEST_COMPILED, _WIDEST_FUSED = 512, 128

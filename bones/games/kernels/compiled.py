@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from bones.games.kernels.compiler import compile_library
-from bones.networks.mlp import Layers
+from bones.models.networks.mlp import Layers
 
 _PADDING = 64  # As in perceptron.c.
 

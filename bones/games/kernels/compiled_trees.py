@@ -10,8 +10,8 @@ import torch
 from numpy.typing import NDArray
 
 from bones.games.kernels.compiler import compile_library
-from bones.trees.ensemble import Ensemble, Floats, Indices
-from bones.trees.leaf_games import gain_weights, leaf_shapley_values
+from bones.models.trees.ensemble import Ensemble, Floats, Indices
+from bones.models.trees.leaf_games import gain_weights, leaf_shapley_values
 
 # These three are as in the C source.
 _BATCH, _MOST_SLOTS, _NO_MEMORY = 1024, 64, 1

@@ -15,10 +15,10 @@ from tempfile import TemporaryDirectory
 
 import torch
 
-from bones.cache import cache_folder
-from bones.console import warn
-from bones.files import file_checksum
-from bones.tensor_files import digest
+from bones.support.cache import cache_folder
+from bones.support.console import warn
+from bones.support.files import file_checksum
+from bones.support.tensor_files import digest
 
 _FLAGS = ("-O3", "-ffp-contract=fast", "-shared", "-fPIC", "-x", "c", "-")
 _keeps_kernels = ContextVar("keeps kernels", default=False)

@@ -5,7 +5,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from bones.networks.mlp import Layers
+from bones.models.networks.mlp import Layers
 
 _ROWS, _SHIFTS, _SIDE = 64, 16, 16
 

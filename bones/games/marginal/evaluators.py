@@ -3,15 +3,15 @@
 import torch
 from torch import Tensor
 
-from bones.console import warn
-from bones.games.foreign import ForeignGame
-from bones.games.marginal import MarginalGame
+from bones.games.marginal.game import MarginalGame
+from bones.games.marginal.perceptron import PerceptronGame
+from bones.games.marginal.single_thread import ForeignGame
+from bones.games.marginal.trees import on_trees, tree_game
 from bones.games.model import Model
-from bones.games.perceptron import PerceptronGame
 from bones.games.players import Players, numbered_players
-from bones.games.trees import on_trees, tree_game
 from bones.games.trial import Trial
-from bones.networks.numpy_module import NumpyModule
+from bones.models.networks.numpy_module import NumpyModule
+from bones.support.console import warn
 
 _CPU_ROWS_PER_THREAD = 4096
 _GPU_ROWS, _TRIAL_ROWS, _SHARE_OF_GPU = 2**20, 64, 1 / 16

@@ -12,10 +12,10 @@ from torch import Tensor
 from torch.nn import functional
 
 from bones.games.kernels.choice import kernel_for
-from bones.games.marginal import MarginalGame
+from bones.games.marginal.game import MarginalGame
 from bones.games.model import Model
 from bones.games.players import Groups, Players
-from bones.networks.mlp import Layers
+from bones.models.networks.mlp import Layers
 
 # The built-in datasets' terms reach 63. A code for missing, such as 999999, is far past both limits.
 _LARGEST_TERM, _MOST_ORDINARY_STEPS = 256, 3000

@@ -6,11 +6,11 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor
 
-from bones.games.marginal import MarginalGame
+from bones.games.marginal.game import MarginalGame
 from bones.games.model import Model
 from bones.games.players import Players
-from bones.networks.numpy_module import NumpyModule
-from bones.runtime import threads
+from bones.models.networks.numpy_module import NumpyModule
+from bones.support.runtime import threads
 
 
 class ForeignGame(MarginalGame):

@@ -13,12 +13,12 @@ from torch import Tensor
 from bones.games.enumeration import enumerate_games
 from bones.games.game import Game, finite
 from bones.games.kernels import compiled_trees
-from bones.games.marginal import MarginalGame
+from bones.games.marginal.game import MarginalGame
 from bones.games.model import Model
 from bones.games.players import Players
-from bones.networks.numpy_module import NumpyModule
-from bones.trees.ensemble import Floats, Indices
-from bones.trees.model import TreeModel
+from bones.models.networks.numpy_module import NumpyModule
+from bones.models.trees.ensemble import Floats, Indices
+from bones.models.trees.model import TreeModel
 
 _SUMS_AT_ONCE, _CELLS_AT_ONCE = 2**18, 2**24
 _KERNEL_SPEED_UP = 100

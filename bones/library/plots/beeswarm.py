@@ -8,7 +8,7 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
 
-from bones.library.captions import (
+from bones.library.plots.captions import (
     cells_of,
     counted,
     largest_and_rest,
@@ -17,9 +17,9 @@ from bones.library.captions import (
     quantity,
     titled,
 )
-from bones.report.bootstrap import Floats
-from bones.report.formats import shortened
 from bones.report.plots.canvas import FALL_COLOUR, RISE_COLOUR, player_chart
+from bones.report.statistics.bootstrap import Floats
+from bones.report.tables.formats import shortened
 
 if TYPE_CHECKING:
     from bones.library.results import Explanation

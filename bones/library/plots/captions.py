@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from bones.errors import first_few
-from bones.report.bootstrap import Floats
+from bones.report.statistics.bootstrap import Floats
+from bones.support.errors import first_few
 
 if TYPE_CHECKING:
     from bones.library.results import Explanation

@@ -7,15 +7,15 @@ import pandas as pd
 import torch
 from matplotlib.figure import Figure
 
-from bones.discovery import built_in_class
-from bones.errors import BonesError
-from bones.library.captions import counted
+from bones.library.plots.captions import counted
 from bones.library.scoring import judged
-from bones.report.bounds import marked
 from bones.report.measures import measures_of
 from bones.report.plots.accuracy import error_against_cost
 from bones.report.plots.canvas import styles_for
-from bones.report.significance import interval
+from bones.report.statistics.bounds import marked
+from bones.report.statistics.significance import interval
+from bones.support.discovery import built_in_class
+from bones.support.errors import BonesError
 
 if TYPE_CHECKING:
     from bones.library.results import Comparison, Explanation

@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from bones.library.captions import (
+from bones.library.plots.captions import (
     ERRORS_IN_95_PERCENT,
     cell_text,
     cells_of,
@@ -18,8 +18,8 @@ from bones.library.captions import (
     titled,
     unattributed,
 )
-from bones.report.formats import shortened
 from bones.report.plots.canvas import FALL_COLOUR, REFERENCE_COLOUR, RISE_COLOUR, player_chart
+from bones.report.tables.formats import shortened
 
 if TYPE_CHECKING:
     from bones.library.results import Explanation

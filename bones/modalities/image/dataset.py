@@ -9,10 +9,10 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from bones.data.dataset import Dataset, Split
 from bones.modalities.image.files import ImageFiles, ImagePreprocessing
-from bones.schema import check_value, whole_number
-from bones.tensor_files import digest
+from bones.models.dataset import Dataset, Split
+from bones.support.schema import check_value, whole_number
+from bones.support.tensor_files import digest
 
 LabelledFiles = Sequence[tuple[Path, int]]
 

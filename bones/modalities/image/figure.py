@@ -8,10 +8,10 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from bones.report.bootstrap import Floats
-from bones.report.comparable import Arrays
 from bones.report.plots.bars import Estimates
 from bones.report.plots.canvas import Plot, wrap_text
+from bones.report.statistics.bootstrap import Floats
+from bones.report.statistics.comparable import Arrays
 
 _IMAGES, _MOST_ACROSS = 4, 8
 _SIDE, _HEADING, _MARGIN = 1.35, 0.45, 0.35

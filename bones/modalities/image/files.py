@@ -13,11 +13,11 @@ from numpy.typing import NDArray
 from PIL import Image, ImageOps
 from torch import Tensor
 
-from bones.errors import BonesError, describe
-from bones.files import file_checksum
-from bones.runtime import CPU
-from bones.schema import Count, Settings, check_value, whole_number
-from bones.tensor_files import digest
+from bones.support.errors import BonesError, describe
+from bones.support.files import file_checksum
+from bones.support.runtime import CPU
+from bones.support.schema import Count, Settings, check_value, whole_number
+from bones.support.tensor_files import digest
 
 
 @dataclass(frozen=True)

@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from bones.console import say
-from bones.errors import BonesError
 from bones.modalities.image.dataset import ImageDataset, LabelledFiles, image_dataset, shuffled
 from bones.modalities.image.files import read_image
+from bones.support.console import say
+from bones.support.errors import BonesError
 
 _SUFFIXES = (
     ".jpg .jpeg .jpe .jfif .png .gif .bmp .dib .tif .tiff .webp .avif .heic .heif .jxl .jp2 .j2k .pbm .pgm "

@@ -6,7 +6,7 @@ from torch import Tensor
 from bones.games.masked import MaskedGame
 from bones.games.model import Model
 from bones.games.players import Players
-from bones.runtime import images_at_once
+from bones.support.runtime import images_at_once
 
 _CPU_ROWS, _GPU_ROWS = 128, 4096
 

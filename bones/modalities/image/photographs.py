@@ -6,10 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
-from bones.console import say
-from bones.data.download import fetch_folder
-from bones.errors import BonesError
 from bones.modalities.image.dataset import ImageDataset, LabelledFiles, image_dataset, shuffled
+from bones.support.console import say
+from bones.support.download import fetch_folder
+from bones.support.errors import BonesError
 
 _SYNSETS = {
     "n01440764": "tench",

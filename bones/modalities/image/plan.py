@@ -3,7 +3,6 @@
 from dataclasses import replace
 from typing import Any
 
-from bones.errors import BonesError
 from bones.explainers.base import Estimate
 from bones.games.enumeration import enumerated_rows
 from bones.modalities.image.blackboxes.own import OwnImageModel
@@ -11,6 +10,7 @@ from bones.modalities.image.dataset import ImageDataset
 from bones.modalities.image.players import Regions
 from bones.modalities.image.removals import Baseline, Drop, ImageRemoval, Surrogate
 from bones.problem.model_plan import ModelPlan
+from bones.support.errors import BonesError
 
 _MOST_EXACT_REGIONS = {"cpu": 9, "cuda": 16}
 

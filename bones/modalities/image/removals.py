@@ -6,16 +6,16 @@ from typing import Any, ClassVar
 import numpy as np
 from torch import Tensor, nn
 
-from bones.blackboxes.base import BlackBox
-from bones.console import Report
 from bones.games.game import Game
 from bones.games.model import Model
 from bones.games.players import Players
 from bones.modalities.image.game import ImageGame
 from bones.modalities.image.networks.covered_pixels import CoveredPixels
 from bones.modalities.image.networks.dropped_tokens import DroppedTokens, droppable_patch
+from bones.models.blackbox import BlackBox
 from bones.problem.removal import Removal
 from bones.problem.surrogate import SurrogateRemoval
+from bones.support.console import Report
 
 
 class ImageRemoval(Removal):

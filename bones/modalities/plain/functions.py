@@ -9,10 +9,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from bones.errors import BonesError, reworded
 from bones.games.game import Game
 from bones.games.players import Players
-from bones.row_cache import row_caches
+from bones.support.errors import BonesError, reworded
+from bones.support.row_cache import row_caches
 
 GameFunction = Callable[[NDArray[np.bool_]], Any]
 """Coalitions [M, d] -> their values [M]"""

@@ -4,13 +4,13 @@ from typing import Any, NoReturn
 
 import torch
 
-from bones.blackboxes.base import BlackBox
-from bones.errors import BonesError
 from bones.explainers.base import Estimate
 from bones.modalities.plain.source import PlainGame
-from bones.networks.numpy_module import NumpyModule
+from bones.models.blackbox import BlackBox
+from bones.models.networks.numpy_module import NumpyModule
 from bones.problem.plan import BuiltGame, Plan
 from bones.problem.spec import ProblemSpec
+from bones.support.errors import BonesError
 
 
 class PlainPlan(Plan):

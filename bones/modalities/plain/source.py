@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from bones.data.dataset import Source
 from bones.games.game import Game
-from bones.tensor_files import digest
+from bones.models.dataset import Source
+from bones.support.tensor_files import digest
 
 
 @dataclass(frozen=True, kw_only=True)

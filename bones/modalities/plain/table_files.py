@@ -7,7 +7,7 @@ from zipfile import BadZipFile, ZipFile
 import numpy as np
 from numpy.typing import NDArray
 
-from bones.errors import BonesError, reworded
+from bones.support.errors import BonesError, reworded
 
 MOST_PLAYERS = 22
 _MOST_BYTES = 8 * MOST_PLAYERS * 2**MOST_PLAYERS + 2**12

@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bones.errors import BonesError
 from bones.games.game import Game
 from bones.modalities.plain.source import PlainGame
-from bones.schema import Count, Settings
+from bones.support.errors import BonesError
+from bones.support.schema import Count, Settings
 
 _MOST_PLAYERS, _MOST_MEMBERS = 10_000, 20_000_000
 _CELLS_PER_CHUNK = 2**23

@@ -11,11 +11,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bones.data.download import fetch
-from bones.errors import BonesError, not_known
 from bones.games.game import Game
 from bones.modalities.plain.source import PlainGame
 from bones.modalities.plain.table_files import read_value_table
+from bones.support.download import fetch
+from bones.support.errors import BonesError, not_known
 
 _MOST_VALUES = 2**26
 

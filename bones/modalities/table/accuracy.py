@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import torch
 
-from bones.blackboxes.base import BlackBox
-from bones.data.dataset import Split
-from bones.errors import BonesError
 from bones.modalities.table.dataset import TableDataset
+from bones.models.blackbox import BlackBox
+from bones.models.dataset import Split
+from bones.support.errors import BonesError
 
 _ROWS_TO_CONFIRM = 1024
 

@@ -8,9 +8,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bones.cache import cache_in_use, cached
-from bones.console import progress, warn
-from bones.errors import BonesError
 from bones.explainers.base import Estimate, Task
 from bones.explainers.batches import explain_in_batches
 from bones.explainers.traditional.exact import Exact
@@ -18,7 +15,10 @@ from bones.explainers.traditional.rowwise import RowWise
 from bones.explainers.traditional.rowwise.allocation import fewest_pairs
 from bones.problem.model_plan import ModelPlan
 from bones.problem.problem import Problem
-from bones.runtime import stream
+from bones.support.cache import cache_in_use, cached
+from bones.support.console import progress, warn
+from bones.support.errors import BonesError
+from bones.support.runtime import stream
 
 _VERSION = 2
 _POOL, _PLAYED = 20, 4  # In multiples of the background's size.

@@ -9,7 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from pandas.api import types
 
-from bones.data.dataset import cell_text
+from bones.models.dataset import cell_text
 
 Floats = NDArray[np.float64]
 

@@ -12,9 +12,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from bones.data.dataset import Dataset, Split
 from bones.modalities.table.columns import Column
-from bones.tensor_files import digest
+from bones.models.dataset import Dataset, Split
+from bones.support.tensor_files import digest
 
 Shuffle = Callable[[int], NDArray[np.int64]]
 """The number of rows -> their places, in a new order."""

@@ -2,18 +2,18 @@
 
 from typing import Any
 
-from bones.blackboxes.base import TreeOutline
-from bones.errors import BonesError
 from bones.explainers.base import Estimate, Explainer
 from bones.explainers.traditional.exact import describe_cost
+from bones.games.marginal.trees import TreeGame
 from bones.games.players import Groups, Players
-from bones.games.trees import TreeGame
-from bones.modalities.table.blackboxes.own import OwnTableModel, TriedModel
 from bones.modalities.table.dataset import TableDataset
 from bones.modalities.table.players import table_players
 from bones.modalities.table.removals import Baseline, Marginal, Surrogate
+from bones.modalities.table.user_models.own import OwnTableModel, TriedModel
+from bones.models.blackbox import TreeOutline
 from bones.problem.model_plan import ModelPlan
 from bones.problem.plan import BuiltGame
+from bones.support.errors import BonesError
 
 
 class TablePlan(ModelPlan):

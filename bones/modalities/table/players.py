@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from bones.errors import BonesError, as_list
 from bones.games.players import Groups, Players
 from bones.modalities.table.reader.grid import find_column
+from bones.support.errors import BonesError, as_list
 
 
 def table_players(columns: Sequence[str], groups: Mapping[Any, Any] | None) -> Players:

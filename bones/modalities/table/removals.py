@@ -4,23 +4,23 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from bones.blackboxes.base import BlackBox
-from bones.console import Report
-from bones.games.evaluators import marginal_game
 from bones.games.game import Game
-from bones.games.marginal import exact_rows
+from bones.games.marginal.evaluators import marginal_game
+from bones.games.marginal.game import exact_rows
+from bones.games.marginal.trees import work_on_trees
 from bones.games.masked import MaskedGame
 from bones.games.model import Model
 from bones.games.players import Players
-from bones.games.trees import work_on_trees
 from bones.modalities.table.background_error import background_l1
-from bones.networks.link import Link
-from bones.networks.surrogate import TableSurrogate
+from bones.models.blackbox import BlackBox
+from bones.models.networks.link import Link
+from bones.models.networks.surrogate import TableSurrogate
 from bones.problem.model_plan import ModelPlan
 from bones.problem.problem import Problem
 from bones.problem.removal import Removal
 from bones.problem.surrogate import SurrogateRemoval
-from bones.runtime import seeded_torch, stream, threads
+from bones.support.console import Report
+from bones.support.runtime import seeded_torch, stream, threads
 
 
 def _training_rows(plan: ModelPlan) -> Tensor:

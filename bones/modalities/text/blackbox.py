@@ -9,18 +9,18 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from bones.blackboxes.base import BlackBox
-from bones.blackboxes.own.probe import matched_classes
-from bones.blackboxes.precision import precision_key, use_bf16
-from bones.cache import cached
-from bones.console import progress, say
-from bones.data.dataset import Dataset
-from bones.errors import BonesError, as_list, reworded
 from bones.modalities.text.model_files import LoadedModel, load_model
 from bones.modalities.text.networks.classifier import TextClassifier
 from bones.modalities.text.tokens import TokenisedTexts
-from bones.networks.link import Link
-from bones.tensor_files import digest
+from bones.models.blackbox import BlackBox
+from bones.models.dataset import Dataset
+from bones.models.networks.link import Link
+from bones.models.precision import precision_key, use_bf16
+from bones.models.user_models.probe import matched_classes
+from bones.support.cache import cached
+from bones.support.console import progress, say
+from bones.support.errors import BonesError, as_list, reworded
+from bones.support.tensor_files import digest
 
 _VERSION = 1
 _MOST_SCORED, _SCORED_AT_ONCE = 512, 32

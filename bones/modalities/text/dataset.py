@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from bones.data.dataset import Source
-from bones.tensor_files import digest
+from bones.models.dataset import Source
+from bones.support.tensor_files import digest
 
 _VALIDATION_SHARE = 0.2
 

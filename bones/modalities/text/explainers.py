@@ -10,7 +10,6 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from bones.data.batches import hold_out, shuffled_batches
 from bones.explainers.base import Estimate, Explainer, Task
 from bones.explainers.neural.amortized import AmortizedModule, LabelledBatch
 from bones.explainers.neural.base import efficient_values
@@ -21,9 +20,10 @@ from bones.games.coalitions import Streams
 from bones.games.game import of_class
 from bones.modalities.text.networks.classifier import TextClassifier
 from bones.modalities.text.networks.span_head import HEADS, SpanHead, span_features
-from bones.runtime import seeded_torch
-from bones.schema import Count, Positive, Settings
-from bones.training import Learner, Schedule
+from bones.models.training.batches import hold_out, shuffled_batches
+from bones.models.training.loop import Learner, Schedule
+from bones.support.runtime import seeded_torch
+from bones.support.schema import Count, Positive, Settings
 
 _MOST_HELD_OUT, _LABELLED_AT_ONCE, _POINTS_PER_CURVE = 64, 32, 20
 

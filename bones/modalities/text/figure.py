@@ -12,13 +12,13 @@ from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
-from bones.report.bootstrap import Floats
-from bones.report.comparable import Arrays
-from bones.report.formats import printable
 from bones.report.plots.bars import Estimates
 from bones.report.plots.canvas import Plot, wrap_text
 from bones.report.plots.margins import text_width
-from bones.report.text_tables import Cell, Highlight, TextTable
+from bones.report.statistics.bootstrap import Floats
+from bones.report.statistics.comparable import Arrays
+from bones.report.tables.formats import printable
+from bones.report.tables.text_tables import Cell, Highlight, TextTable
 
 _MOST_TEXTS, _MOST_CHARACTERS, _LONGEST_WORD = 4, 12_000, 40
 _POINTS = 9

@@ -6,16 +6,16 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, nn
 
-from bones.blackboxes.base import BlackBox
-from bones.errors import reworded
 from bones.games.game import Game
 from bones.games.masked import MaskedGame
 from bones.games.model import Model
 from bones.games.players import Players
 from bones.modalities.text.networks.classifier import stand_in_for_nothing
 from bones.modalities.text.tokens import ID, OWNER, PADDING, padded, tokenised
+from bones.models.blackbox import BlackBox
 from bones.problem.removal import Removal
-from bones.runtime import stream
+from bones.support.errors import reworded
+from bones.support.runtime import stream
 
 _CPU_ROWS, _GPU_ROWS = 1024, 16_384
 _CPU_GRADIENT_TOKENS, _GPU_GRADIENT_TOKENS = 2048, 2**16

@@ -11,9 +11,9 @@ from typing import Any
 
 import torch
 
-from bones.console import say
-from bones.errors import BonesError, first_few, reworded
-from bones.files import file_checksum
+from bones.support.console import say
+from bones.support.errors import BonesError, first_few, reworded
+from bones.support.files import file_checksum
 
 _WEIGHTS, _INDEX = "model.safetensors", "model.safetensors.index.json"
 _VOCABULARIES = ("tokenizer.json", "vocab.*", "*.model")

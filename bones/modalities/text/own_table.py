@@ -6,9 +6,6 @@ import numpy as np
 import pandas as pd
 from openpyxl.utils.escape import unescape
 
-from bones.console import say
-from bones.data.dataset import cell_text
-from bones.errors import BonesError
 from bones.modalities.table.reader.column_types import target_classes
 from bones.modalities.table.reader.files import read_cells, reading
 from bones.modalities.table.reader.grid import find_column
@@ -17,6 +14,9 @@ from bones.modalities.table.reader.source import TableSource
 from bones.modalities.table.reader.stray_rows import check_cells, refuse_foreign_rows, rows_with_a_target
 from bones.modalities.table.reader.table import file_summary, task_summary
 from bones.modalities.text.dataset import TextDataset, text_dataset
+from bones.models.dataset import cell_text
+from bones.support.console import say
+from bones.support.errors import BonesError
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,16 +6,16 @@ from typing import Any
 
 import torch
 
-from bones.console import say
-from bones.data.dataset import Dataset, Split
-from bones.errors import BonesError
 from bones.explainers.base import Estimate
 from bones.games.enumeration import enumerated_rows
 from bones.games.players import Players
 from bones.modalities.text.dataset import LabelledTexts, TextDataset
 from bones.modalities.text.game import Delete, Mask
 from bones.modalities.text.tokens import ID, Tokenised, TokenisedTexts, tokenised
+from bones.models.dataset import Dataset, Split
 from bones.problem.model_plan import ModelPlan
+from bones.support.console import say
+from bones.support.errors import BonesError
 
 _MOST_EXACT_SPANS = {"cpu": 12, "cuda": 16}
 

@@ -5,8 +5,8 @@ from urllib.parse import quote
 
 import numpy as np
 
-from bones.data.download import fetch
 from bones.modalities.text.dataset import TextDataset, text_dataset
+from bones.support.download import fetch
 
 # Each file's name here, its name under the URL, and its SHA-256.
 _FILES = (

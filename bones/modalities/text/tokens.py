@@ -11,7 +11,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from bones.runtime import CPU
+from bones.support.runtime import CPU
 
 ID, TYPE, OWNER = range(3)
 SPECIAL, PADDING = -1, -2

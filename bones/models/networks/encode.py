@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from bones.networks.mlp import Standardise
+from bones.models.networks.mlp import Standardise
 
 _MOST_LEVELS = 64
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from bones.errors import BonesError
+from bones.support.errors import BonesError
 
 _STEPS_BELOW_1, _FEWEST_STEPS = (2.0**-24, 2.0**-53), 50  # In float32 and in float64.
 

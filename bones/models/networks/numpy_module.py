@@ -8,9 +8,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from bones.errors import BonesError, reworded
-from bones.networks.returned import main_output
-from bones.row_cache import RowCache
+from bones.models.networks.returned import main_output
+from bones.support.errors import BonesError, reworded
+from bones.support.row_cache import RowCache
 
 Floats = NDArray[np.float64]
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from bones.errors import BonesError
+from bones.support.errors import BonesError
 
 _ADVICE = "Wrap it in a function that returns the scores to explain."
 

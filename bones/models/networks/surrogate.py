@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor, nn
 
-from bones.networks.encode import mean_imputed
-from bones.networks.mlp import Standardise, dense_layers
+from bones.models.networks.encode import mean_imputed
+from bones.models.networks.mlp import Standardise, dense_layers
 
 
 class TableSurrogate(nn.Module):

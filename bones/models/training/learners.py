@@ -2,7 +2,7 @@
 
 from torch import Tensor, nn
 
-from bones.training import Learner
+from bones.models.training.loop import Learner
 
 
 class SupervisedLearner(Learner[tuple[Tensor, Tensor]]):

@@ -20,10 +20,10 @@ from pytorch_lightning.utilities.exceptions import SIGTERMException
 from pytorch_optimizer import SOAP
 from torch import Tensor, nn
 
-from bones.checkpoints import Checkpoints, checkpoints, named_under, tensors_under
-from bones.console import Report
-from bones.errors import BonesError, Terminated
-from bones.gpu import driver_fault, repeatable_gradients
+from bones.support.checkpoints import Checkpoints, checkpoints, named_under, tensors_under
+from bones.support.console import Report
+from bones.support.errors import BonesError, Terminated
+from bones.support.gpu import driver_fault, repeatable_gradients
 
 Batch = TypeVar("Batch")
 Optimizer = Literal["adamw", "soap"]

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from bones.errors import BonesError
+from bones.support.errors import BonesError
 
 Floats = NDArray[np.float64]
 Indices = NDArray[Any]

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from bones.trees.ensemble import Ensemble, Floats, Indices
+from bones.models.trees.ensemble import Ensemble, Floats, Indices
 
 Failures = dict[int, NDArray[np.bool_]]
 """By player on a path, whether each row [N] fails one of that player's conditions."""

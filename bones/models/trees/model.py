@@ -7,8 +7,8 @@ from typing import Any, Literal
 import numpy as np
 from torch import Tensor
 
-from bones.errors import BonesError
-from bones.trees.ensemble import Ensemble, Floats, Indices
+from bones.models.trees.ensemble import Ensemble, Floats, Indices
+from bones.support.errors import BonesError
 
 ResponseName = Literal["identity", "sigmoid", "softmax", "exp"]
 

@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from bones.trees.ensemble import Floats
-from bones.trees.model import TreeModel
+from bones.models.trees.ensemble import Floats
+from bones.models.trees.model import TreeModel
 
 _REAL_ROWS, _SPLITS = 256, 256
 _LARGEST_FLOAT32 = 3e38

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.fx.node import map_aggregate
 
-from bones.errors import BonesError
+from bones.support.errors import BonesError
 
 
 class Exported(nn.Module):

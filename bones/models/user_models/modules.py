@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves
 
-from bones.errors import reworded
-from bones.networks.mlp import Cast, affine_layers
-from bones.networks.returned import main_output
+from bones.models.networks.mlp import Cast, affine_layers
+from bones.models.networks.returned import main_output
+from bones.support.errors import reworded
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,9 @@ from torch import Tensor, nn
 from torch.fx import Interpreter
 from torch.fx.experimental.proxy_tensor import make_fx
 
-from bones.blackboxes.own.exported import Exported
 from bones.games.trial import reproduces
-from bones.networks.mlp import Cast, affine_layers
+from bones.models.networks.mlp import Cast, affine_layers
+from bones.models.user_models.exported import Exported
 
 aten = torch.ops.aten
 _KEEP_VALUES = (aten.clone, aten.detach, aten.alias, aten.view, aten.squeeze)

@@ -7,9 +7,9 @@ from typing import Any, Self, TypeVar
 import torch
 from torch import Tensor, nn
 
-from bones.console import warn
-from bones.errors import BonesError, describe
-from bones.runtime import CPU
+from bones.support.console import warn
+from bones.support.errors import BonesError, describe
+from bones.support.runtime import CPU
 
 Tried = TypeVar("Tried")
 

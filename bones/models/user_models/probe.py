@@ -7,13 +7,13 @@ from typing import Any, Literal
 import torch
 from torch import Tensor, nn
 
-from bones.blackboxes.own.modules import Predictor
-from bones.blackboxes.own.perceptrons import as_perceptron
-from bones.data.dataset import cell_text
-from bones.errors import BonesError, as_list, first_few, reworded
-from bones.networks.link import Link
-from bones.row_cache import recomputing
-from bones.runtime import stream
+from bones.models.dataset import cell_text
+from bones.models.networks.link import Link
+from bones.models.user_models.modules import Predictor
+from bones.models.user_models.perceptrons import as_perceptron
+from bones.support.errors import BonesError, as_list, first_few, reworded
+from bones.support.row_cache import recomputing
+from bones.support.runtime import stream
 
 Returns = Literal["auto", "probabilities", "logits", "values"]
 Takes = Literal["auto", "frame", "array", "tensor", "sparse"]

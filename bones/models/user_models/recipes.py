@@ -10,12 +10,12 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from bones.blackboxes.own.exported import Exported
-from bones.blackboxes.own.probe import Returns, Takes
-from bones.blackboxes.weights import local_file, read_weights
-from bones.errors import BonesError, reworded
-from bones.files import file_checksum
-from bones.schema import Settings
+from bones.models.user_models.exported import Exported
+from bones.models.user_models.probe import Returns, Takes
+from bones.models.weights import local_file, read_weights
+from bones.support.errors import BonesError, reworded
+from bones.support.files import file_checksum
+from bones.support.schema import Settings
 
 _PICKLES = (".joblib", ".pkl", ".pickle")
 RUN_CODE = (*_PICKLES, ".pt2")

@@ -6,8 +6,8 @@ import sys
 from contextlib import suppress
 from typing import Any
 
-from bones.blackboxes.own.recipes import OwnModel, PythonModel
-from bones.versions import code_version
+from bones.models.user_models.recipes import OwnModel, PythonModel
+from bones.support.versions import code_version
 
 _VERSION = 1
 _LIBRARIES = {

@@ -6,19 +6,25 @@ from functools import partial
 
 import pandas as pd
 
-from bones.errors import BonesError
-from bones.report import text_tables
-from bones.report.comparable import ReadArrays
-from bones.report.decision import DeploymentLimits, break_even, candidates, notes_on_exact, recommendation
 from bones.report.measures import ROWS, TIMES
-from bones.report.nmse_table import nmse_by_dataset, nmse_table
-from bones.report.overall import mean_p, with_competition
-from bones.report.overview import overview_of, overview_table
 from bones.report.plots.canvas import Plot, Styles, styles_for
 from bones.report.plots.selection import attribution_tables, plots_across, problem_plots, with_nmse_panels
-from bones.report.results import ProblemResults, problem_results
-from bones.report.scores import reference_seconds, skipped_and_failed
-from bones.report.text_tables import TextTable
+from bones.report.statistics.comparable import ReadArrays
+from bones.report.statistics.decision import (
+    DeploymentLimits,
+    break_even,
+    candidates,
+    notes_on_exact,
+    recommendation,
+)
+from bones.report.statistics.overall import mean_p, with_competition
+from bones.report.statistics.results import ProblemResults, problem_results
+from bones.report.statistics.scores import reference_seconds, skipped_and_failed
+from bones.report.tables import text_tables
+from bones.report.tables.nmse_table import nmse_by_dataset, nmse_table
+from bones.report.tables.overview import overview_of, overview_table
+from bones.report.tables.text_tables import TextTable
+from bones.support.errors import BonesError
 
 OVERALL = "overall"
 

@@ -6,11 +6,11 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from bones.report import formats
-from bones.report.contents import Section
+from bones.report.output.contents import Section
+from bones.report.output.templates import rendered
 from bones.report.plots.canvas import png_of, report_style
 from bones.report.plots.font import small_font
-from bones.report.templates import rendered
+from bones.report.tables import formats
 
 MANIFEST = ".bones-report.json"
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader
 
-_TEMPLATES = Environment(loader=PackageLoader("bones.report", ""), autoescape=True, trim_blocks=True)
+_TEMPLATES = Environment(loader=PackageLoader("bones.report.output", ""), autoescape=True, trim_blocks=True)
 
 
 def rendered(template: str, **contents: Any) -> str:

@@ -7,8 +7,8 @@ from rich.console import Group
 from rich.table import Table
 from rich.text import Text
 
-from bones.report.formats import printable
-from bones.report.text_tables import Cell, TextTable
+from bones.report.tables.formats import printable
+from bones.report.tables.text_tables import Cell, TextTable
 
 _WIDEST_WORDS, _NARROWEST_WORDS = 34, 13
 _SHADES = ("", "bold green", "green", "yellow", "red", "bold red")

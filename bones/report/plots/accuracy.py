@@ -5,7 +5,6 @@ from collections.abc import Mapping
 import pandas as pd
 from matplotlib.figure import Figure
 
-from bones.report.bootstrap import Floats
 from bones.report.measures import Measure
 from bones.report.plots.canvas import (
     Plot,
@@ -18,6 +17,7 @@ from bones.report.plots.canvas import (
     use_log_scale,
     wrap_text,
 )
+from bones.report.statistics.bootstrap import Floats
 
 _FAR = 1e6
 

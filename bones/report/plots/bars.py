@@ -10,11 +10,11 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from numpy.typing import NDArray
 
-from bones.report.bootstrap import Floats
-from bones.report.comparable import Arrays
-from bones.report.formats import shortened
 from bones.report.plots.canvas import REFERENCE_COLOUR, Plot, wrap_text
 from bones.report.plots.margins import LINE, set_margins, text_width
+from bones.report.statistics.bootstrap import Floats
+from bones.report.statistics.comparable import Arrays
+from bones.report.tables.formats import shortened
 
 _MOST_PLAYERS = 12
 _PANELS_ACROSS = 4

@@ -18,8 +18,8 @@ from bones.report.plots.canvas import (
     wrap_text,
 )
 from bones.report.plots.margins import BESIDE_Y_AXIS, LINE, set_margins, text_width
-from bones.report.results import ProblemResults
-from bones.report.text_tables import marked_name
+from bones.report.statistics.results import ProblemResults
+from bones.report.tables.text_tables import marked_name
 
 _PANELS_ACROSS, _MOST_PANELS = 5, 30
 _MOST_TICKS = 6

@@ -18,11 +18,11 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import LogLocator, NullLocator
 from matplotlib.transforms import ScaledTranslation
 
-from bones.report.bounds import marked
-from bones.report.formats import printable
 from bones.report.numbers import abbreviated, significant
 from bones.report.plots.margins import BESIDE_Y_AXIS, UNDER_X_AXIS, set_margins, text_width
-from bones.report.text_tables import marked_name
+from bones.report.statistics.bounds import marked
+from bones.report.tables.formats import printable
+from bones.report.tables.text_tables import marked_name
 
 # Okabe and Ito's colours, less the yellow. Seven colours and sixteen markers give 112 distinct pairs.
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")

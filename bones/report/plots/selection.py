@@ -8,18 +8,18 @@ from typing import Any
 
 import pandas as pd
 
-from bones.discovery import modality_module
-from bones.report.bootstrap import Floats
-from bones.report.comparable import WITHOUT_DATA, Arrays, ReadArrays
-from bones.report.decision import break_even, candidates
 from bones.report.measures import Measure
 from bones.report.plots import bars
 from bones.report.plots.accuracy import curves, error_against_cost, quadrant
 from bones.report.plots.budgets import error_against_budget, swept_errors
 from bones.report.plots.canvas import Plot, Styles, report_style
 from bones.report.plots.times import time_against_features, total_time
-from bones.report.results import ProblemResults
-from bones.report.text_tables import TextTable, marked_name
+from bones.report.statistics.bootstrap import Floats
+from bones.report.statistics.comparable import WITHOUT_DATA, Arrays, ReadArrays
+from bones.report.statistics.decision import break_even, candidates
+from bones.report.statistics.results import ProblemResults
+from bones.report.tables.text_tables import TextTable, marked_name
+from bones.support.discovery import modality_module
 
 
 def run_figure(modality: str, arrays: Arrays, method: str) -> bytes:

@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from bones.report.bootstrap import Floats
-from bones.report.decision import explanations_in_words
 from bones.report.plots.canvas import Plot, Styles, add_legend, new_chart, use_log_scale, wrap_text
+from bones.report.statistics.bootstrap import Floats
+from bones.report.statistics.decision import explanations_in_words
 
 _OF_THE_REFERENCE = {"color": "#777777", "marker": "*"}
 

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from bones.report.bounds import REFINE_ON_COMMAND_LINE, marked, shown_score
 from bones.report.numbers import significant
-from bones.report.payoff import payoff, speed_of_exact_values
-from bones.report.results import FEW_INSTANCES, ProblemResults
-from bones.report.scores import skipped_and_failed
-from bones.report.ties import Ties, is_trained
+from bones.report.sentences.payoff import payoff, speed_of_exact_values
+from bones.report.statistics.bounds import REFINE_ON_COMMAND_LINE, marked, shown_score
+from bones.report.statistics.results import FEW_INSTANCES, ProblemResults
+from bones.report.statistics.scores import skipped_and_failed
+from bones.report.statistics.ties import Ties, is_trained
 from bones.report.words import asked_budget, at_budgets, joined, listed, with_proxy_mark
 
 _MOST_NAMES = 2

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from bones.report.decision import break_even, candidates, explanations_in_words
-from bones.report.results import ProblemResults
+from bones.report.statistics.decision import break_even, candidates, explanations_in_words
+from bones.report.statistics.results import ProblemResults
 from bones.report.words import listed, milliseconds, with_proxy_mark
 
 

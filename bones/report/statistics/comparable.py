@@ -10,11 +10,10 @@ import pandas as pd
 import torch
 from numpy.typing import NDArray
 
-from bones.discovery import built_in_class, built_in_options
 from bones.metrics.base import ReferenceMetric
-from bones.report.bootstrap import Floats
 from bones.report.measures import FIRST, LAST, Measure, measures_of
-from bones.report.scores import (
+from bones.report.statistics.bootstrap import Floats
+from bones.report.statistics.scores import (
     P_BOUND,
     STORED_DISTANCE,
     counted_runs,
@@ -22,7 +21,8 @@ from bones.report.scores import (
     method_table,
     sampling_error,
 )
-from bones.versions import FIRST_VERSION, is_of_user_source
+from bones.support.discovery import built_in_class, built_in_options
+from bones.support.versions import FIRST_VERSION, is_of_user_source
 
 Arrays = Mapping[str, NDArray[Any]]
 ReadArrays = Callable[[str, tuple[str, ...]], Arrays]

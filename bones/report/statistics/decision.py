@@ -6,13 +6,13 @@ from itertools import pairwise
 
 import pandas as pd
 
-from bones.errors import BonesError
-from bones.report.bounds import REFINE_ON_COMMAND_LINE, marked
 from bones.report.numbers import significant
-from bones.report.results import ProblemResults
-from bones.report.scores import ran_exact, reference_seconds
+from bones.report.statistics.bounds import REFINE_ON_COMMAND_LINE, marked
+from bones.report.statistics.results import ProblemResults
+from bones.report.statistics.scores import ran_exact, reference_seconds
 from bones.report.words import listed, milliseconds
-from bones.schema import Count, Positive, check_value
+from bones.support.errors import BonesError
+from bones.support.schema import Count, Positive, check_value
 
 UNITS = ("seconds", "model_rows")
 _EXACT = "exact"

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from bones.report.bootstrap import intervals
 from bones.report.measures import Measure
-from bones.report.results import ProblemResults
-from bones.report.scores import distances, p_scores
+from bones.report.statistics.bootstrap import intervals
+from bones.report.statistics.results import ProblemResults
+from bones.report.statistics.scores import distances, p_scores
 
 
 def competitors(results: ProblemResults, distance: str) -> set[tuple[str, str]]:

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from bones.report.bootstrap import Floats
+from bones.report.statistics.bootstrap import Floats
 
 
 def schulze_ranks(margins: Floats) -> NDArray[np.int64]:

@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bones.report.bootstrap import Floats, intervals, resampled_counts, resampled_means
-from bones.report.bounds import marked, with_ranks, without_rounding
-from bones.report.comparable import ComparableRuns, ReadArrays
 from bones.report.measures import ROWS, TIMES, Measures, measure_of, measured, ranking_metric
-from bones.report.scores import counted_runs, distances, method_table, newest_runs, p_scores
-from bones.report.significance import interval
-from bones.report.ties import Ties, are_errors, find_ties, is_trained
+from bones.report.statistics.bootstrap import Floats, intervals, resampled_counts, resampled_means
+from bones.report.statistics.bounds import marked, with_ranks, without_rounding
+from bones.report.statistics.comparable import ComparableRuns, ReadArrays
+from bones.report.statistics.scores import counted_runs, distances, method_table, newest_runs, p_scores
+from bones.report.statistics.significance import interval
+from bones.report.statistics.ties import Ties, are_errors, find_ties, is_trained
 from bones.report.words import as_ranges
-from bones.versions import is_built_in
+from bones.support.versions import is_built_in
 
 FEW_INSTANCES = 10
 _RANGES = {"kendall": (-1, 1), "spearman": (-1, 1), "precision_at_k": (0, 1), "coverage": (0, 1)}

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bones.discovery import built_in_options
-from bones.report.bounds import with_bounds, without_rounding
 from bones.report.measures import Measure, Measures
-from bones.versions import is_built_in
+from bones.report.statistics.bounds import with_bounds, without_rounding
+from bones.support.discovery import built_in_options
+from bones.support.versions import is_built_in
 
 STORED_DISTANCE = ["stored_l1", "stored_rounding"]
 """For a run that did not score `l1`: its L1 by its stored arrays, and the most that rounding explains."""

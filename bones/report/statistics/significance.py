@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import fdtri, stdtr, stdtrit
 
-from bones.report.bootstrap import Floats
+from bones.report.statistics.bootstrap import Floats
 
 LEVEL = 0.05
 _WIDE_GAP = 3

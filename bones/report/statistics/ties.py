@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from bones.report.bootstrap import Floats
 from bones.report.measures import Measure
-from bones.report.significance import LEVEL, holm, p_values
+from bones.report.statistics.bootstrap import Floats
+from bones.report.statistics.significance import LEVEL, holm, p_values
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 import pandas as pd
 
-from bones.report.text_tables import Cell, TextTable
+from bones.report.tables.text_tables import Cell, TextTable
 
 _ROWS_PER_PAGE = 22
 _LATEX = {

@@ -4,12 +4,12 @@ from collections.abc import Iterator, Sequence
 
 import pandas as pd
 
-from bones.report.bounds import with_ranks
-from bones.report.comparable import ComparableRuns, ReadArrays
 from bones.report.measures import TIMES, measure_of, measured, ranking_metric, with_medians
-from bones.report.nmse_table import nmse_by_dataset, nmse_table
-from bones.report.scores import counted_runs, distances, method_table, ran_exact, reference_seconds
-from bones.report.text_tables import Cell, TextTable, caveats, method_rows
+from bones.report.statistics.bounds import with_ranks
+from bones.report.statistics.comparable import ComparableRuns, ReadArrays
+from bones.report.statistics.scores import counted_runs, distances, method_table, ran_exact, reference_seconds
+from bones.report.tables.nmse_table import nmse_by_dataset, nmse_table
+from bones.report.tables.text_tables import Cell, TextTable, caveats, method_rows
 from bones.report.words import milliseconds
 
 

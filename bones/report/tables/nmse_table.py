@@ -5,9 +5,9 @@ from collections.abc import Iterable
 
 import pandas as pd
 
-from bones.report.bounds import REFINE_ON_COMMAND_LINE, marked, shown_score
 from bones.report.measures import Measure
-from bones.report.text_tables import Cell, TextTable, marked_name
+from bones.report.statistics.bounds import REFINE_ON_COMMAND_LINE, marked, shown_score
+from bones.report.tables.text_tables import Cell, TextTable, marked_name
 
 _SEED = ", problem_seed="
 

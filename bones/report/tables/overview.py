@@ -9,13 +9,13 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtr, ndtri
 
-from bones.report import meanings
-from bones.report.bounds import REFINE_ON_COMMAND_LINE, marked
-from bones.report.pairwise import schulze_ranks
-from bones.report.results import ProblemResults
-from bones.report.scores import skipped_and_failed
-from bones.report.significance import LEVEL, holm, rank_ranges
-from bones.report.text_tables import Cell, TextTable, caveats, marked_name
+from bones.report.statistics.bounds import REFINE_ON_COMMAND_LINE, marked
+from bones.report.statistics.pairwise import schulze_ranks
+from bones.report.statistics.results import ProblemResults
+from bones.report.statistics.scores import skipped_and_failed
+from bones.report.statistics.significance import LEVEL, holm, rank_ranges
+from bones.report.tables import meanings
+from bones.report.tables.text_tables import Cell, TextTable, caveats, marked_name
 from bones.report.words import asked_budget, at_budgets, joined, listed, rank_range, with_proxy_mark
 
 _SHADE_STARTS = (1.5, 3, 10, 30)

@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from bones.report.answers import answers
-from bones.report.bounds import REFINE_ON_COMMAND_LINE, reference_note, shown_score
-from bones.report.decision import UNITS, candidates, explanations_in_words, notes_on_exact
-from bones.report.meanings import METHOD, meaning_of
 from bones.report.measures import ROWS, TIMES, Measure, Measures, measure_of, with_medians
 from bones.report.numbers import abbreviated
-from bones.report.results import ProblemResults
+from bones.report.sentences.answers import answers
+from bones.report.statistics.bounds import REFINE_ON_COMMAND_LINE, reference_note, shown_score
+from bones.report.statistics.decision import UNITS, candidates, explanations_in_words, notes_on_exact
+from bones.report.statistics.results import ProblemResults
+from bones.report.tables.meanings import METHOD, meaning_of
 from bones.report.words import as_ranges, listed, milliseconds
 
 

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from bones.discovery import modality_module
-from bones.report.comparable import WITHOUT_DATA, Arrays
 from bones.report.plots.selection import run_figure
+from bones.report.statistics.comparable import WITHOUT_DATA, Arrays
 from bones.suite.definition import load_suite, suite_versions
-from bones.tracking.export_file import (
+from bones.support.discovery import modality_module
+from bones.tracking.sharing.export_file import (
     ARRAYS,
     CONFIG,
     FIGURE,
@@ -21,7 +21,7 @@ from bones.tracking.export_file import (
     read_member,
     refused_as,
 )
-from bones.tracking.export_schema import ExportedRun, check_config
+from bones.tracking.sharing.export_schema import ExportedRun, check_config
 
 _REQUIRED = ("values", "full", "empty", "players")
 _FINITE = ("values", "reference", "full", "empty")

@@ -14,7 +14,7 @@ from zipfile import ZIP_DEFLATED, ZIP_STORED, ZipFile, ZipInfo
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from bones.errors import BonesError, describe
+from bones.support.errors import BonesError, describe
 
 VERSION = 1
 MANIFEST, RUN, ARRAYS, CONFIG = "manifest.json", "run.json", "attributions.npz", "config.yaml"

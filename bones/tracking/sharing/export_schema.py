@@ -21,9 +21,9 @@ from pydantic import (
 
 from bones.metrics.checks import is_reserved
 from bones.report.measures import ROWS, STORED_FIELDS, TIMES
-from bones.tracking.export_file import RefusedError
-from bones.tracking.record import FORMAT_VERSION
-from bones.tracking.table import stored_measures
+from bones.tracking.sharing.export_file import RefusedError
+from bones.tracking.store.record import FORMAT_VERSION
+from bones.tracking.store.table import stored_measures
 
 MOST_INSTANCES = 100_000
 _START_OF_2020, _DAY = 1_577_836_800_000, 86_400_000

@@ -8,13 +8,12 @@ from typing import Any
 
 from mlflow.entities import Run as StoredRun
 
-from bones.console import progress, warn
-from bones.errors import BonesError
-from bones.files import atomic_write
-from bones.tensor_files import digest
-from bones.tracking.artifacts import artifact_path, is_local
-from bones.tracking.export_contents import checked_runs
-from bones.tracking.export_file import (
+from bones.support.console import progress, warn
+from bones.support.errors import BonesError
+from bones.support.files import atomic_write
+from bones.support.tensor_files import digest
+from bones.tracking.sharing.export_contents import checked_runs
+from bones.tracking.sharing.export_file import (
     ARRAYS,
     CONFIG,
     RUN,
@@ -25,11 +24,12 @@ from bones.tracking.export_file import (
     refused_as,
     write_export,
 )
-from bones.tracking.opening import stand_in_key, store_errors
-from bones.tracking.privacy import WithData, WithoutData
-from bones.tracking.stand_ins import StandIns
-from bones.tracking.store import Store
-from bones.tracking.table import first_id
+from bones.tracking.sharing.privacy import WithData, WithoutData
+from bones.tracking.sharing.stand_ins import StandIns
+from bones.tracking.store.artifacts import artifact_path, is_local
+from bones.tracking.store.opening import stand_in_key, store_errors
+from bones.tracking.store.store import Store
+from bones.tracking.store.table import first_id
 
 
 def export_runs(store: Store, runs: Sequence[StoredRun], path: Path, with_data: bool) -> None:

@@ -7,21 +7,21 @@ import pandas as pd
 from mlflow.entities import Metric, Param, RunData, RunInfo, RunTag, ViewType
 from mlflow.entities import Run as StoredRun
 
-from bones.console import progress, warn
-from bones.errors import BonesError, describe
-from bones.files import locked
-from bones.report.comparable import Arrays, ReadArrays
-from bones.report.contents import sections_of
-from bones.report.formats import printable
-from bones.tracking.agreement import disagreements
-from bones.tracking.artifacts import array_reader
-from bones.tracking.export_contents import checked_runs, unpacked_arrays
-from bones.tracking.export_file import ARRAYS, RUN, ExportFile, RefusedError, refused_as
-from bones.tracking.export_schema import ExportedRun
-from bones.tracking.run import Run
-from bones.tracking.store import Store
-from bones.tracking.table import first_id, runs_table
-from bones.tracking.unfinished_imports import all_or_nothing
+from bones.report.output.contents import sections_of
+from bones.report.statistics.comparable import Arrays, ReadArrays
+from bones.report.tables.formats import printable
+from bones.support.console import progress, warn
+from bones.support.errors import BonesError, describe
+from bones.support.files import locked
+from bones.tracking.sharing.export_contents import checked_runs, unpacked_arrays
+from bones.tracking.sharing.export_file import ARRAYS, RUN, ExportFile, RefusedError, refused_as
+from bones.tracking.sharing.export_schema import ExportedRun
+from bones.tracking.store.agreement import disagreements
+from bones.tracking.store.artifacts import array_reader
+from bones.tracking.store.run import Run
+from bones.tracking.store.store import Store
+from bones.tracking.store.table import first_id, runs_table
+from bones.tracking.store.unfinished_imports import all_or_nothing
 
 
 @dataclass(frozen=True)

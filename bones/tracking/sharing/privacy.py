@@ -10,16 +10,16 @@ import numpy as np
 import yaml
 from mlflow.entities import Run as StoredRun
 
-from bones.data.urls import QUERY, USER_INFO
-from bones.discovery import built_in_options
 from bones.metrics.checks import is_reserved
-from bones.report.comparable import WITHOUT_DATA
-from bones.tracking.export_contents import unpacked_arrays
-from bones.tracking.export_file import ARRAYS, CONFIG, FIGURE, INFERRED
-from bones.tracking.export_schema import is_local_tag, is_worked_out
-from bones.tracking.public_settings import is_built_in_class, public_settings
-from bones.tracking.stand_ins import STAND_IN, StandIns
-from bones.tracking.table import stored_measures
+from bones.report.statistics.comparable import WITHOUT_DATA
+from bones.support.discovery import built_in_options
+from bones.support.urls import QUERY, USER_INFO
+from bones.tracking.sharing.export_contents import unpacked_arrays
+from bones.tracking.sharing.export_file import ARRAYS, CONFIG, FIGURE, INFERRED
+from bones.tracking.sharing.export_schema import is_local_tag, is_worked_out
+from bones.tracking.sharing.public_settings import is_built_in_class, public_settings
+from bones.tracking.sharing.stand_ins import STAND_IN, StandIns
+from bones.tracking.store.table import stored_measures
 
 # An export without data holds only what these lists name.
 _ARRAYS = (

@@ -13,7 +13,7 @@ from typing import Any
 import yaml
 
 from bones.old_names import MOVED_MODULES
-from bones.tracking.stand_ins import StandIns, holds_path
+from bones.tracking.sharing.stand_ins import StandIns, holds_path
 
 _SECTIONS = (
     "dataset",

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bones.report.comparable import ReadArrays
-from bones.report.scores import counted_runs
+from bones.report.statistics.comparable import ReadArrays
+from bones.report.statistics.scores import counted_runs
 
 _SHARED_COLUMNS = ("modality", "instances", "players", "reference_kind")
 _SHARED_ARRAYS = ("reference", "full", "empty")

@@ -14,9 +14,9 @@ import pandas as pd
 from mlflow import MlflowClient
 from mlflow.exceptions import MlflowException
 
-from bones.files import temporary_space
-from bones.report.comparable import Arrays, ReadArrays
-from bones.tracking.location import ARTIFACT_FOLDER, sqlite_path
+from bones.report.statistics.comparable import Arrays, ReadArrays
+from bones.support.files import temporary_space
+from bones.tracking.store.location import ARTIFACT_FOLDER, sqlite_path
 
 ARRAYS = "attributions.npz"
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from mlflow import MlflowClient
 
-from bones.files import locked, try_lock
+from bones.support.files import locked, try_lock
 
 
 @contextmanager

@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 from urllib.parse import quote, unquote
 
-from bones.data.urls import without_password as without_password
+from bones.support.urls import without_password as without_password
 
 ARTIFACT_FOLDER = "mlartifacts"
 DEFAULT_PORT = 5000

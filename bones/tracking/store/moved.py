@@ -9,10 +9,10 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
-from bones.console import say
-from bones.files import atomic_write, locked
-from bones.tracking.artifacts import local_path
-from bones.tracking.location import ARTIFACT_FOLDER
+from bones.support.console import say
+from bones.support.files import atomic_write, locked
+from bones.tracking.store.artifacts import local_path
+from bones.tracking.store.location import ARTIFACT_FOLDER
 
 # Only what BONES itself chose is changed: the experiments that it made, at the location that it gives them.
 _OURS = """experiment_id IN (

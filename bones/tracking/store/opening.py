@@ -12,13 +12,19 @@ from mlflow.entities import Experiment
 from mlflow.exceptions import MlflowException
 from sqlalchemy.exc import SQLAlchemyError
 
-from bones.cache import cache_folder
-from bones.console import say
-from bones.errors import BonesError, describe
-from bones.files import atomic_write, locked
-from bones.tensor_files import digest
-from bones.tracking.artifacts import is_local, local_path
-from bones.tracking.location import ARTIFACT_FOLDER, is_server, sqlite_path, sqlite_uri, without_password
+from bones.support.cache import cache_folder
+from bones.support.console import say
+from bones.support.errors import BonesError, describe
+from bones.support.files import atomic_write, locked
+from bones.support.tensor_files import digest
+from bones.tracking.store.artifacts import is_local, local_path
+from bones.tracking.store.location import (
+    ARTIFACT_FOLDER,
+    is_server,
+    sqlite_path,
+    sqlite_uri,
+    without_password,
+)
 
 _KEY_TAG = "bones.stand_in_key"
 

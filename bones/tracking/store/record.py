@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from zipfile import BadZipFile, ZipFile
 
-from bones.files import atomic_write
+from bones.support.files import atomic_write
 
 FORMAT_VERSION = "1"
 _FIELDS = "record.json"

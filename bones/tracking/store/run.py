@@ -11,11 +11,11 @@ from mlflow import MlflowClient
 from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param
 from mlflow.exceptions import MlflowException
 
-from bones.console import warn
-from bones.data.urls import without_password
-from bones.errors import describe
-from bones.files import temporary_space
-from bones.tracking.record import RunRecord
+from bones.support.console import warn
+from bones.support.errors import describe
+from bones.support.files import temporary_space
+from bones.support.urls import without_password
+from bones.tracking.store.record import RunRecord
 
 Points = Sequence[tuple[int, Mapping[str, float]]]
 

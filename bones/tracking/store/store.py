@@ -11,27 +11,27 @@ from mlflow import MlflowClient
 from mlflow.entities import Run as StoredRun
 from mlflow.entities import ViewType
 
-from bones.console import warn
-from bones.data.urls import without_password
-from bones.errors import describe
-from bones.files import locked
-from bones.report.comparable import ComparableRuns
-from bones.tracking.agreement import contradicted_imports
-from bones.tracking.artifacts import array_reader
-from bones.tracking.liveness import close_dead_runs, liveness_lock
-from bones.tracking.location import sqlite_path, tracking_uri
-from bones.tracking.moved import gather_artifacts
-from bones.tracking.opening import (
+from bones.report.statistics.comparable import ComparableRuns
+from bones.support.console import warn
+from bones.support.errors import describe
+from bones.support.files import locked
+from bones.support.urls import without_password
+from bones.tracking.store.agreement import contradicted_imports
+from bones.tracking.store.artifacts import array_reader
+from bones.tracking.store.liveness import close_dead_runs, liveness_lock
+from bones.tracking.store.location import sqlite_path, tracking_uri
+from bones.tracking.store.moved import gather_artifacts
+from bones.tracking.store.opening import (
     check_artifact_location,
     create_experiment,
     find_experiment,
     lock_path,
     store_errors,
 )
-from bones.tracking.record import FORMAT_VERSION
-from bones.tracking.run import Run
-from bones.tracking.table import runs_table
-from bones.tracking.unfinished_imports import discard_dead_imports, unfinished_imports
+from bones.tracking.store.record import FORMAT_VERSION
+from bones.tracking.store.run import Run
+from bones.tracking.store.table import runs_table
+from bones.tracking.store.unfinished_imports import discard_dead_imports, unfinished_imports
 
 _QUICK_REFRESH_SECONDS = 0.25
 _SECONDS_BETWEEN_SLOW_REFRESHES = 1800

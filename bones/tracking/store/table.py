@@ -8,9 +8,9 @@ from typing import Any
 import pandas as pd
 from mlflow.entities import Run
 
-from bones.errors import BonesError
 from bones.explainers.budget import PATTERN
-from bones.tracking.record import FORMAT_VERSION
+from bones.support.errors import BonesError
+from bones.tracking.store.record import FORMAT_VERSION
 
 _TAGS = (
     *("problem_id", "problem", "dataset", "blackbox", "explainer", "method", "method_version"),

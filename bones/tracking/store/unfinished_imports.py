@@ -12,9 +12,9 @@ from pathlib import Path
 from mlflow import MlflowClient
 from mlflow.exceptions import MlflowException
 
-from bones.files import try_lock
-from bones.tracking.artifacts import is_local, local_path
-from bones.tracking.liveness import liveness_lock
+from bones.support.files import try_lock
+from bones.tracking.store.artifacts import is_local, local_path
+from bones.tracking.store.liveness import liveness_lock
 
 _PREFIX = "bones.unfinished_import."
 

@@ -9,11 +9,11 @@ from contextlib import suppress
 from http.client import HTTPConnection
 from tempfile import TemporaryFile
 
-from bones.console import say
-from bones.errors import BonesError
-from bones.tracking.location import is_server, without_password
-from bones.tracking.store import Store
-from bones.tracking.views import KEEP_COLUMNS, saved_view_link, server_link
+from bones.support.console import say
+from bones.support.errors import BonesError
+from bones.tracking.store.location import is_server, without_password
+from bones.tracking.store.store import Store
+from bones.tracking.ui.views import KEEP_COLUMNS, saved_view_link, server_link
 
 _HOST = "127.0.0.1"
 _START_SECONDS = 180

@@ -3,10 +3,10 @@
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from bones.report import formats
+from bones.report.tables import formats
 from bones.suite.leaderboard import problems_table, ranking_table, verdict
 from bones.suite.ranking import Ranked, Ranking
-from bones.tracking.store import Store
+from bones.tracking.store.store import Store
 
 
 def log_suite_summary(store: Store, sweep: str, started: int, ranking: Ranking, row: Ranked) -> None:

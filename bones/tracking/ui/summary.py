@@ -6,12 +6,12 @@ from tempfile import TemporaryDirectory
 
 import pandas as pd
 
-from bones.console import progress
-from bones.report.contents import Section, sections_of
-from bones.report.files import MANIFEST, write_report
-from bones.report.formats import markdown, markdown_text
-from bones.tracking.artifacts import array_reader
-from bones.tracking.store import Store
+from bones.report.output.contents import Section, sections_of
+from bones.report.output.files import MANIFEST, write_report
+from bones.report.tables.formats import markdown, markdown_text
+from bones.support.console import progress
+from bones.tracking.store.artifacts import array_reader
+from bones.tracking.store.store import Store
 
 _LONGEST_DESCRIPTION = 5000
 _MOST_NAMED, _LONGEST_NAME = 16, 200

@@ -8,12 +8,12 @@ columns, which only the user can set.
 
 import json
 
-from bones.report.comparable import ComparableRuns
 from bones.report.measures import TIMES, measured, ranking_metric
-from bones.report.scores import distances, sampling_error
-from bones.tracking.location import runs_link, without_password
-from bones.tracking.store import Store
-from bones.tracking.table import runs_table
+from bones.report.statistics.comparable import ComparableRuns
+from bones.report.statistics.scores import distances, sampling_error
+from bones.tracking.store.location import runs_link, without_password
+from bones.tracking.store.store import Store
+from bones.tracking.store.table import runs_table
 
 KEEP_COLUMNS = 'To keep the columns on reload and Back, click "Override saved view" there, once per browser.'
 _RUN_NAME = "attributes.`Run Name`"

@@ -5,11 +5,11 @@ import shlex
 import pytest
 from omegaconf import OmegaConf
 
-from bones.errors import BonesError
-from bones.job.folders import BUILT_IN, compose_config, options_of
-from bones.job.imported_config import require_named
-from tests.support import settings, stored_runs
-from tests.tracking.exports import made_up, members_of, write_zip
+from bones.cli.config.folders import BUILT_IN, compose_config, options_of
+from bones.cli.config.imported import require_named
+from bones.support.errors import BonesError
+from tests.helpers.common import settings, stored_runs
+from tests.tracking.sharing.exports import made_up, members_of, write_zip
 
 PLANTED = "from pathlib import Path\n\nPath('ran').touch()\n"
 CENSUS, WBC = (OmegaConf.load(BUILT_IN / f"dataset/{name}.yaml") for name in ("census", "wbc"))
@@ -57,7 +57,7 @@ def test_a_target_of_an_earlier_release_is_built_in():
     "setting",
     [
         "explainer._target_=planted.Mine",
-        "dataset._target_=bones.data.download.fetch",
+        "dataset._target_=bones.support.download.fetch",
         "dataset._target_=bones.explainers.control.Random",
         "metric.l1._target_=planted.Mine",
         "blackbox.model._target_=bones.modalities.table.blackboxes.mlp.MLP",

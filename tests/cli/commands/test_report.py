@@ -8,12 +8,12 @@ import pandas as pd
 import pytest
 from mlflow.entities import Metric, Param
 
-from tests.support import ROOT, client_of, stored_runs, tied_kendall
+from tests.helpers.common import ROOT, client_of, stored_runs, tied_kendall
 
 
 @pytest.fixture
 def without_plots(monkeypatch):
-    monkeypatch.setattr("bones.report.contents.problem_plots", lambda *_: iter(()))
+    monkeypatch.setattr("bones.report.output.contents.problem_plots", lambda *_: iter(()))
 
 
 def leaderboards(folder):
@@ -63,7 +63,9 @@ def test_more_than_a_thousand_runs(bones, workdir, without_plots):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "archive", sorted((ROOT / "tests/stores").glob("*.tar.xz")), ids=lambda path: path.name
+    "archive",
+    sorted((ROOT / "tests/tracking/released/archives").glob("*.tar.xz")),
+    ids=lambda path: path.name,
 )
 def test_a_store_of_an_earlier_release_is_reported_whole(bones, workdir, archive):
     with tarfile.open(archive) as members:

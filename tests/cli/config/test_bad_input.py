@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from tests.support import stored_runs
+from tests.helpers.common import stored_runs
 
 CASES = {
     "dataset=monk": "dataset=monk is not known. Did you mean monks?",

@@ -4,10 +4,10 @@ import shutil
 
 import pytest
 
-from bones.errors import BonesError
+from bones.cli.config.components import build_explainer
 from bones.explainers.traditional.kernelshap import KernelSHAP
-from bones.job.components import build_explainer
-from tests.support import ROOT, stored_runs
+from bones.support.errors import BonesError
+from tests.helpers.common import ROOT, stored_runs
 
 EXAMPLE = ROOT / "docs/example"
 

@@ -7,12 +7,12 @@ import pandas as pd
 import pytest
 
 import bones as library
-from bones.errors import BonesError
 from bones.metrics.checks import checked_metric
-from bones.report.results import problem_results
-from bones.tracking.artifacts import array_reader
-from bones.tracking.table import runs_table
-from tests.support import ROOT, client_of, normal, perceptron, stored_arrays, stored_runs
+from bones.report.statistics.results import problem_results
+from bones.support.errors import BonesError
+from bones.tracking.store.artifacts import array_reader
+from bones.tracking.store.table import runs_table
+from tests.helpers.common import ROOT, client_of, normal, perceptron, stored_arrays, stored_runs
 
 EXAMPLE = ROOT / "docs/example"
 SWEEP = ("-m", "instances=20", "budget=12", "explainer=permutation,exact,unbiased_kernelshap")

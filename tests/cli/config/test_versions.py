@@ -7,9 +7,9 @@ from importlib.metadata import version
 
 import pytest
 
-from bones.job.components import build_method
-from bones.job.folders import make_importable
-from tests.support import EXPLAINERS, settings, stored_runs
+from bones.cli.config.components import build_method
+from bones.cli.config.folders import make_importable
+from tests.helpers.common import EXPLAINERS, settings, stored_runs
 
 FILES = {
     "explainer/mine.yaml": "_target_: mine.Mine\n",

@@ -4,12 +4,12 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from bones.errors import BonesError
-from bones.experiment import run_experiment
+from bones.experiment.run import run_experiment
 from bones.explainers.traditional.kernelshap import KernelSHAP
 from bones.explainers.traditional.rowwise import RowWise
 from bones.metrics.distances import L1
-from tests.support import configured_problem, configured_spec, stored_arrays, stored_runs
+from bones.support.errors import BonesError
+from tests.helpers.common import configured_problem, configured_spec, stored_arrays, stored_runs
 
 MONKS = ("instances=20", "blackbox.hidden=[16,16]", "blackbox.steps=300")
 
@@ -81,7 +81,7 @@ def test_methods_compete_on_equal_rows(bones, workdir):
 
 
 def test_the_leaderboard_tells_of_the_background_and_of_the_cap(bones, workdir, monkeypatch):
-    monkeypatch.setattr("bones.report.contents.problem_plots", lambda *_: iter(()))
+    monkeypatch.setattr("bones.report.output.contents.problem_plots", lambda *_: iter(()))
     status, out, _ = bones(*MONKS, "explainer=rowwise", "explainer.tolerance=0.001", "budget=3")
     (run,) = stored_runs(workdir)
     logged, text = run.data.metrics["background_l1"], " ".join(out.split())

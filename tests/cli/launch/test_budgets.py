@@ -5,10 +5,10 @@ import pandas as pd
 import pytest
 
 import bones as library
-from bones.errors import BonesError
 from bones.explainers.budget import Budget
 from bones.report.plots.budgets import error_against_budget
-from tests.support import normal, stored_arrays, stored_runs
+from bones.support.errors import BonesError
+from tests.helpers.common import normal, stored_arrays, stored_runs
 
 MODEL, X, BACKGROUND = lambda rows: np.sin(rows.cumprod(1)).sum(1), normal(3, 9), normal(10, 9, seed=1)
 
@@ -62,7 +62,7 @@ def test_compare_takes_a_list_of_budgets():
 
 def test_a_sweep_is_compared_across_problems_by_what_was_asked(bones, workdir, monkeypatch):
     drawn = []
-    monkeypatch.setattr("bones.report.contents.problem_plots", lambda *_: iter(()))
+    monkeypatch.setattr("bones.report.output.contents.problem_plots", lambda *_: iter(()))
     monkeypatch.setattr(
         "bones.report.plots.selection.error_against_budget",
         lambda *given: drawn.append(error_against_budget(*given)) or drawn[-1],

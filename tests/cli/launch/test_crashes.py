@@ -9,9 +9,9 @@ from pathlib import Path
 
 import pytest
 
-from bones.job.worker import Worker
-from tests.processes import started
-from tests.support import COMMAND, stored_runs
+from bones.cli.launch.worker import Worker
+from tests.helpers.common import COMMAND, stored_runs
+from tests.helpers.processes import started
 
 PLUG_IN = """
 import ctypes, os, pathlib, sys, time

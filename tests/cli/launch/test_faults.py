@@ -11,10 +11,10 @@ import numpy as np
 import pytest
 from mlflow import MlflowClient
 
-from bones.tracking.store import Store
-from tests.pictures import TINY_VIT
-from tests.processes import mlflow_server, started, struck
-from tests.support import COMMAND, client_of, configured_problem, free_port, stored_arrays, stored_runs
+from bones.tracking.store.store import Store
+from tests.helpers.common import COMMAND, client_of, configured_problem, free_port, stored_arrays, stored_runs
+from tests.helpers.pictures import TINY_VIT
+from tests.helpers.processes import mlflow_server, started, struck
 
 pytestmark = pytest.mark.slow
 
@@ -22,8 +22,8 @@ SAMPLED = ("-m", "explainer=permutation", "budget=16,32", "instances=7")
 TRAINED = ("-m", "explainer=fastshap", "explainer.steps=4", "seed=0,1", "instances=7")
 MOMENTS = {
     "creating the store": ("alembic.runtime.migration:HeadMaintainer.update_to_step", 9, SAMPLED),
-    "building the cache": ("bones.tensor_files.save", 1, SAMPLED),
-    "training": ("bones.training:Learner._report_curves", 6, TRAINED),
+    "building the cache": ("bones.support.tensor_files.save", 1, SAMPLED),
+    "training": ("bones.models.training.loop:Learner._report_curves", 6, TRAINED),
     "logging": ("mlflow:MlflowClient.set_terminated", 2, SAMPLED),
 }
 
@@ -90,7 +90,10 @@ def test_eight_jobs_start_at_once_on_an_empty_store_and_cache(tmp_path, empty_ca
 
 @pytest.mark.parametrize(
     ("place", "call"),
-    [("bones.explainers.neural.pool.draw_pairs", 3), ("bones.training:Learner._report_curves", 12)],
+    [
+        ("bones.explainers.neural.pool.draw_pairs", 3),
+        ("bones.models.training.loop:Learner._report_curves", 12),
+    ],
     ids=["labelling", "training"],
 )
 def test_image_training_goes_on_from_its_checkpoint_and_its_time_counts(
@@ -101,7 +104,9 @@ def test_image_training_goes_on_from_its_checkpoint_and_its_time_counts(
     monkeypatch.setenv("BONES_CHECKPOINT_SECONDS", "0")
     assert struck(place, call, signal.SIGKILL, *job).returncode == -signal.SIGKILL
     monkeypatch.delenv("BONES_CHECKPOINT_SECONDS")
-    monkeypatch.setattr("bones.runtime.Stopwatch._now", lambda self: 0)  # So all the time is the dead job's.
+    monkeypatch.setattr(
+        "bones.support.runtime.Stopwatch._now", lambda self: 0
+    )  # So all the time is the dead job's.
     assert "from a checkpoint" in bones(*job, "resume=true")[2]
 
     client = client_of(workdir)
@@ -120,7 +125,7 @@ def test_a_job_that_slurm_starts_again_keeps_its_checkpoints(bones, squares, mon
     job = (*squares, *TINY_VIT, "explainer=vit_shapley", "explainer.steps=4", "explainer.labelled_images=64")
     monkeypatch.setenv("BONES_CHECKPOINT_SECONDS", "0")
     with monkeypatch.context() as patch:
-        patch.setattr("bones.training.Learner.on_train_end", lambda _: 1 / 0)
+        patch.setattr("bones.models.training.loop.Learner.on_train_end", lambda _: 1 / 0)
         assert bones(*job)[0] == 1
     monkeypatch.setenv("SLURM_RESTART_COUNT", "1")
     assert "from a checkpoint" in bones(*job)[2]
@@ -131,7 +136,10 @@ def test_fine_tuning_goes_on_to_the_same_weights(squares, workdir, tmp_path, mon
     whole = configured_problem(*job)
     monkeypatch.setenv("BONES_CACHE", str(tmp_path / "another"))
     monkeypatch.setenv("BONES_CHECKPOINT_SECONDS", "0")
-    assert struck("bones.training:Learner._state", 4, signal.SIGKILL, *job).returncode == -signal.SIGKILL
+    assert (
+        struck("bones.models.training.loop:Learner._state", 4, signal.SIGKILL, *job).returncode
+        == -signal.SIGKILL
+    )
     assert configured_problem(*job).id == whole.id and "from a checkpoint" in capsys.readouterr().err
 
 
@@ -159,11 +167,13 @@ def test_a_server_serves_a_sweep_and_its_report_and_may_go_away(
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     configured_problem("instances=7")
     with mlflow_server(tmp_path / "server", port) as server:
-        ran = struck("bones.training:Learner._report_curves", 6, signal.SIGKILL, *TRAINED, victim=server)
+        ran = struck(
+            "bones.models.training.loop:Learner._report_curves", 6, signal.SIGKILL, *TRAINED, victim=server
+        )
     assert ran.returncode == 1 and "resume=true logs them" in ran.stderr and "Traceback" not in ran.stderr
 
     with mlflow_server(tmp_path / "server", port):
-        monkeypatch.setattr("bones.job.job.run_experiment", pytest.fail)
+        monkeypatch.setattr("bones.cli.launch.job.run_experiment", pytest.fail)
         status, out, _ = bones(*TRAINED, "resume=true")
         assert status == 0 and f"These runs in MLflow: {uri}/#/" in out
         runs = MlflowClient(uri).search_runs(["1"], order_by=["start_time"])

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from bones.job.overrides import hydra_arguments
-from tests.pictures import TINY_VIT
-from tests.support import settings, stored_arrays, stored_runs
+from bones.cli.config.overrides import hydra_arguments
+from tests.helpers.common import settings, stored_arrays, stored_runs
+from tests.helpers.pictures import TINY_VIT
 
 
 def test_a_sweep_stores_maps_and_curves(bones, workdir, squares):

@@ -1,9 +1,9 @@
 import pytest
 import yaml
 
+from bones.cli.config.folders import BUILT_IN
 from bones.explainers.traditional.permutation import Permutation
-from bones.job.folders import BUILT_IN
-from tests.support import TABLE_ESTIMATORS, stored_arrays, stored_runs
+from tests.helpers.common import TABLE_ESTIMATORS, stored_arrays, stored_runs
 
 
 def test_failures_are_all_shown_and_spare_the_other_jobs(bones, workdir, monkeypatch):

@@ -10,11 +10,11 @@ import pytest
 import torch
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
 
-from bones.errors import BonesError
-from bones.job.launchers import check_slurm, share_of_threads, worker_count, worker_slot
-from bones.runtime import choose_device
-from tests.processes import started
-from tests.support import COMMAND, ROOT, stored_arrays, stored_runs
+from bones.cli.launch.launchers import check_slurm, share_of_threads, worker_count, worker_slot
+from bones.support.errors import BonesError
+from bones.support.runtime import choose_device
+from tests.helpers.common import COMMAND, ROOT, stored_arrays, stored_runs
+from tests.helpers.processes import started
 
 SWEEP = (
     "explainer=permutation,deepshap",
@@ -76,7 +76,7 @@ def test_slurm_equals_serial(bones, workdir, empty_cache):
         "hardware.cpus=1",
     )
     script = '"$@" && scontrol show jobs'
-    command = [ROOT / "tests/with-slurm", "bash", "-c", script, "-", *COMMAND, *asked, *SWEEP]
+    command = [ROOT / "tests/helpers/with-slurm", "bash", "-c", script, "-", *COMMAND, *asked, *SWEEP]
     ran = subprocess.run(command, capture_output=True, text=True, timeout=900)
     assert ran.returncode == 0 and "permutation budget=32" in ran.stdout, ran.stderr
     assert all(
@@ -131,9 +131,9 @@ def test_each_running_job_has_a_gpu_of_its_own(tmp_path, monkeypatch):
     fakes = {"is_available": lambda: True, "device_count": lambda: 3, "set_device": chosen.append}
     for name, fake in (fakes | {"current_device": lambda: chosen[-1]}).items():
         monkeypatch.setattr(torch.cuda, name, fake)
-    monkeypatch.setattr("bones.gpu.gpu_names", lambda: ["A GPU"] * 3)
+    monkeypatch.setattr("bones.support.gpu.gpu_names", lambda: ["A GPU"] * 3)
     for probe in ("driver_fault", "kernel_fault"):
-        monkeypatch.setattr(f"bones.runtime.{probe}", lambda: None)
+        monkeypatch.setattr(f"bones.support.runtime.{probe}", lambda: None)
     monkeypatch.setattr("joblib.cpu_count", lambda: 16)
     assert (worker_count(None, "auto"), worker_count(None, "cpu"), share_of_threads(3)) == (3, 16, 5)
     with worker_slot(tmp_path, 3) as first:
@@ -151,5 +151,5 @@ def test_a_sweep_composes_each_job_once_and_one_more_beforehand(bones, monkeypat
         "load_sweep_config",
         lambda *given, **named: composed.append(1) or compose(*given, **named),
     )
-    monkeypatch.setattr("bones.job.app.launched_job", lambda config: None)
+    monkeypatch.setattr("bones.cli.launch.app.launched_job", lambda config: None)
     assert bones("-m", "seed=range(4)")[0] == 0 and len(composed) == 5

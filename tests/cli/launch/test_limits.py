@@ -6,11 +6,11 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from bones import console
-from bones.errors import BonesError
+from bones.cli.config.composing import check_jobs
 from bones.explainers.duration import watched
-from bones.job.composing import check_jobs
-from tests.support import TableGame, normal, stored_runs
+from bones.support import console
+from bones.support.errors import BonesError
+from tests.helpers.common import TableGame, normal, stored_runs
 
 BRIEF = ("blackbox.steps=5", "instances=50")
 
@@ -56,7 +56,7 @@ def test_training_and_the_reference_are_refused_too(bones, model_speed, empty_ca
 
 def test_work_of_unknown_cost_is_judged_by_its_pace(bones, empty_cache, monkeypatch):
     monkeypatch.setattr(console, "_SECONDS_TO_JUDGE_PACE", 0)
-    monkeypatch.setattr("bones.training._SECONDS_BETWEEN_REPORTS", 0)
+    monkeypatch.setattr("bones.models.training.loop._SECONDS_BETWEEN_REPORTS", 0)
     status, _, err = bones("blackbox.steps=1000000000000000")
     assert status == 1 and "past limits.expected_hours=168" in err
 

@@ -11,8 +11,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.tree import DecisionTreeClassifier
 
 from bones.modalities.table.columns import decoded_frame
-from tests.loans import loans
-from tests.support import client_of, configured_problem, marginal_shapley, stored_arrays, stored_runs
+from tests.helpers.common import client_of, configured_problem, marginal_shapley, stored_arrays, stored_runs
+from tests.helpers.loans import loans
 
 DATA = ("dataset=csv", "dataset.path=loans.csv", "dataset.target=default")
 NUMBERS = ("dataset.drop=[amount,city,opened]", "instances=3")

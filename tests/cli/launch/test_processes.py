@@ -8,8 +8,8 @@ from http.client import HTTPConnection
 
 import pytest
 
-from tests.processes import started
-from tests.support import COMMAND, EXPLAINERS
+from tests.helpers.common import COMMAND, EXPLAINERS
+from tests.helpers.processes import started
 
 
 @pytest.mark.slow

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import yaml
 
-from tests.support import COMMAND, client_of, stored_arrays, stored_runs, tied_kendall
+from tests.helpers.common import COMMAND, client_of, stored_arrays, stored_runs, tied_kendall
 
 pytestmark = pytest.mark.xdist_group("one sweep for all")
 

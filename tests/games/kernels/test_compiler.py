@@ -5,7 +5,7 @@ import subprocess
 import pytest
 
 from bones.games.kernels.compiler import compile_library, kernels_cached
-from bones.runtime import booster_threads, processor_name, threads
+from bones.support.runtime import booster_threads, processor_name, threads
 
 pytestmark = pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
 
@@ -65,7 +65,7 @@ def test_a_compiler_without_openmp_is_announced(tmp_path, monkeypatch, capsys):
 
 def test_on_a_mac_boosters_get_one_thread_and_the_chip_its_name(monkeypatch):
     monkeypatch.setattr(platform, "system", lambda: "Darwin")
-    monkeypatch.setattr("bones.runtime.Path", lambda _: open("/no/cpuinfo"))  # noqa: PTH123, SIM115
+    monkeypatch.setattr("bones.support.runtime.Path", lambda _: open("/no/cpuinfo"))  # noqa: PTH123, SIM115
     monkeypatch.setattr(subprocess, "check_output", lambda *_, **__: "Apple M3 Pro\n")
     with threads(2):
         assert (booster_threads(), processor_name.__wrapped__()) == (1, "Apple M3 Pro")

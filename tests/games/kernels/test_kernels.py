@@ -7,16 +7,16 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from bones.games.evaluators import marginal_game
 from bones.games.kernels.blocks import TorchBlocks
 from bones.games.kernels.choice import kernel_for
 from bones.games.kernels.compiled import CompiledTiles
 from bones.games.kernels.compiler import compile_library
-from bones.games.marginal import MarginalGame
+from bones.games.marginal.evaluators import marginal_game
+from bones.games.marginal.game import MarginalGame
 from bones.games.model import Model
-from bones.networks.mlp import affine_layers
-from bones.runtime import threads
-from tests.support import ROOT, normal, perceptron
+from bones.models.networks.mlp import affine_layers
+from bones.support.runtime import threads
+from tests.helpers.common import ROOT, normal, perceptron
 
 pytestmark = pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
 
@@ -59,14 +59,14 @@ def test_each_kernel_plays_the_general_game(kernel, widths, output):
 def test_the_triton_kernel_plays_it_too_in_tritons_interpreter():
     script = """
 from bones.games.kernels.fused import FusedTiles
-from tests.games.test_kernels import NETWORKS, assert_plays_the_general_game
+from tests.games.kernels.test_kernels import NETWORKS, assert_plays_the_general_game
 for widths in NETWORKS:
     assert_plays_the_general_game(FusedTiles, widths, "probability" if widths[-1] > 1 else "logit")
 assert_plays_the_general_game(FusedTiles, NETWORKS[0], "probability", players=11)
 
 import torch
 from bones.games.kernels.blocks import TorchBlocks
-from tests.games.test_kernels import later_layers, normal, perceptron
+from tests.games.kernels.test_kernels import later_layers, normal, perceptron
 layers = later_layers(perceptron(3, 20, 8, 2))
 given = [normal(*s).float() for s in ((2, 19, 9), (4, 19, 20), (4, 18, 20))]
 torch.testing.assert_close(FusedTiles(layers)(*given), TorchBlocks(layers, 99)(*given))

@@ -3,14 +3,14 @@ import torch
 from torch import nn
 from torch.testing import assert_close
 
-from bones.games.evaluators import marginal_game
-from bones.games.marginal import MarginalGame
+from bones.games.marginal.evaluators import marginal_game
+from bones.games.marginal.game import MarginalGame
 from bones.games.meter import Meter, OverBudgetError
 from bones.games.model import Model
-from bones.networks.mlp import Standardise
-from bones.networks.numpy_module import NumpyModule
-from bones.runtime import threads
-from tests.support import Function, marginal_value, normal, perceptron, rng
+from bones.models.networks.mlp import Standardise
+from bones.models.networks.numpy_module import NumpyModule
+from bones.support.runtime import threads
+from tests.helpers.common import Function, marginal_value, normal, perceptron, rng
 
 X, BACKGROUND = normal(3, 5), normal(7, 5, seed=1)
 KEEP = normal(3, 20, 5, seed=2) > 0

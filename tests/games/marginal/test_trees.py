@@ -9,19 +9,19 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.testing import assert_close
 
-from bones.games.evaluators import marginal_game
 from bones.games.game import of_class
 from bones.games.kernels import compiled_trees
-from bones.games.marginal import MarginalGame
+from bones.games.marginal.evaluators import marginal_game
+from bones.games.marginal.game import MarginalGame
+from bones.games.marginal.trees import CompiledTreeGame, TreeGame
 from bones.games.meter import Meter, OverBudgetError
 from bones.games.model import Model
 from bones.games.players import Groups, numbered_players
-from bones.games.trees import CompiledTreeGame, TreeGame
-from bones.networks.link import Link
-from bones.runtime import threads
-from bones.trees.ensemble import Ensemble, Tree
-from bones.trees.model import Features, Response, TreeModel
-from tests.support import Function, rng, shapley_by_definition
+from bones.models.networks.link import Link
+from bones.models.trees.ensemble import Ensemble, Tree
+from bones.models.trees.model import Features, Response, TreeModel
+from bones.support.runtime import threads
+from tests.helpers.common import Function, rng, shapley_by_definition
 
 # The number of sums, a leaf's width, the response, the link and the output.
 KINDS = {

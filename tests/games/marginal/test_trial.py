@@ -10,11 +10,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import bones
-from bones.games.evaluators import marginal_game
+from bones.games.marginal.evaluators import marginal_game
+from bones.games.marginal.perceptron import PerceptronGame
 from bones.games.model import Model
-from bones.games.perceptron import PerceptronGame
+from tests.helpers.common import marginal_shapley, normal, perceptron, rng
 from tests.library.by_definition import brute_force
-from tests.support import marginal_shapley, normal, perceptron, rng
 
 ROWS = rng().normal(size=(300, 4))
 X, BACKGROUND = ROWS[:3], ROWS[3:13]

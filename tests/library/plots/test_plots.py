@@ -13,8 +13,8 @@ from pytest import approx
 
 import bones
 from bones.library.results import ExplainerTraits
+from tests.helpers.common import ROOT
 from tests.library.by_hand import MARKUP, comparison, errors, loans, wide
-from tests.support import ROOT
 
 
 def names(axes):

@@ -7,12 +7,12 @@ from PIL import Image
 from torch.testing import assert_close
 from torchvision import transforms
 
-from bones.errors import BonesError
 from bones.modalities.image.files import ImageFiles, ImagePreprocessing
 from bones.modalities.image.folder import ImageFolder
 from bones.modalities.image.photographs import Imagenette, Pet
-from tests.pictures import draw_squares
-from tests.support import rng
+from bones.support.errors import BonesError
+from tests.helpers.common import rng
+from tests.helpers.pictures import draw_squares
 
 NOWHERE = "http://127.0.0.1:9/never"
 

@@ -7,22 +7,30 @@ import torchvision
 from captum.attr import IntegratedGradients
 from torch.testing import assert_close
 
-from bones.blackboxes.weights import hub_file, read_weights
-from bones.errors import BonesError
-from bones.experiment import Skipped, run_experiment
+from bones.cli.config.components import build, build_method
+from bones.experiment.run import Skipped, run_experiment
 from bones.explainers.base import Estimate
 from bones.explainers.control import Random
 from bones.explainers.neural.fastshap import FastSHAPModule, PairBatch
 from bones.explainers.neural.pool import SizeTrend
 from bones.games.coalitions import odd_part, with_complements
 from bones.games.strata import draw_pairs, shapley_kernel_share
-from bones.job.components import build, build_method
 from bones.metrics.distances import L1
 from bones.modalities.image.explainers.unet_fastshap import UNetFastSHAP
 from bones.modalities.image.networks.pretrained_unet import encoder_maps
-from bones.training import Schedule
-from tests.pictures import SMALL_RESNET, TINY_VIT, cell_of_square
-from tests.support import EXPLAINERS, TableGame, configured_problem, normal, rng, settings, table_shapley
+from bones.models.training.loop import Schedule
+from bones.models.weights import hub_file, read_weights
+from bones.support.errors import BonesError
+from tests.helpers.common import (
+    EXPLAINERS,
+    TableGame,
+    configured_problem,
+    normal,
+    rng,
+    settings,
+    table_shapley,
+)
+from tests.helpers.pictures import SMALL_RESNET, TINY_VIT, cell_of_square
 
 pytestmark = pytest.mark.xdist_group("one tiny ViT")
 

@@ -4,15 +4,15 @@ import torch
 from torch import nn
 from torch.testing import assert_close
 
-from bones.errors import BonesError
 from bones.games.game import of_class
 from bones.modalities.image.networks.dropped_tokens import DroppedTokens, droppable_patch
 from bones.modalities.image.networks.image_classifier import ImageClassifier
 from bones.modalities.image.players import Regions
 from bones.problem.surrogate import masked_divergence
-from bones.runtime import seeded_torch
-from tests.pictures import SMALL_RESNET, TINY_VIT
-from tests.support import configured_plan, configured_problem, normal, rng, shapley_by_definition
+from bones.support.errors import BonesError
+from bones.support.runtime import seeded_torch
+from tests.helpers.common import configured_plan, configured_problem, normal, rng, shapley_by_definition
+from tests.helpers.pictures import SMALL_RESNET, TINY_VIT
 
 SMALL = {"img_size": 24, "patch_size": 4, "embed_dim": 32, "depth": 3, "num_heads": 2, "num_classes": 0}
 X, KEEP = normal(3, 3, 24, 24).float(), normal(3, 20, 36, seed=1) > normal(3, 20, 1, seed=2)

@@ -5,8 +5,8 @@ import torch
 from torch.testing import assert_close
 
 from bones.explainers.traditional.exact import Exact
-from bones.runtime import threads
-from tests.support import configured_problem, rng
+from bones.support.runtime import threads
+from tests.helpers.common import configured_problem, rng
 
 BONUS = {"blank": 0.0, "covered": 0.0, "instance": 0.0}
 CHOSEN = []

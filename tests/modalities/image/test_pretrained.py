@@ -7,15 +7,15 @@ from safetensors.torch import save_file
 from torch import nn
 from torch.testing import assert_close
 
-from bones.blackboxes.weights import hub_file
-from bones.errors import BonesError
-from bones.job.components import build
+from bones.cli.config.components import build
 from bones.modalities.image.blackboxes.own import TimmModel
 from bones.modalities.image.files import ImageFiles, read_image
 from bones.modalities.image.networks.image_classifier import ImageClassifier
-from bones.runtime import CPU
-from tests.pictures import TINY_VIT
-from tests.support import configured_plan, configured_problem, settings
+from bones.models.weights import hub_file
+from bones.support.errors import BonesError
+from bones.support.runtime import CPU
+from tests.helpers.common import configured_plan, configured_problem, settings
+from tests.helpers.pictures import TINY_VIT
 
 
 def recipe(*overrides):
@@ -109,11 +109,11 @@ def test_weights_out_of_reach_are_an_error(monkeypatch):
 
 def test_bf16_needs_the_hardware_and_makes_another_problem(squares, monkeypatch):
     chosen = (*squares, *TINY_VIT, "reference.mode=none")
-    monkeypatch.setattr("bones.blackboxes.precision.has_bf16", lambda device: False)
+    monkeypatch.setattr("bones.models.precision.has_bf16", lambda device: False)
     with pytest.raises(BonesError, match="needs hardware"):
         configured_problem(*chosen, "blackbox.precision=bf16")
     plain = configured_problem(*chosen, "blackbox.precision=auto")
-    monkeypatch.setattr("bones.blackboxes.precision.has_bf16", lambda device: True)
+    monkeypatch.setattr("bones.models.precision.has_bf16", lambda device: True)
     mixed = configured_problem(*chosen, "blackbox.precision=auto")
     assert plain.id == configured_problem(*chosen).id != mixed.id
     assert 0 < (plain.full - mixed.full).abs().max() < 0.05

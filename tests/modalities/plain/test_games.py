@@ -16,12 +16,19 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 import bones as library
-from bones.errors import BonesError
 from bones.games.game import Game
 from bones.modalities.plain import value_tables
 from bones.modalities.plain.table_files import read_value_table
 from bones.modalities.plain.unanimity import Unanimity
-from tests.support import configured_plan, configured_problem, rng, stored_arrays, stored_runs, table_shapley
+from bones.support.errors import BonesError
+from tests.helpers.common import (
+    configured_plan,
+    configured_problem,
+    rng,
+    stored_arrays,
+    stored_runs,
+    table_shapley,
+)
 
 COALITIONS = np.arange(16)[:, None] >> np.arange(4) & 1 == 1
 VALUES = rng().normal(size=16)

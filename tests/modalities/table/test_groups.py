@@ -13,15 +13,14 @@ from torch import nn
 from torch.testing import assert_close
 
 import bones as library
-from bones.games.evaluators import marginal_game
 from bones.games.game import of_class
-from bones.games.marginal import MarginalGame
+from bones.games.marginal.evaluators import marginal_game
+from bones.games.marginal.game import MarginalGame
+from bones.games.marginal.perceptron import PerceptronGame
 from bones.games.model import Model
-from bones.games.perceptron import PerceptronGame
 from bones.modalities.table.players import table_players
-from bones.networks.encode import ColumnEncoder
-from tests.pictures import TINY_VIT
-from tests.support import (
+from bones.models.networks.encode import ColumnEncoder
+from tests.helpers.common import (
     ROOT,
     TABLE_ESTIMATORS,
     configured_explainer,
@@ -33,6 +32,7 @@ from tests.support import (
     stored_arrays,
     stored_runs,
 )
+from tests.helpers.pictures import TINY_VIT
 
 SHAPES = "game.groups={shapes:[head_shape,body_shape],extras %:[has_tie,holding]}"
 

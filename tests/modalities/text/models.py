@@ -7,8 +7,8 @@ import torch
 import transformers
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processors, trainers
 
-from bones.runtime import seeded_torch
-from tests.support import rng, shapley_by_definition
+from bones.support.runtime import seeded_torch
+from tests.helpers.common import rng, shapley_by_definition
 
 GOOD, BAD = ["great", "lovely", "superb"], ["awful", "dull", "broken"]
 FILLERS = "the a phone film soup was is and very quite unexpectedly, today. it's".split()  # noqa: SIM905

@@ -4,13 +4,13 @@ import transformers
 from captum.attr import IntegratedGradients
 from torch.testing import assert_close
 
-from bones.experiment import Skipped, run_experiment
-from bones.job.components import build_explainer
+from bones.cli.config.components import build_explainer
+from bones.experiment.run import Skipped, run_experiment
 from bones.metrics.curves import ExclusionAUC, InclusionAUC
 from bones.metrics.distances import L1
 from bones.modalities.text.tokens import ID, OWNER, PADDING
-from tests.support import EXPLAINERS, configured_problem, explain, settings
-from tests.text.models import reviews, save_model, save_table
+from tests.helpers.common import EXPLAINERS, configured_problem, explain, settings
+from tests.modalities.text.models import reviews, save_model, save_table
 
 METRICS = {"l1": L1(), "inclusion": InclusionAUC(), "exclusion": ExclusionAUC()}
 SKIPPED = {"dasp", "fastshap_surrogate", "tree_shap", "vit_shapley"}

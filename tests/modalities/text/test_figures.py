@@ -11,11 +11,11 @@ import pytest
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 
 from bones.modalities.text.figure import attribution_tables, run_plot
-from bones.report.formats import latex_document
 from bones.report.plots.canvas import plot_style
-from bones.tracking.export_contents import unpacked_arrays
-from tests.support import stored_arrays, stored_runs
-from tests.text.models import AWKWARD, save_table
+from bones.report.tables.formats import latex_document
+from bones.tracking.sharing.export_contents import unpacked_arrays
+from tests.helpers.common import stored_arrays, stored_runs
+from tests.modalities.text.models import AWKWARD, save_table
 
 
 def arrays_of(*spans):

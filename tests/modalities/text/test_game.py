@@ -6,13 +6,21 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.testing import assert_close
 
-from bones.errors import BonesError
 from bones.modalities.text.model_files import load_model
 from bones.modalities.text.networks.packed import PackedClassifier
 from bones.modalities.text.tokens import ID, OWNER, SPECIAL, tokenised
-from bones.runtime import has_bf16
-from tests.support import configured_plan, configured_problem
-from tests.text.models import AWKWARD, FAMILIES, brute_force, pipeline_of, reviews, save_model, save_table
+from bones.support.errors import BonesError
+from bones.support.runtime import has_bf16
+from tests.helpers.common import configured_plan, configured_problem
+from tests.modalities.text.models import (
+    AWKWARD,
+    FAMILIES,
+    brute_force,
+    pipeline_of,
+    reviews,
+    save_model,
+    save_table,
+)
 
 DISTILBERT = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 
@@ -148,7 +156,7 @@ def test_the_fast_path_is_judged_by_the_spread_on_what_the_game_plays(tiny_text,
 def test_bf16_is_another_problem_with_nearly_the_same_values(models, tmp_path, monkeypatch, family):
     asked = (*save_table(tmp_path / "t.csv", reviews(10)), *models[family][1], "game.spans=4")
     if not has_bf16(torch.device("cpu")):  # Emulation gives the same numbers.
-        monkeypatch.setattr("bones.blackboxes.precision.has_bf16", lambda _: True)
+        monkeypatch.setattr("bones.models.precision.has_bf16", lambda _: True)
     precise, rounded = (configured_problem(*asked, f"blackbox.precision={each}") for each in ("fp32", "auto"))
     assert precise.id != rounded.id and rounded.blackbox.traits == {"precision": "bf16"}
     assert 0 < (precise.reference - rounded.reference).abs().max() < 0.03

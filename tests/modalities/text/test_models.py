@@ -9,11 +9,11 @@ import transformers
 from safetensors.torch import load_file, save_file
 from torch.testing import assert_close
 
-from bones.errors import BonesError
 from bones.modalities.text.model_files import load_model
-from bones.runtime import seeded_torch
-from tests.support import configured_plan, configured_problem, rng
-from tests.text.models import LABELS, brute_force, pipeline_of, reviews, save_model, save_table
+from bones.support.errors import BonesError
+from bones.support.runtime import seeded_torch
+from tests.helpers.common import configured_plan, configured_problem, rng
+from tests.modalities.text.models import LABELS, brute_force, pipeline_of, reviews, save_model, save_table
 
 
 @pytest.fixture

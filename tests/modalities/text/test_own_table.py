@@ -3,11 +3,11 @@ import csv
 import pandas as pd
 import pytest
 
-from bones.errors import BonesError
 from bones.modalities.table.reader.limits import LIMITS
 from bones.modalities.text.own_table import OwnTexts
-from tests.support import rng
-from tests.text.models import AWKWARD, reviews, save_table
+from bones.support.errors import BonesError
+from tests.helpers.common import rng
+from tests.modalities.text.models import AWKWARD, reviews, save_table
 
 ODD = [AWKWARD, "None", "NA", "007", "", '"Great" phone, really', "two\nlines, of; text", "=1+1", "Total"]
 ROWS = reviews(8) + [(text, "positive") for text in ODD]

@@ -2,8 +2,8 @@ import pytest
 import torch
 from torch import nn
 
-from bones.networks.mlp import Standardise, affine_layers
-from tests.support import normal
+from bones.models.networks.mlp import Standardise, affine_layers
+from tests.helpers.common import normal
 
 
 def test_folded_layers_compute_what_the_network_does():

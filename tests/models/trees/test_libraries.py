@@ -10,9 +10,9 @@ import xgboost
 from sklearn import ensemble, linear_model, tree
 
 import bones
-from bones.trees.readers import boosters
-from bones.trees.readers.scikit_learn import ForestReader
-from tests.support import rng
+from bones.models.trees.readers import boosters
+from bones.models.trees.readers.scikit_learn import ForestReader
+from tests.helpers.common import rng
 
 _draw = rng()
 NUMBERS = pd.DataFrame(

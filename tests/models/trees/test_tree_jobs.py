@@ -9,22 +9,22 @@ import torch
 from sklearn.ensemble import RandomForestClassifier
 from torch.testing import assert_close
 
-from bones.errors import BonesError
-from bones.experiment import run_experiment
+from bones.experiment.run import run_experiment
 from bones.explainers.traditional.tree_shap import TreeSHAP
 from bones.games.game import of_class
-from bones.games.marginal import MarginalGame
-from bones.games.trees import CompiledTreeGame
+from bones.games.marginal.game import MarginalGame
+from bones.games.marginal.trees import CompiledTreeGame
 from bones.metrics.distances import NMSE
-from bones.runtime import stream
-from tests.support import (
+from bones.support.errors import BonesError
+from bones.support.runtime import stream
+from tests.helpers.common import (
     configured_explainer,
     configured_plan,
     configured_problem,
     stored_arrays,
     stored_runs,
 )
-from tests.trees.test_libraries import TARGETS, WORDS_AND_GAPS, fitted
+from tests.models.trees.test_libraries import TARGETS, WORDS_AND_GAPS, fitted
 
 SMALL = ("blackbox.trees=5", "instances=3", "game.background=4")
 
@@ -140,7 +140,7 @@ def test_a_users_file_of_trees_with_text_and_gaps(bones, workdir, name):
 
 
 def test_built_in_trees_that_fail_their_trial_get_a_reference_that_can_be_had(monkeypatch, capsys):
-    monkeypatch.setattr("bones.modalities.table.blackboxes.conversion.reproduces", lambda *_: False)
+    monkeypatch.setattr("bones.modalities.table.user_models.conversion.reproduces", lambda *_: False)
     problem = configured_problem("dataset=correlated", *SMALL)
     assert problem.plan.reference_mode == "sampled" and "general path" in capsys.readouterr().err
     assert "could read none" in run_experiment(problem, TreeSHAP(), {}, 1, 0).reason

@@ -9,13 +9,13 @@ import pytest
 from matplotlib.figure import Figure
 from rich.console import Console
 
-from bones.report.contents import sections_of
-from bones.report.decision import DeploymentLimits
-from bones.report.files import write_report
+from bones.report.output.contents import sections_of
+from bones.report.output.files import write_report
+from bones.report.output.terminal import terminal
 from bones.report.plots.canvas import error_axis, error_ends, report_style
-from bones.report.terminal import terminal
+from bones.report.statistics.decision import DeploymentLimits
+from tests.helpers.common import rng
 from tests.report.made_up import Runs
-from tests.support import rng
 
 pytestmark = pytest.mark.xdist_group("one report")
 

@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import pytest
 
-from bones.report.contents import Section, sections_of
-from bones.report.files import write_report
-from bones.report.text_tables import Cell, TextTable
+from bones.report.output.contents import Section, sections_of
+from bones.report.output.files import write_report
+from bones.report.tables.text_tables import Cell, TextTable
+from tests.helpers.common import rng
 from tests.report.made_up import Runs
-from tests.support import rng
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(not CHROMIUM, reason="needs Chromium on the PATH")]

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 
-from bones.report.contents import sections_of
+from bones.report.output.contents import sections_of
 from bones.report.plots.canvas import plot_style
 from bones.report.plots.font import small_font
 from tests.report.made_up import Runs

@@ -3,15 +3,15 @@ import pytest
 from markdown_it import MarkdownIt
 from rich.console import Console
 
-from bones.discovery import built_in_class, built_in_options
-from bones.report.answers import answers
-from bones.report.formats import latex, markdown
-from bones.report.meanings import meaning_of
 from bones.report.measures import measures_of
-from bones.report.terminal import terminal
-from bones.report.text_tables import accuracy_table
+from bones.report.output.terminal import terminal
+from bones.report.sentences.answers import answers
+from bones.report.tables.formats import latex, markdown
+from bones.report.tables.meanings import meaning_of
+from bones.report.tables.text_tables import accuracy_table
+from bones.support.discovery import built_in_class, built_in_options
+from tests.helpers.common import rng
 from tests.report.made_up import Runs
-from tests.support import rng
 
 SPREAD = rng().gamma(9, 1 / 9, 40)
 SPREAD /= SPREAD.mean()

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from bones.report.contents import sections_of
-from bones.report.decision import DeploymentLimits
-from bones.report.leaderboard import leaderboard
+from bones.report.output.contents import sections_of
+from bones.report.statistics.decision import DeploymentLimits
+from bones.report.tables.leaderboard import leaderboard
 from tests.report.made_up import Runs
 
 LIMITS = DeploymentLimits(100, max_error=0.1)

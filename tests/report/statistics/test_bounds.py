@@ -6,12 +6,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bones.report.comparable import ComparableRuns
-from bones.report.contents import sections_of
-from bones.report.formats import latex
-from bones.report.leaderboard import leaderboard
+from bones.report.output.contents import sections_of
+from bones.report.statistics.comparable import ComparableRuns
+from bones.report.tables.formats import latex
+from bones.report.tables.leaderboard import leaderboard
+from tests.helpers.common import rng, stored_runs
 from tests.report.made_up import Runs
-from tests.support import rng, stored_runs
 
 SPREAD = rng().gamma(9, 1 / 9, 20)
 SPREAD /= SPREAD.mean()

@@ -3,14 +3,14 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from bones.report.decision import DeploymentLimits, break_even, recommendation
-from bones.report.nmse_table import nmse_by_dataset, nmse_table
-from bones.report.overall import mean_p
-from bones.report.scores import skipped_and_failed
-from bones.report.significance import interval
-from bones.report.text_tables import accuracy_table, overall_table
+from bones.report.statistics.decision import DeploymentLimits, break_even, recommendation
+from bones.report.statistics.overall import mean_p
+from bones.report.statistics.scores import skipped_and_failed
+from bones.report.statistics.significance import interval
+from bones.report.tables.nmse_table import nmse_by_dataset, nmse_table
+from bones.report.tables.text_tables import accuracy_table, overall_table
+from tests.helpers.common import rng
 from tests.report.made_up import Runs
-from tests.support import rng
 
 SPREAD = rng().exponential(size=200)
 

@@ -5,11 +5,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from rich.console import Console
 
-from bones.report.comparable import ComparableRuns
-from bones.report.leaderboard import leaderboard
-from bones.report.scores import method_table
-from bones.report.terminal import terminal
-from bones.tracking.table import series_of
+from bones.report.output.terminal import terminal
+from bones.report.statistics.comparable import ComparableRuns
+from bones.report.statistics.scores import method_table
+from bones.report.tables.leaderboard import leaderboard
+from bones.tracking.store.table import series_of
 
 USUAL = {
     "status": "FINISHED",

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from bones.report.significance import LEVEL, holm, p_values
+from bones.report.statistics.significance import LEVEL, holm, p_values
+from tests.helpers.common import rng
 from tests.report.made_up import Runs
-from tests.support import rng
 
 TRIALS = 400
 MOST_FALSE_LEADS = 0.07

@@ -1,10 +1,10 @@
 import numpy as np
 
-from bones.report.contents import sections_of
-from bones.report.overview import overview_of, overview_table
-from bones.report.pairwise import schulze_ranks
+from bones.report.output.contents import sections_of
+from bones.report.statistics.pairwise import schulze_ranks
+from bones.report.tables.overview import overview_of, overview_table
+from tests.helpers.common import rng
 from tests.report.made_up import Runs
-from tests.support import rng
 
 
 def runs_with(errors):

@@ -1,8 +1,8 @@
 import pytest
 import torch
 
-from bones.gpu import driver_fault
-from tests.devices.simulated_gpu import CUDA, simulated_gpu
+from bones.support.gpu import driver_fault
+from tests.support.devices.simulated_gpu import CUDA, simulated_gpu
 
 
 @pytest.fixture(autouse=True)

@@ -4,11 +4,11 @@ import torch
 from torch.testing import assert_close
 
 from bones.explainers.whitebox.multipliers import Multipliers
-from bones.gpu import strict_arithmetic
 from bones.modalities.image.blackboxes.timm_models import create_model
 from bones.modalities.image.networks.dropped_tokens import DroppedTokens
 from bones.modalities.image.networks.image_classifier import ImageClassifier
-from tests.support import normal
+from bones.support.gpu import strict_arithmetic
+from tests.helpers.common import normal
 
 
 def switches():

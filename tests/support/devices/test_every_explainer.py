@@ -4,11 +4,11 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from bones.experiment import Skipped, run_experiment
-from bones.job.components import build_explainer, build_metric
+from bones.cli.config.components import build_explainer, build_metric
+from bones.experiment.run import Skipped, run_experiment
 from bones.problem.problem import build_problem
-from tests.pictures import SMALL_RESNET, TINY_VIT
-from tests.support import EXPLAINERS, configured_spec, settings
+from tests.helpers.common import EXPLAINERS, configured_spec, settings
+from tests.helpers.pictures import SMALL_RESNET, TINY_VIT
 
 pytestmark = pytest.mark.slow
 

@@ -4,8 +4,8 @@ import pytest
 
 from bones.games.kernels.blocks import TorchBlocks
 from bones.games.kernels.choice import kernel_for
-from bones.runtime import Stopwatch
-from tests.support import normal
+from bones.support.runtime import Stopwatch
+from tests.helpers.common import normal
 
 
 class OwnKernel(TorchBlocks):

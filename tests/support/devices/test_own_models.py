@@ -6,10 +6,10 @@ import torch
 from torch import nn
 
 import bones
-from bones.blackboxes.own.exported import Exported
-from bones.games.evaluators import marginal_game
+from bones.games.marginal.evaluators import marginal_game
 from bones.games.model import Model
-from tests.support import normal
+from bones.models.user_models.exported import Exported
+from tests.helpers.common import normal
 
 X, BACKGROUND, WEIGHTS = normal(2, 3).float(), normal(4, 3, seed=1).float(), torch.tensor([1.0, -2.0, 3.0])
 EXPECTED = ((X - BACKGROUND.mean(0)) * WEIGHTS).numpy()

@@ -3,11 +3,11 @@ import os
 import pytest
 import torch
 
-from bones.errors import BonesError
-from bones.job.launchers import worker_count
-from bones.job.provenance import provenance
-from bones.runtime import CPU, choose_device
-from tests.support import stored_runs
+from bones.cli.launch.launchers import worker_count
+from bones.cli.launch.provenance import provenance
+from bones.support.errors import BonesError
+from bones.support.runtime import CPU, choose_device
+from tests.helpers.common import stored_runs
 
 
 def fail(*_, **__):

@@ -1,6 +1,7 @@
-"""The commands behind tests/stores/a0c5a14.tar.xz.
+"""The commands behind tests/tracking/released/archives/a0c5a14.tar.xz.
 
-To keep the same of a later release, run this from its checkout: python -m tests.released.jobs ARCHIVE
+To keep the same of a later release, run this from its checkout:
+python -m tests.tracking.released.jobs ARCHIVE
 """
 
 import os
@@ -48,8 +49,8 @@ def write_archive(archive):
     import timm
     from safetensors.torch import save_file
 
-    from tests.loans import loans
-    from tests.pictures import draw_squares
+    from tests.helpers.loans import loans
+    from tests.helpers.pictures import draw_squares
 
     with TemporaryDirectory() as name, tarfile.open(archive, "w:xz") as members:
         folder = Path(shutil.copytree(USER, name, dirs_exist_ok=True))

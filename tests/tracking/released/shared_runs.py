@@ -1,6 +1,7 @@
-"""The commands behind tests/stores/d7ed6c0.tar.xz and the two exports beside it.
+"""The commands behind tests/tracking/released/archives/d7ed6c0.tar.xz and the two exports beside it.
 
-To keep the same of a later release, run this from its checkout: python -m tests.released.shared_runs STEM
+To keep the same of a later release, run this from its checkout:
+python -m tests.tracking.released.shared_runs STEM
 """
 
 import os
@@ -31,7 +32,7 @@ def arguments(name):
 
 
 def write_files(stem):
-    from tests.loans import loans
+    from tests.helpers.loans import loans
 
     with TemporaryDirectory() as name, tarfile.open(f"{stem}.tar.xz", "w:xz") as members:
         folder = Path(shutil.copytree(USER, name, dirs_exist_ok=True))

@@ -6,9 +6,9 @@ import subprocess
 import sys
 import tarfile
 
-from tests.support import ROOT
+from tests.helpers.common import ROOT
 
-STORES = ROOT / "tests/stores"
+STORES = ROOT / "tests/tracking/released/archives"
 
 
 def unpack(release, user_files, folder):

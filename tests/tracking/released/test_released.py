@@ -18,13 +18,13 @@ import yaml
 from omegaconf import OmegaConf
 
 import bones as library
+from bones.cli.config.folders import BUILT_IN, compose_config
 from bones.explainers.traditional.kernelshap import KernelSHAP
-from bones.job.folders import BUILT_IN, compose_config
-from bones.report.comparable import ComparableRuns
-from bones.tracking.table import runs_table
-from tests.released.jobs import SWEEPS, USER, arguments
-from tests.released.stores import copy_store, identity, unpack
-from tests.support import stored_arrays, stored_runs, tied_kendall
+from bones.report.statistics.comparable import ComparableRuns
+from bones.tracking.store.table import runs_table
+from tests.helpers.common import stored_arrays, stored_runs, tied_kendall
+from tests.tracking.released.jobs import SWEEPS, USER, arguments
+from tests.tracking.released.stores import copy_store, identity, unpack
 
 INTERFACE = yaml.safe_load(Path(__file__).with_name("interface.yaml").read_text())
 # These are the corrections, and what depends on the machine or on the command that made the run.
@@ -149,7 +149,7 @@ def test_its_amortized_runs_again_on_walks(bones, old_store):
 
 
 def test_new_runs_join_its_leaderboards_under_one_rule_for_kendall(bones, old_store, monkeypatch):
-    monkeypatch.setattr("bones.report.contents.problem_plots", lambda *_: iter(()))
+    monkeypatch.setattr("bones.report.output.contents.problem_plots", lambda *_: iter(()))
     *job, _, _, _ = arguments("samplers")
     assert bones(*job, "explainer=kernelshap", "seed=1")[0] == 0 and bones("report")[0] == 0
     runs = [run for run in stored_runs(old_store) if "l1" in run.data.metrics]

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from tests.released.shared_runs import SWEEPS, USER, arguments
-from tests.released.stores import STORES, copy_store, identity, unpack
-from tests.support import stored_arrays, stored_runs
+from tests.helpers.common import stored_arrays, stored_runs
+from tests.tracking.released.shared_runs import SWEEPS, USER, arguments
+from tests.tracking.released.stores import STORES, copy_store, identity, unpack
 
 
 @pytest.fixture(scope="module")
@@ -45,7 +45,7 @@ def test_its_sweeps_give_the_same_problems_methods_and_values(bones, unpacked, o
 
 @pytest.mark.parametrize("name", ["d7ed6c0.bones", "d7ed6c0-with-data.bones"])
 def test_its_exports_are_imported_whole_and_reported(bones, unpacked, workdir, monkeypatch, name):
-    monkeypatch.setattr("bones.report.contents.problem_plots", lambda *_: iter(()))
+    monkeypatch.setattr("bones.report.output.contents.problem_plots", lambda *_: iter(()))
     assert bones("import", str(STORES / name))[0] == 0
     imported = {run.data.tags["imported"]: run for run in stored_runs(workdir)}
     released = stored_runs(unpacked)

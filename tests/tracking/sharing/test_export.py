@@ -7,10 +7,10 @@ import socket
 import numpy as np
 import pandas as pd
 
-from bones.tracking.store import Store
-from tests.loans import loans
-from tests.support import stored_arrays, stored_runs
-from tests.tracking.exports import enter_new_store, everything_in, log_made_up, made_up, unpacked
+from bones.tracking.store.store import Store
+from tests.helpers.common import stored_arrays, stored_runs
+from tests.helpers.loans import loans
+from tests.tracking.sharing.exports import enter_new_store, everything_in, log_made_up, made_up, unpacked
 
 EXPLAINER = """
 from dataclasses import dataclass
@@ -69,7 +69,7 @@ def test_real_runs_travel_without_their_data(
 
     # An imported run does not stand in for the user's own, and its rerun needs the file's path again.
     monkeypatch.setattr("bones.report.plots.canvas.Plot.to_bytes", lambda *_, **__: b"")
-    monkeypatch.setattr("bones.report.files.png_of", lambda _: b"")
+    monkeypatch.setattr("bones.report.output.files.png_of", lambda _: b"")
     assert "add dataset.path=PATH" in bones("rerun", received[0].info.run_id)[2]
     assert "Already finished" not in bones(*job, "resume=true")[2]
     assert bones("rerun", received[0].info.run_id, job[1])[:2] == (0, "The attributions are identical.\n")

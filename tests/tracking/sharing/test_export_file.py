@@ -15,11 +15,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bones.suite.definition import load_suite
-from bones.tracking import export_file
-from bones.tracking.export_contents import checked_runs
-from bones.tracking.export_file import RefusedError, opened_export
-from tests.support import ROOT
-from tests.tracking.exports import CONFIG, MEASURE, REFERENCE, made_up, members_of, npz, write_zip
+from bones.tracking.sharing import export_file
+from bones.tracking.sharing.export_contents import checked_runs
+from bones.tracking.sharing.export_file import RefusedError, opened_export
+from tests.helpers.common import ROOT
+from tests.tracking.sharing.exports import CONFIG, MEASURE, REFERENCE, made_up, members_of, npz, write_zip
 
 FIRST = f"{1:032x}"
 GOOD = members_of(made_up("a", 0.5), made_up("b", 0.25))

@@ -12,11 +12,11 @@ from mlflow.exceptions import MlflowException
 
 from bones.report.plots.canvas import styles_for
 from bones.report.plots.selection import _stored_plots
-from bones.report.results import problem_results
-from bones.tracking.artifacts import array_reader
-from bones.tracking.store import Store
-from tests.support import ROOT, stored_runs
-from tests.tracking.exports import (
+from bones.report.statistics.results import problem_results
+from bones.tracking.store.artifacts import array_reader
+from bones.tracking.store.store import Store
+from tests.helpers.common import ROOT, stored_runs
+from tests.tracking.sharing.exports import (
     MEASURE,
     REFERENCE,
     enter_new_store,
@@ -155,7 +155,9 @@ def test_an_import_that_could_not_clear_up_counts_for_nothing_until_the_next_doe
     """It stops at the last moment, and leaves what SIGKILL would: finished runs, and a lock that is free."""
     theirs = made_up("a", 1), made_up("b", 5)
     with monkeypatch.context() as patch:
-        patch.setattr("bones.tracking.unfinished_imports._end", Mock(side_effect=MlflowException("gone")))
+        patch.setattr(
+            "bones.tracking.store.unfinished_imports._end", Mock(side_effect=MlflowException("gone"))
+        )
         assert receive(*theirs)[0] == 1
     assert len(stored_runs(workdir)) == 3 and list(store.runs()["method"]) == ["mine"]
     assert receive(*theirs)[1].startswith("Added 2") and len(stored_runs(workdir)) == 3
@@ -191,7 +193,9 @@ def test_images_are_drawn_from_any_run_that_has_them_and_else_as_bars(receive, w
 
 
 @pytest.mark.parametrize(
-    "archive", sorted((ROOT / "tests/stores").glob("*.tar.xz")), ids=lambda path: path.name
+    "archive",
+    sorted((ROOT / "tests/tracking/released/archives").glob("*.tar.xz")),
+    ids=lambda path: path.name,
 )
 @pytest.mark.slow
 def test_the_runs_of_an_earlier_release_travel(

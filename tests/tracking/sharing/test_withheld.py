@@ -11,18 +11,18 @@ from mlflow.entities import Param, RunData, RunInfo, RunTag
 from mlflow.entities import Run as StoredRun
 from omegaconf import OmegaConf
 
+from bones.cli.config.settings import flattened
 from bones.explainers.method import as_text
-from bones.job.config import flattened
 from bones.suite.definition import load_suite
 from bones.suite.entries import stored_entries
-from bones.tensor_files import digest
-from bones.tracking.artifacts import array_reader
-from bones.tracking.privacy import WithData, WithoutData
-from bones.tracking.stand_ins import STAND_IN, StandIns
-from bones.tracking.store import Store
-from bones.tracking.table import series_of
-from tests.support import EXPLAINERS, settings, stored_runs
-from tests.tracking.exports import enter_new_store, log_made_up, made_up, unpacked
+from bones.support.tensor_files import digest
+from bones.tracking.sharing.privacy import WithData, WithoutData
+from bones.tracking.sharing.stand_ins import STAND_IN, StandIns
+from bones.tracking.store.artifacts import array_reader
+from bones.tracking.store.store import Store
+from bones.tracking.store.table import series_of
+from tests.helpers.common import EXPLAINERS, settings, stored_runs
+from tests.tracking.sharing.exports import enter_new_store, log_made_up, made_up, unpacked
 
 OWN = """
 import numpy as np
@@ -103,7 +103,7 @@ def test_own_code_leaves_no_trace_and_its_runs_are_ranked_and_run_again(
 
     there = enter_new_store(tmp_path / "there", empty_database, monkeypatch)
     assert bones("import", "../out.bones")[0] == 0
-    monkeypatch.setattr("bones.report.contents.problem_plots", lambda *_: iter(()))
+    monkeypatch.setattr("bones.report.output.contents.problem_plots", lambda *_: iter(()))
     assert bones("report")[0] == 0
     board = pd.read_csv(next(there.glob("report/*/leaderboard.csv")))
     for name in ("l1", "size"):
@@ -182,7 +182,7 @@ values = st.recursive(
     ),
     max_leaves=3,
 )
-PYTHON_MODEL = "bones.blackboxes.own.recipes.PythonModel"
+PYTHON_MODEL = "bones.models.user_models.recipes.PythonModel"
 PLACES = [
     lambda own: {"explainer": own},
     lambda own: {"dataset": own},
@@ -245,7 +245,7 @@ def test_built_in_options_are_exported_as_they_are(chosen):
     "url", ["https://me:hush@host/a?key=hush", "mysql://me:hu/sh@hush@host/a", "ftp://hush@host"]
 )
 def test_a_urls_credentials_are_never_exported(kind, url):
-    config = {"dataset": {"_target_": "bones.modalities.table.uci.WBC", "url": url}}
+    config = {"dataset": {"_target_": "bones.modalities.table.datasets.uci.WBC", "url": url}}
     assert "hu" not in everything(
         stored(config, f"mine url={url}", kind, error=f"No answer from {url}"), config
     )

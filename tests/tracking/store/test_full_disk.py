@@ -13,12 +13,12 @@ from zipfile import ZipFile
 import pytest
 from sqlalchemy import Engine, event
 
-from bones.errors import BonesError
-from bones.tracking.artifacts import array_reader
-from bones.tracking.store import Store
-from tests.cli.test_faults import OWN_MOUNTS, can_mount
-from tests.support import COMMAND
-from tests.tracking.exports import log_made_up, made_up, members_of, write_zip
+from bones.support.errors import BonesError
+from bones.tracking.store.artifacts import array_reader
+from bones.tracking.store.store import Store
+from tests.cli.launch.test_faults import OWN_MOUNTS, can_mount
+from tests.helpers.common import COMMAND
+from tests.tracking.sharing.exports import log_made_up, made_up, members_of, write_zip
 
 THEIRS = [
     made_up(f"method{at}", at + 1) | {"curves": {"loss": [(step, 1.0) for step in range(1, 200)]}}

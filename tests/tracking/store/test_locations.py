@@ -9,14 +9,14 @@ from hypothesis import strategies as st
 from mlflow.entities import Experiment
 from sqlalchemy import make_url
 
-from bones.data.urls import without_password
-from bones.errors import BonesError
-from bones.tracking.location import sqlite_path, sqlite_uri
-from bones.tracking.opening import check_artifact_location
-from bones.tracking.store import Store
-from tests.processes import mlflow_server
-from tests.support import free_port, stored_runs
-from tests.tracking.exports import made_up, members_of, write_zip
+from bones.support.errors import BonesError
+from bones.support.urls import without_password
+from bones.tracking.store.location import sqlite_path, sqlite_uri
+from bones.tracking.store.opening import check_artifact_location
+from bones.tracking.store.store import Store
+from tests.helpers.common import free_port, stored_runs
+from tests.helpers.processes import mlflow_server
+from tests.tracking.sharing.exports import made_up, members_of, write_zip
 
 SERVER, DATABASE = "http://127.0.0.1:1", "postgresql://db/runs"
 

@@ -4,10 +4,10 @@ from pathlib import Path
 import pytest
 from mlflow import MlflowClient
 
-from bones.tracking.artifacts import local_path
-from bones.tracking.location import is_server, sqlite_path
-from bones.tracking.opening import create_experiment
-from tests.support import client_of, stored_runs
+from bones.tracking.store.artifacts import local_path
+from bones.tracking.store.location import is_server, sqlite_path
+from bones.tracking.store.opening import create_experiment
+from tests.helpers.common import client_of, stored_runs
 
 JOB = ("instances=3", "blackbox.steps=5")
 
@@ -80,7 +80,7 @@ def test_other_addresses(workdir, monkeypatch, capsys):
         and is_server("databricks://profile")
         and not is_server("postgresql://db/runs")
     )
-    monkeypatch.setattr("bones.tracking.opening.MlflowClient", lambda _: client_of(workdir))
+    monkeypatch.setattr("bones.tracking.store.opening.MlflowClient", lambda _: client_of(workdir))
     made = client_of(workdir).get_experiment(create_experiment("postgresql://db/runs", "bones"))
     assert (
         made.artifact_location == (workdir / "mlartifacts").as_uri()

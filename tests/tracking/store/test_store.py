@@ -4,9 +4,9 @@ import sys
 
 import pytest
 
-from bones.errors import BonesError
-from bones.tracking.store import Store
-from tests.support import stored_runs
+from bones.support.errors import BonesError
+from bones.tracking.store.store import Store
+from tests.helpers.common import stored_runs
 
 pytestmark = pytest.mark.usefixtures("workdir")
 

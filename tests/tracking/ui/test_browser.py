@@ -6,8 +6,8 @@ import subprocess
 
 import pytest
 
-from tests.processes import started
-from tests.support import COMMAND, free_port, stored_runs
+from tests.helpers.common import COMMAND, free_port, stored_runs
+from tests.helpers.processes import started
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(not CHROMIUM, reason="needs Chromium on the PATH")]

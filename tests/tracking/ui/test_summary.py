@@ -2,9 +2,9 @@ import re
 
 import pytest
 
-from bones.report.contents import Section
-from bones.report.text_tables import Cell, TextTable
-from bones.tracking.summary import describe_sections
+from bones.report.output.contents import Section
+from bones.report.tables.text_tables import Cell, TextTable
+from bones.tracking.ui.summary import describe_sections
 
 
 @pytest.mark.parametrize(("problems", "methods"), [(1, 3), (1, 400), (2, 100), (9, 30), (300, 2)])

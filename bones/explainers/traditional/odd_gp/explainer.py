@@ -13,7 +13,7 @@ from bones.explainers.traditional.odd_gp.process import GaussianProcess, rough_s
 from bones.games.coalitions import Streams, uniforms, with_complements
 from bones.games.game import Game, of_class
 from bones.games.strata import draw_pairs
-from bones.schema import Count, Settings
+from bones.support.schema import Count, Settings
 
 _MOST_PICKED, _CANDIDATES_PER_PAIR = 256, 3
 _FEWEST_FITTED, _FIRST_STEPS, _LAST_STEPS = 128, 6, 8

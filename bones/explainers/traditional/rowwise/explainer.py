@@ -11,7 +11,7 @@ from bones.explainers.traditional.rowwise.allocation import longest_design
 from bones.explainers.traditional.rowwise.rows import BackgroundRows, Plays, Rows, rows_of
 from bones.explainers.traditional.rowwise.tally import Summary, Tally
 from bones.games.game import Game
-from bones.schema import Positive, Settings
+from bones.support.schema import Positive, Settings
 
 _REHEARSED_PAIRS_OF_ROWS, _MOST_REHEARSALS = 25_600, 256
 _MOST_QUICK_PLAYERS = 8

@@ -12,7 +12,7 @@ from bones.explainers.traditional.rowwise.design import Designs
 from bones.explainers.traditional.rowwise.prior import Floats
 from bones.games.coalitions import odd_part
 from bones.games.game import Game
-from bones.games.marginal import MarginalGame, equal_rows
+from bones.games.marginal.game import MarginalGame, equal_rows
 
 _CELLS_AT_ONCE = 2**22
 

@@ -7,14 +7,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from bones.blackboxes.learners import SupervisedLearner
-from bones.console import progress, say
-from bones.data.batches import shuffled_batches
-from bones.data.dataset import Split
 from bones.modalities.image.files import ImageFiles
 from bones.modalities.image.networks.image_classifier import ImageClassifier
-from bones.runtime import CPU, seeded_torch, threads
-from bones.training import Schedule
+from bones.models.dataset import Split
+from bones.models.training.batches import shuffled_batches
+from bones.models.training.learners import SupervisedLearner
+from bones.models.training.loop import Schedule
+from bones.support.console import progress, say
+from bones.support.runtime import CPU, seeded_torch, threads
 
 _HEAD_BATCH = 256
 _HEAD_LEARNING_RATE = 0.001

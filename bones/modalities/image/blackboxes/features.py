@@ -6,13 +6,13 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from bones.cache import cached
-from bones.checkpoints import checkpoints
-from bones.console import progress, say
 from bones.modalities.image.dataset import ImageDataset
 from bones.modalities.image.files import ImageFiles
 from bones.modalities.image.networks.image_classifier import ImageClassifier
-from bones.runtime import images_at_once
+from bones.support.cache import cached
+from bones.support.checkpoints import checkpoints
+from bones.support.console import progress, say
+from bones.support.runtime import images_at_once
 
 
 def cached_features(network: ImageClassifier, identity: str, images: ImageFiles, split: str) -> Tensor:

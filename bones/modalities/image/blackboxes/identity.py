@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from bones.runtime import stream, threads
+from bones.support.runtime import stream, threads
 
 _LEAST_MIXTURES, _AT_ONCE = 32, 8
 

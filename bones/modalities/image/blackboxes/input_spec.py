@@ -9,7 +9,7 @@ from pydantic import Field, PositiveFloat
 from torch import Tensor
 
 from bones.modalities.image.files import ImagePreprocessing
-from bones.schema import Settings
+from bones.support.schema import Settings
 
 _ONE_PER_COLOUR = Field(min_length=3, max_length=3, description="three numbers such as [0.5,0.5,0.5]")
 

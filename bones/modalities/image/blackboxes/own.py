@@ -8,16 +8,6 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from bones.blackboxes.base import BlackBox
-from bones.blackboxes.own.modules import Predictor, TensorFunction, frozen_copy
-from bones.blackboxes.own.placement import placed, tried_on_cpu_or_gpu
-from bones.blackboxes.own.probe import ModelProbe, are_probabilities, class_order, probe_outputs
-from bones.blackboxes.own.recipes import OwnModel
-from bones.blackboxes.own.user_code import user_code_version
-from bones.blackboxes.precision import precision_key, use_bf16
-from bones.blackboxes.weights import load_weights, local_file, read_weights
-from bones.console import say
-from bones.errors import BonesError
 from bones.modalities.image.blackboxes.features import validation_accuracy
 from bones.modalities.image.blackboxes.identity import answers
 from bones.modalities.image.blackboxes.input_spec import ImageInputSpec
@@ -26,8 +16,18 @@ from bones.modalities.image.dataset import ImageDataset
 from bones.modalities.image.files import ImagePreprocessing, TimmPreprocessing
 from bones.modalities.image.networks.dropped_tokens import droppable_patch
 from bones.modalities.image.networks.image_classifier import ImageClassifier
-from bones.schema import check_keys
-from bones.tensor_files import digest
+from bones.models.blackbox import BlackBox
+from bones.models.precision import precision_key, use_bf16
+from bones.models.user_models.modules import Predictor, TensorFunction, frozen_copy
+from bones.models.user_models.placement import placed, tried_on_cpu_or_gpu
+from bones.models.user_models.probe import ModelProbe, are_probabilities, class_order, probe_outputs
+from bones.models.user_models.recipes import OwnModel
+from bones.models.user_models.user_code import user_code_version
+from bones.models.weights import load_weights, local_file, read_weights
+from bones.support.console import say
+from bones.support.errors import BonesError
+from bones.support.schema import check_keys
+from bones.support.tensor_files import digest
 
 _VERSION = 1
 

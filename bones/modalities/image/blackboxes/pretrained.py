@@ -8,11 +8,6 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from bones.blackboxes.base import BlackBox
-from bones.blackboxes.precision import precision_key, use_bf16
-from bones.blackboxes.weights import hub_file, load_weights, local_file, read_weights
-from bones.cache import cached
-from bones.console import warn
 from bones.modalities.image.blackboxes.features import cached_features, validation_accuracy
 from bones.modalities.image.blackboxes.input_spec import ImageInputSpec
 from bones.modalities.image.blackboxes.timm_models import create_model
@@ -20,9 +15,14 @@ from bones.modalities.image.dataset import ImageDataset
 from bones.modalities.image.files import ImagePreprocessing
 from bones.modalities.image.networks.dropped_tokens import droppable_patch
 from bones.modalities.image.networks.image_classifier import ImageClassifier
-from bones.runtime import seeded_torch, stream
-from bones.schema import Count, Flag, NonNegative, Positive, Settings
-from bones.tensor_files import digest
+from bones.models.blackbox import BlackBox
+from bones.models.precision import precision_key, use_bf16
+from bones.models.weights import hub_file, load_weights, local_file, read_weights
+from bones.support.cache import cached
+from bones.support.console import warn
+from bones.support.runtime import seeded_torch, stream
+from bones.support.schema import Count, Flag, NonNegative, Positive, Settings
+from bones.support.tensor_files import digest
 
 _VERSION = 1
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from bones.errors import BonesError, reworded
+from bones.support.errors import BonesError, reworded
 
 
 def create_model(architecture: str, size: int | None, classes: int, options: Mapping[str, Any] | None) -> Any:

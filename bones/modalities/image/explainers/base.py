@@ -11,16 +11,16 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from bones.data.batches import hold_out, shuffled_batches
 from bones.explainers.base import Estimate, Explainer, Task
 from bones.explainers.neural.base import efficient_values, swapped_players
 from bones.explainers.neural.fastshap import FastSHAPModule, PairBatch
 from bones.explainers.neural.pool import SizeTrend, concatenated, labelled_batches, played_pairs, rows_of
 from bones.games.game import of_class
 from bones.modalities.image.players import Regions
-from bones.runtime import seeded_torch
-from bones.schema import Count, Fraction, Positive, Settings
-from bones.training import Schedule
+from bones.models.training.batches import hold_out, shuffled_batches
+from bones.models.training.loop import Schedule
+from bones.support.runtime import seeded_torch
+from bones.support.schema import Count, Fraction, Positive, Settings
 
 _MOST_HELD_OUT = 48
 _POINTS_PER_CURVE = 20

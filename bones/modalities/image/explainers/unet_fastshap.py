@@ -5,16 +5,16 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
-from bones.blackboxes.weights import hub_file, load_weights, local_file, read_weights
-from bones.errors import BonesError
 from bones.explainers.base import Task, Workload
 from bones.modalities.image.blackboxes.timm_models import create_model
 from bones.modalities.image.explainers.base import ImageFastSHAP
 from bones.modalities.image.networks.pretrained_unet import UNetDecoder, encoder_maps
 from bones.modalities.image.networks.unet import UNet
 from bones.modalities.image.players import Regions
-from bones.runtime import images_at_once
-from bones.schema import Count, Positive
+from bones.models.weights import hub_file, load_weights, local_file, read_weights
+from bones.support.errors import BonesError
+from bones.support.runtime import images_at_once
+from bones.support.schema import Count, Positive
 
 _REPOSITORY, _IMAGENET_CLASSES = "timm/resnet18.a1_in1k", 1000
 

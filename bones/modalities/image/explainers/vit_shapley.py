@@ -12,8 +12,8 @@ from bones.modalities.image.networks.dropped_tokens import droppable_patch
 from bones.modalities.image.networks.image_classifier import ImageClassifier
 from bones.modalities.image.networks.token_explainer import TokenExplainer, region_features
 from bones.modalities.image.players import Regions
-from bones.runtime import images_at_once
-from bones.schema import Count, Flag, Positive
+from bones.support.runtime import images_at_once
+from bones.support.schema import Count, Flag, Positive
 
 
 @dataclass

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from bones.runtime import images_at_once
+from bones.support.runtime import images_at_once
 
 
 class CoveredPixels(nn.Module):

@@ -8,7 +8,7 @@ from torch.nn import functional
 
 from bones.modalities.image.networks.image_classifier import ImageClassifier
 from bones.modalities.image.networks.region_maps import region_sums, shared_out, zero_initialised
-from bones.networks.mlp import dense_layers
+from bones.models.networks.mlp import dense_layers
 
 # Where each kind of cue starts out, beside attention's 1. A token's hundreds of numbers would overfit a small
 # sample long before the few that mean the same in every class were learnt.

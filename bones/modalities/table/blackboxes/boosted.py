@@ -6,14 +6,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from bones.blackboxes.base import BlackBox, TreeOutline
-from bones.blackboxes.own.modules import Estimator
-from bones.modalities.table.blackboxes.accuracy import with_accuracy
-from bones.modalities.table.blackboxes.conversion import with_trees
+from bones.modalities.table.accuracy import with_accuracy
 from bones.modalities.table.columns import Column, Floats
 from bones.modalities.table.dataset import TableDataset
-from bones.networks.link import Link
-from bones.networks.numpy_module import NumpyModule
+from bones.modalities.table.user_models.conversion import with_trees
+from bones.models.blackbox import BlackBox, TreeOutline
+from bones.models.networks.link import Link
+from bones.models.networks.numpy_module import NumpyModule
+from bones.models.user_models.modules import Estimator
 
 
 class BoostedTrees:

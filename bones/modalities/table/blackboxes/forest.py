@@ -7,23 +7,23 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bones.blackboxes.base import BlackBox, TreeOutline
-from bones.blackboxes.own.modules import Estimator
-from bones.cache import cached
-from bones.console import say
-from bones.errors import BonesError
-from bones.games.trees import tree_network
-from bones.modalities.table.blackboxes.accuracy import with_accuracy
-from bones.modalities.table.blackboxes.conversion import with_trees
+from bones.games.marginal.trees import tree_network
+from bones.modalities.table.accuracy import with_accuracy
 from bones.modalities.table.columns import Column
 from bones.modalities.table.dataset import TableDataset
-from bones.networks.link import Link
-from bones.networks.numpy_module import NumpyModule
-from bones.runtime import stream
-from bones.schema import Count, Settings
-from bones.tensor_files import digest
-from bones.trees.ensemble import NODE, Ensemble
-from bones.trees.model import Features, TreeModel
+from bones.modalities.table.user_models.conversion import with_trees
+from bones.models.blackbox import BlackBox, TreeOutline
+from bones.models.networks.link import Link
+from bones.models.networks.numpy_module import NumpyModule
+from bones.models.trees.ensemble import NODE, Ensemble
+from bones.models.trees.model import Features, TreeModel
+from bones.models.user_models.modules import Estimator
+from bones.support.cache import cached
+from bones.support.console import say
+from bones.support.errors import BonesError
+from bones.support.runtime import stream
+from bones.support.schema import Count, Settings
+from bones.support.tensor_files import digest
 
 _VERSION = 1
 

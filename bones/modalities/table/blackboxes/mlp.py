@@ -8,17 +8,17 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from bones.blackboxes.base import BlackBox
-from bones.cache import cached
-from bones.console import progress, say
-from bones.data.batches import shuffled_batches
-from bones.modalities.table.blackboxes.accuracy import with_accuracy
+from bones.modalities.table.accuracy import with_accuracy
 from bones.modalities.table.dataset import TableDataset
-from bones.networks.encode import ColumnEncoder
-from bones.networks.mlp import Standardise, dense_layers
-from bones.runtime import CPU, seeded_torch, stream, threads
-from bones.schema import Count, Fraction, Positive, Settings
-from bones.tensor_files import digest
+from bones.models.blackbox import BlackBox
+from bones.models.networks.encode import ColumnEncoder
+from bones.models.networks.mlp import Standardise, dense_layers
+from bones.models.training.batches import shuffled_batches
+from bones.support.cache import cached
+from bones.support.console import progress, say
+from bones.support.runtime import CPU, seeded_torch, stream, threads
+from bones.support.schema import Count, Fraction, Positive, Settings
+from bones.support.tensor_files import digest
 
 _VERSION = 1
 
@@ -56,8 +56,8 @@ class MLP(Settings, section="blackbox"):
 
     def _train(self, network: nn.Sequential, dataset: TableDataset, seed: int) -> dict[str, Tensor]:
         say("  Training the black box")
-        from bones.blackboxes.learners import SupervisedLearner
-        from bones.training import Schedule
+        from bones.models.training.learners import SupervisedLearner
+        from bones.models.training.loop import Schedule
 
         rng = stream(seed, "black box training")
         x, labels = dataset.train.x, dataset.train.labels

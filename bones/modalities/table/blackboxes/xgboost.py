@@ -7,16 +7,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from bones.blackboxes.base import BlackBox
-from bones.cache import cached
-from bones.console import say
-from bones.errors import BonesError
 from bones.modalities.table.blackboxes.boosted import BoostedTrees, as_tensor, boosted_blackbox
 from bones.modalities.table.columns import Floats
 from bones.modalities.table.dataset import TableDataset
-from bones.runtime import booster_threads
-from bones.schema import Count, Positive, Settings
-from bones.tensor_files import digest
+from bones.models.blackbox import BlackBox
+from bones.support.cache import cached
+from bones.support.console import say
+from bones.support.errors import BonesError
+from bones.support.runtime import booster_threads
+from bones.support.schema import Count, Positive, Settings
+from bones.support.tensor_files import digest
 
 _VERSION = 1
 

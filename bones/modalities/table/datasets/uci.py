@@ -6,8 +6,8 @@ from typing import ClassVar
 
 import pandas as pd
 
-from bones.data.download import fetch
 from bones.modalities.table.dataset import BuiltInTable
+from bones.support.download import fetch
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 
 from bones.modalities.table.dataset import BuiltInTable
-from bones.modalities.table.uci import PublishedTable
-from bones.runtime import stream
+from bones.modalities.table.datasets.uci import PublishedTable
+from bones.support.runtime import stream
 
 _ROWS, _COLUMNS, _IN_TRIPLES, _NOISE = 1000, 60, 30, 0.01
 

@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 from pandas.api import types
 
-from bones.errors import BonesError
 from bones.modalities.table.columns import encoded
 from bones.modalities.table.reader.categories import read_categories, read_flags
 from bones.modalities.table.reader.dates import MONTH, YEAR, are_dates, read_dates
@@ -14,6 +13,7 @@ from bones.modalities.table.reader.grid import ParsedFile
 from bones.modalities.table.reader.numbers import CURRENCY, Numbers
 from bones.modalities.table.reader.source import TableSource, TypedSource
 from bones.modalities.table.reader.text_column import PANDAS_MISSING, TextColumn, TypedColumn, whole_numbers
+from bones.support.errors import BonesError
 
 _MARKS = {"point": ".", ".": ".", "comma": ",", ",": ","}
 _NUMBER = r"[+-]?\d[\d.,]*"

@@ -8,10 +8,10 @@ from functools import partial
 from itertools import islice
 from typing import Literal, TextIO
 
-from bones.errors import BonesError
 from bones.modalities.table.reader.grid import TOP_ROWS, ParsedFile, Row, caseless, table_from_rows
 from bones.modalities.table.reader.limits import LIMITS
 from bones.modalities.table.reader.source import TableSource
+from bones.support.errors import BonesError
 
 _DELIMITERS = [",", ";", "\t", "|"]
 _UNICODE = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be"]

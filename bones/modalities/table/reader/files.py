@@ -6,12 +6,12 @@ from contextlib import contextmanager
 
 import pandas as pd
 
-from bones.errors import BonesError, reworded
 from bones.modalities.table.reader.delimited import read_delimited
 from bones.modalities.table.reader.grid import ParsedFile, column_names, find_column
 from bones.modalities.table.reader.limits import SAVE_A_SAMPLE, require_size, require_within
 from bones.modalities.table.reader.source import TableSource
 from bones.modalities.table.reader.workbook import read_workbook
+from bones.support.errors import BonesError, reworded
 
 _OLD_EXCEL_OR_COMPRESSED = re.compile(rb"\xd0\xcf\x11\xe0|\x1f\x8b|BZh\d1AY|\xfd7zXZ|\x28\xb5\x2f\xfd|7z\xbc")
 

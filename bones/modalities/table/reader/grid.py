@@ -10,9 +10,9 @@ from typing import Any
 
 import pandas as pd
 
-from bones.errors import BonesError, suggest
 from bones.modalities.table.reader.limits import LIMITS, require_size
 from bones.modalities.table.reader.source import TableSource
+from bones.support.errors import BonesError, suggest
 
 Row = tuple[int, Sequence[Any]]
 """A line's number and its cells. An empty cell is ''."""

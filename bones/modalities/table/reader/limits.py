@@ -1,6 +1,6 @@
 """How large a table may be."""
 
-from bones.errors import BonesError
+from bones.support.errors import BonesError
 
 LIMITS = {
     "bytes": 2**31,

@@ -9,8 +9,8 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from bones.errors import as_list
-from bones.schema import Count, Flag, Settings
+from bones.support.errors import as_list
+from bones.support.schema import Count, Flag, Settings
 
 MOST_LINES_NAMED = 50
 

@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from bones.errors import BonesError
 from bones.modalities.table.reader.grid import ParsedFile, caseless, has_content
 from bones.modalities.table.reader.source import MOST_LINES_NAMED, TableSource
 from bones.modalities.table.reader.text_column import TypedColumn
+from bones.support.errors import BonesError
 
 Mask = NDArray[np.bool_]
 

@@ -11,10 +11,6 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from bones.console import say
-from bones.data.dataset import cell_text
-from bones.errors import BonesError, first_few
-from bones.files import file_checksum
 from bones.modalities.table.dataset import TableDataset, split_rows
 from bones.modalities.table.reader.column_types import typed_columns
 from bones.modalities.table.reader.files import read_cells, reading
@@ -29,6 +25,10 @@ from bones.modalities.table.reader.stray_rows import (
 )
 from bones.modalities.table.reader.text_column import FEW_LEVELS, TypedColumn
 from bones.modalities.table.reader.totals import refuse_labelled_totals, refuse_totals
+from bones.models.dataset import cell_text
+from bones.support.console import say
+from bones.support.errors import BonesError, first_few
+from bones.support.files import file_checksum
 
 
 @dataclass(frozen=True, kw_only=True)

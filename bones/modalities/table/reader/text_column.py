@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from bones.errors import BonesError
 from bones.modalities.table.columns import Column, Floats
 from bones.modalities.table.reader.source import TableSource
+from bones.support.errors import BonesError
 
 PANDAS_MISSING = "NA|N/A|n/a|#N/A|#NA|<NA>|NULL|null|NaN|nan|-nan|None".split("|")  # noqa: SIM905
 """pandas reads these as missing, so a model that was fitted on the same file has seldom seen them as text."""

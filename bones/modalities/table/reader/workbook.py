@@ -10,11 +10,11 @@ from zipfile import ZipFile
 
 import pandas as pd
 
-from bones.errors import BonesError, suggest
 from bones.modalities.table.reader import grid
 from bones.modalities.table.reader.grid import ParsedFile, Row, has_content
 from bones.modalities.table.reader.limits import SAVE_A_SAMPLE, require_within
 from bones.modalities.table.reader.source import TableSource
+from bones.support.errors import BonesError, suggest
 
 
 def read_workbook(source: TableSource) -> ParsedFile:

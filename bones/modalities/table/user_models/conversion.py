@@ -10,22 +10,22 @@ import torch
 from pandas.api import types
 from torch import Tensor, nn
 
-from bones.blackboxes.base import BlackBox
-from bones.blackboxes.own.modules import Estimator
-from bones.console import warn
-from bones.errors import BonesError, describe
 from bones.games.kernels.compiled_trees import predict
 from bones.games.trial import SHARE_IN_WIDE_GAMES, reproduces
-from bones.modalities.table.blackboxes.scores import link_of_scores
 from bones.modalities.table.columns import Column
-from bones.networks.link import Link
-from bones.networks.numpy_module import NumpyModule
-from bones.runtime import stream
-from bones.trees.ensemble import Ensemble, Floats, UnreadableError
-from bones.trees.model import Features, Response, ResponseName, TreeModel
-from bones.trees.readers.base import Reader, cells_of
-from bones.trees.readers.choice import reader_of
-from bones.trees.trial_rows import trial_rows
+from bones.modalities.table.user_models.scores import link_of_scores
+from bones.models.blackbox import BlackBox
+from bones.models.networks.link import Link
+from bones.models.networks.numpy_module import NumpyModule
+from bones.models.trees.ensemble import Ensemble, Floats, UnreadableError
+from bones.models.trees.model import Features, Response, ResponseName, TreeModel
+from bones.models.trees.readers.base import Reader, cells_of
+from bones.models.trees.readers.choice import reader_of
+from bones.models.trees.trial_rows import trial_rows
+from bones.models.user_models.modules import Estimator
+from bones.support.console import warn
+from bones.support.errors import BonesError, describe
+from bones.support.runtime import stream
 
 
 def with_trees(

@@ -6,9 +6,9 @@ from typing import Any
 
 import pandas as pd
 
-from bones.errors import BonesError, describe, first_few
-from bones.modalities.table.blackboxes.feature_names import is_fitted_without_names
-from bones.modalities.table.blackboxes.methods import Method
+from bones.modalities.table.user_models.feature_names import is_fitted_without_names
+from bones.modalities.table.user_models.methods import Method
+from bones.support.errors import BonesError, describe, first_few
 
 _AS_ARRAY = "takes='array' (on the command line, blackbox.takes=array)"
 _ABOUT_COLUMNS = re.compile(r"(?<![a-z])(column|feature|name|order)s?(?![a-z])", re.IGNORECASE)

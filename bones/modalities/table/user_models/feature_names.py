@@ -5,9 +5,9 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from bones.errors import BonesError, first_few
-from bones.modalities.table.blackboxes.parts import parts_of
-from bones.trees.readers.choice import reader_of
+from bones.modalities.table.user_models.parts import parts_of
+from bones.models.trees.readers.choice import reader_of
+from bones.support.errors import BonesError, first_few
 
 # In turn: scikit-learn's, LightGBM's two, CatBoost's, and that of XGBoost's booster.
 _NAMES = ("feature_names_in_", "feature_name_", "feature_name", "feature_names_", "feature_names")

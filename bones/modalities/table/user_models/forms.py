@@ -10,20 +10,20 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy import sparse
 
-from bones.errors import BonesError
-from bones.modalities.table.blackboxes.feature_names import (
+from bones.modalities.table.columns import Column, Floats, decoded_array, decoded_frame, typed_array
+from bones.modalities.table.user_models.containers import Container, PandasFrame
+from bones.modalities.table.user_models.feature_names import (
     inner_names,
     is_fitted_without_names,
     matching_columns,
     own_names,
     require_width,
 )
-from bones.modalities.table.blackboxes.parts import library_of
-from bones.modalities.table.blackboxes.vocabularies import vocabularies_of
-from bones.modalities.table.columns import Column, Floats, decoded_array, decoded_frame, typed_array
-from bones.modalities.table.containers import Container, PandasFrame
-from bones.modalities.table.in_memory import UserRows
-from bones.trees.readers.choice import reader_of
+from bones.modalities.table.user_models.in_memory import UserRows
+from bones.modalities.table.user_models.parts import library_of
+from bones.modalities.table.user_models.vocabularies import vocabularies_of
+from bones.models.trees.readers.choice import reader_of
+from bones.support.errors import BonesError
 
 Form = Callable[[Sequence[Column], Floats], Any]
 """Columns and a game's rows [N, columns] -> the same as a frame, an array or the like."""

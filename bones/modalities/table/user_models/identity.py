@@ -5,8 +5,8 @@ from contextlib import suppress
 import torch
 from torch import Tensor, nn
 
-from bones.errors import BonesError
-from bones.runtime import stream, threads
+from bones.support.errors import BonesError
+from bones.support.runtime import stream, threads
 
 _MIXED_ROWS = 8192
 _STEPS_IN_THE_SPREAD = 2**20

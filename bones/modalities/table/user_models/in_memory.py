@@ -9,14 +9,14 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from bones.data.dataset import Split
-from bones.errors import BonesError, first_few, reworded
-from bones.modalities.table.blackboxes.methods import JOIN_INPUTS
 from bones.modalities.table.columns import Floats
-from bones.modalities.table.containers import Container, OneRow, SparseRows, container_of
 from bones.modalities.table.dataset import TableDataset
-from bones.modalities.table.joining import encoded_tables
 from bones.modalities.table.reader.limits import LIMITS, require_within
+from bones.modalities.table.user_models.containers import Container, OneRow, SparseRows, container_of
+from bones.modalities.table.user_models.joining import encoded_tables
+from bones.modalities.table.user_models.methods import JOIN_INPUTS
+from bones.models.dataset import Split
+from bones.support.errors import BonesError, first_few, reworded
 
 _MOST_CELLS_IN_A_ROW = 20_000
 

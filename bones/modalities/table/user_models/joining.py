@@ -10,8 +10,8 @@ import torch
 from pandas.api import types
 from torch import Tensor
 
-from bones.errors import BonesError, reworded
 from bones.modalities.table.columns import Column, Floats, encoded
+from bones.support.errors import BonesError, reworded
 
 
 def encoded_tables(tables: Sequence[pd.DataFrame], loose: list[bool]) -> tuple[tuple[Column, ...], Tensor]:

@@ -4,13 +4,13 @@ from dataclasses import dataclass, replace
 
 from torch import Tensor, nn
 
-from bones.blackboxes.own.modules import Predictor
-from bones.blackboxes.own.probe import ModelProbe, are_probabilities, are_within_0_and_1, probe_outputs
-from bones.data.dataset import cell_text
-from bones.errors import BonesError, as_list
-from bones.modalities.table.blackboxes.methods import AS_VALUES, Method
-from bones.networks.link import Link
-from bones.networks.mlp import affine_layers
+from bones.modalities.table.user_models.methods import AS_VALUES, Method
+from bones.models.dataset import cell_text
+from bones.models.networks.link import Link
+from bones.models.networks.mlp import affine_layers
+from bones.models.user_models.modules import Predictor
+from bones.models.user_models.probe import ModelProbe, are_probabilities, are_within_0_and_1, probe_outputs
+from bones.support.errors import BonesError, as_list
 
 _KNOWN = {
     "probabilities": "probabilities",

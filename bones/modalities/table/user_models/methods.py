@@ -11,9 +11,9 @@ import numpy as np
 from scipy.special import softmax
 from torch import nn
 
-from bones.errors import BonesError, reworded
-from bones.modalities.table.blackboxes.parts import final_estimator, library_of, parts_of, through_steps
-from bones.trees.readers.boosters import LightGBMReader, XGBoostReader, predict_by_matrix
+from bones.modalities.table.user_models.parts import final_estimator, library_of, parts_of, through_steps
+from bones.models.trees.readers.boosters import LightGBMReader, XGBoostReader, predict_by_matrix
+from bones.support.errors import BonesError, reworded
 
 AS_VALUES = "returns='values' (on the command line, blackbox.returns=values)"
 UNUSABLE = "The model cannot be used"

@@ -9,12 +9,12 @@ import numpy as np
 import pandas as pd
 import torch
 
-from bones.blackboxes.own.modules import Predictor
-from bones.errors import BonesError
-from bones.modalities.table.blackboxes.feature_names import matching_columns, require_width
-from bones.modalities.table.blackboxes.predictors import require_numbers
 from bones.modalities.table.columns import Column, Floats, decoded_frame, typed_array
-from bones.networks.numpy_module import NumpyModule
+from bones.modalities.table.user_models.feature_names import matching_columns, require_width
+from bones.modalities.table.user_models.predictors import require_numbers
+from bones.models.networks.numpy_module import NumpyModule
+from bones.models.user_models.modules import Predictor
+from bones.support.errors import BonesError
 
 _TYPES = {"float": "float32", "double": "float64", "string": "object"}
 

@@ -5,27 +5,27 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from bones.blackboxes.base import BlackBox
-from bones.blackboxes.own.modules import Predictor
-from bones.blackboxes.own.probe import class_order, with_mixtures
-from bones.blackboxes.own.recipes import FileModel, OwnModel
-from bones.blackboxes.own.user_code import user_code_version
-from bones.console import say
-from bones.data.dataset import cell_text
-from bones.errors import BonesError, as_list, first_few, reworded
-from bones.modalities.table.blackboxes.accuracy import is_worse_than_guessing, with_accuracy
-from bones.modalities.table.blackboxes.conversion import with_trees
-from bones.modalities.table.blackboxes.feature_names import is_fitted_without_names
-from bones.modalities.table.blackboxes.identity import answers
-from bones.modalities.table.blackboxes.meaning import Meaning, meaning_of
-from bones.modalities.table.blackboxes.methods import UNUSABLE, Method, method_of
-from bones.modalities.table.blackboxes.onnx import onnx_predictor
-from bones.modalities.table.blackboxes.predictors import predictor_of
-from bones.modalities.table.blackboxes.scores import with_scores
+from bones.modalities.table.accuracy import is_worse_than_guessing, with_accuracy
 from bones.modalities.table.dataset import TableDataset
+from bones.modalities.table.user_models.conversion import with_trees
+from bones.modalities.table.user_models.feature_names import is_fitted_without_names
+from bones.modalities.table.user_models.identity import answers
+from bones.modalities.table.user_models.meaning import Meaning, meaning_of
+from bones.modalities.table.user_models.methods import UNUSABLE, Method, method_of
+from bones.modalities.table.user_models.onnx import onnx_predictor
+from bones.modalities.table.user_models.predictors import predictor_of
+from bones.modalities.table.user_models.scores import with_scores
+from bones.models.blackbox import BlackBox
+from bones.models.dataset import cell_text
+from bones.models.user_models.modules import Predictor
+from bones.models.user_models.probe import class_order, with_mixtures
+from bones.models.user_models.recipes import FileModel, OwnModel
+from bones.models.user_models.user_code import user_code_version
 from bones.problem.settings import GameSettings
-from bones.runtime import threads
-from bones.tensor_files import digest
+from bones.support.console import say
+from bones.support.errors import BonesError, as_list, first_few, reworded
+from bones.support.runtime import threads
+from bones.support.tensor_files import digest
 
 _VERSION = 1
 _PROBE_ROWS = 1024

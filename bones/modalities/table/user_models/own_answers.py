@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from bones.blackboxes.own.modules import Predictor
-from bones.blackboxes.own.probe import probe_outputs, rounding_of
-from bones.errors import BonesError
+from bones.models.user_models.modules import Predictor
+from bones.models.user_models.probe import probe_outputs, rounding_of
+from bones.support.errors import BonesError
 
 
 @dataclass(frozen=True)

@@ -12,26 +12,26 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 
-from bones.blackboxes.own.exported import Exported
-from bones.blackboxes.own.modules import Estimator, Predictor, TensorFunction, frozen_copy
-from bones.blackboxes.own.placement import tried_on_cpu_or_gpu
-from bones.errors import BonesError
-from bones.modalities.table.blackboxes.dropped_names import check_names_can_be_dropped
-from bones.modalities.table.blackboxes.feature_names import (
+from bones.modalities.table.columns import Column, Floats, decoded_array, decoded_frame, typed_array
+from bones.modalities.table.user_models.containers import CHECKED_ROWS, Container
+from bones.modalities.table.user_models.dropped_names import check_names_can_be_dropped
+from bones.modalities.table.user_models.feature_names import (
     inner_names,
     is_fitted_without_names,
     own_names,
     require_width,
 )
-from bones.modalities.table.blackboxes.forms import Form, array_form, forms_of, is_text, whole_array
-from bones.modalities.table.blackboxes.methods import Method, method_of
-from bones.modalities.table.blackboxes.own_answers import OwnCall, faithful_predictor, require_one_order
-from bones.modalities.table.blackboxes.spellings import with_model_spellings
-from bones.modalities.table.columns import Column, Floats, decoded_array, decoded_frame, typed_array
-from bones.modalities.table.containers import CHECKED_ROWS, Container
-from bones.modalities.table.in_memory import UserRows
-from bones.networks.numpy_module import NumpyModule
-from bones.row_cache import RowCache
+from bones.modalities.table.user_models.forms import Form, array_form, forms_of, is_text, whole_array
+from bones.modalities.table.user_models.in_memory import UserRows
+from bones.modalities.table.user_models.methods import Method, method_of
+from bones.modalities.table.user_models.own_answers import OwnCall, faithful_predictor, require_one_order
+from bones.modalities.table.user_models.spellings import with_model_spellings
+from bones.models.networks.numpy_module import NumpyModule
+from bones.models.user_models.exported import Exported
+from bones.models.user_models.modules import Estimator, Predictor, TensorFunction, frozen_copy
+from bones.models.user_models.placement import tried_on_cpu_or_gpu
+from bones.support.errors import BonesError
+from bones.support.row_cache import RowCache
 
 _FREE_LIBRARIES = ("sklearn", "xgboost", "lightgbm", "catboost")
 _SPARSE_AND_DENSE = (

@@ -9,14 +9,14 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from bones.blackboxes.base import BlackBox
-from bones.blackboxes.own.last_activation import BeforeLastActivation
-from bones.blackboxes.own.modules import Estimator, Predictor
-from bones.blackboxes.own.probe import rounding_of, with_mixtures
-from bones.modalities.table.blackboxes.parts import final_estimator, through_steps
-from bones.networks.link import Link
-from bones.networks.numpy_module import NumpyModule
-from bones.trees.readers.choice import reader_of
+from bones.modalities.table.user_models.parts import final_estimator, through_steps
+from bones.models.blackbox import BlackBox
+from bones.models.networks.link import Link
+from bones.models.networks.numpy_module import NumpyModule
+from bones.models.trees.readers.choice import reader_of
+from bones.models.user_models.last_activation import BeforeLastActivation
+from bones.models.user_models.modules import Estimator, Predictor
+from bones.models.user_models.probe import rounding_of, with_mixtures
 
 _SHARE_OF_PROBABILITY = 1e-3
 

@@ -13,18 +13,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bones.console import say
-from bones.errors import BonesError, first_few
-from bones.modalities.table.blackboxes.vocabularies import (
+from bones.modalities.table.columns import Column
+from bones.modalities.table.reader.grid import caseless
+from bones.modalities.table.reader.text_column import PANDAS_MISSING
+from bones.modalities.table.user_models.vocabularies import (
     USUAL_FILLERS,
     Vocabulary,
     number_in,
     runs_own_code,
     vocabularies_of,
 )
-from bones.modalities.table.columns import Column
-from bones.modalities.table.reader.grid import caseless
-from bones.modalities.table.reader.text_column import PANDAS_MISSING
+from bones.support.console import say
+from bones.support.errors import BonesError, first_few
 
 
 def with_model_spellings(model: Any, columns: Sequence[Column]) -> list[Column]:

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bones.errors import BonesError
-from bones.modalities.table.blackboxes.feature_names import loose_name
-from bones.modalities.table.blackboxes.parts import nested_parts, parts_of
 from bones.modalities.table.columns import Column
 from bones.modalities.table.reader.grid import trimmed
+from bones.modalities.table.user_models.feature_names import loose_name
+from bones.modalities.table.user_models.parts import nested_parts, parts_of
+from bones.support.errors import BonesError
 
 _LIBRARIES = ("sklearn", "lightgbm", "xgboost")
 USUAL_FILLERS = ("nan", "NaN", "None", "NA", "missing", "Missing", "unknown", "Unknown", "-999", "")

@@ -7,13 +7,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from bones.console import warn
-from bones.errors import describe
 from bones.explainers.base import Task
 from bones.games.trial import reproduces
 from bones.modalities.text.networks.embeddings import EmbeddedTexts
 from bones.modalities.text.networks.packed import PackedClassifier, can_be_packed
 from bones.modalities.text.tokens import ID, OWNER, PADDING, TYPE
+from bones.support.console import warn
+from bones.support.errors import describe
 
 _CPU_TOKENS_PER_THREAD = 512
 _GPU_TOKENS = 2**17

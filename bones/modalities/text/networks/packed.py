@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from bones.networks.linear import fast_linear
+from bones.models.networks.linear import fast_linear
 
 # Where a layer keeps its query, key, value, their projection, a norm, the MLP's three parts and another norm.
 _BERT_LAYER = (

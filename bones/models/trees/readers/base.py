@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import issparse
 
-from bones.trees.ensemble import Floats, Tree
+from bones.models.trees.ensemble import Floats, Tree
 
 Varied = Callable[[int], Any]
 """A feature -> a frame or an array as the model takes it, with one row for each cell that the feature has."""

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from scipy.sparse import issparse
 
-from bones.trees.ensemble import Floats, Tree, UnreadableError
-from bones.trees.readers.base import Reader, Varied, categorical_features, cells_of, places_among
+from bones.models.trees.ensemble import Floats, Tree, UnreadableError
+from bones.models.trees.readers.base import Reader, Varied, categorical_features, cells_of, places_among
 
 _CATEGORICAL, _LESS_THAN = 2, 2  # Treelite's numbers for that type of node and for that comparison.
 _LIGHTGBM_ZERO = float(np.float32(1e-35))

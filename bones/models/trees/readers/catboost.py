@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bones.trees.ensemble import Floats, Indices, Tree, UnreadableError
-from bones.trees.readers.base import Reader, Varied
+from bones.models.trees.ensemble import Floats, Indices, Tree, UnreadableError
+from bones.models.trees.readers.base import Reader, Varied
 
 Json = dict[str, Any]
 

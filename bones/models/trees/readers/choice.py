@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from bones.trees.readers.base import Reader
-from bones.trees.readers.boosters import LightGBMReader, XGBoostReader
-from bones.trees.readers.catboost import CatBoostReader
-from bones.trees.readers.scikit_learn import BoostingReader, ForestReader, HistogramReader
+from bones.models.trees.readers.base import Reader
+from bones.models.trees.readers.boosters import LightGBMReader, XGBoostReader
+from bones.models.trees.readers.catboost import CatBoostReader
+from bones.models.trees.readers.scikit_learn import BoostingReader, ForestReader, HistogramReader
 
 _READERS: dict[tuple[str, str], type[Reader]] = {
     ("sklearn", "BaseDecisionTree"): ForestReader,

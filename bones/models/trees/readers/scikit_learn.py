@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from bones.trees.ensemble import Floats, Tree, UnreadableError
-from bones.trees.readers.base import Reader, Varied, cells_of, places_among
+from bones.models.trees.ensemble import Floats, Tree, UnreadableError
+from bones.models.trees.readers.base import Reader, Varied, cells_of, places_among
 
 
 def _tree(estimator: Any, weight: float, output: int = 0) -> Tree:

@@ -2,8 +2,8 @@ import pytest
 import torch
 
 from bones.modalities.table.blackboxes.mlp import MLP
-from bones.runtime import CPU, threads
-from tests.support import configured_plan
+from bones.support.runtime import CPU, threads
+from tests.helpers.common import configured_plan
 
 real = pytest.mark.real_data
 

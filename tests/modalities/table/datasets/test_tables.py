@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 import torch
 
-from bones.data.batches import shuffled_batches
-from bones.job.components import build
-from bones.modalities.table.monks import Monks
-from tests.support import rng, settings
+from bones.cli.config.components import build
+from bones.modalities.table.datasets.monks import Monks
+from bones.models.training.batches import shuffled_batches
+from tests.helpers.common import rng, settings
 
 
 def load(name, seed=0):

@@ -5,7 +5,7 @@ import torch
 
 from bones.modalities.table.columns import decoded_frame
 from bones.modalities.table.reader.table import OwnTable
-from tests.support import rng
+from tests.helpers.common import rng
 
 
 def read(folder, content, **settings):

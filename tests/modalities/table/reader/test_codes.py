@@ -19,11 +19,11 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
 
-from bones.errors import BonesError
-from bones.modalities.table.blackboxes.predictors import predictor_of
 from bones.modalities.table.reader.table import OwnTable
-from tests.data.own_files import cells_of, in_file_order, read
-from tests.support import rng
+from bones.modalities.table.user_models.predictors import predictor_of
+from bones.support.errors import BonesError
+from tests.helpers.common import rng
+from tests.modalities.table.reader.own_files import cells_of, in_file_order, read
 
 ZIPS, GRADES = ["02134", "00501", "10001"] * 16, ["1", "2", "2", "3"] * 12
 TABLE = pd.DataFrame({"zip": ZIPS, "grade": GRADES, "size": rng().uniform(size=48).round(2)})

@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bones.errors import BonesError
-from tests.data.own_files import cells_of, in_file_order, read
-from tests.support import rng
+from bones.support.errors import BonesError
+from tests.helpers.common import rng
+from tests.modalities.table.reader.own_files import cells_of, in_file_order, read
 
 
 def feature(cells):

@@ -7,12 +7,12 @@ import pandas as pd
 import pytest
 import torch
 
-from bones.errors import BonesError
 from bones.modalities.table.columns import decoded_frame
 from bones.modalities.table.reader.limits import LIMITS
 from bones.modalities.table.reader.table import OwnTable
-from tests.loans import loans
-from tests.support import rng
+from bones.support.errors import BonesError
+from tests.helpers.common import rng
+from tests.helpers.loans import loans
 
 TABLE = loans()
 CLEAN = TABLE.to_csv(index=False)

@@ -11,11 +11,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from openpyxl import Workbook
 
-from bones.errors import BonesError
 from bones.modalities.table.reader import table as own_table
 from bones.modalities.table.reader.table import OwnTable
-from tests.data.own_files import cells_of, in_file_order, read
-from tests.support import rng
+from bones.support.errors import BonesError
+from tests.helpers.common import rng
+from tests.modalities.table.reader.own_files import cells_of, in_file_order, read
 
 TABLE = pd.DataFrame({"shop": list("pqr") * 4, "sold": np.arange(12) * 2.5 + 4, "label": list("ab") * 6})
 CLEAN = TABLE.to_csv(index=False)

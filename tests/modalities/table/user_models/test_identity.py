@@ -10,8 +10,8 @@ from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from bones.blackboxes.own.user_code import user_modules
-from tests.support import configured_problem, marginal_shapley, rng
+from bones.models.user_models.user_code import user_modules
+from tests.helpers.common import configured_problem, marginal_shapley, rng
 
 TABLE = pd.DataFrame(rng().normal(size=(40, 3)).round(3), columns=["a", "b", "y"])
 SOURCE = """
@@ -72,4 +72,4 @@ def test_a_pickle_of_the_libraries_own_classes_runs_no_code_of_the_users():
     model = make_pipeline(StandardScaler(), HistGradientBoostingRegressor(max_iter=2))
     assert user_modules(model.fit(TABLE[["a", "b"]], TABLE["y"])) == []
     model[0].callback = rng
-    assert user_modules(model) == ["tests.support"]
+    assert user_modules(model) == ["tests.helpers.common"]

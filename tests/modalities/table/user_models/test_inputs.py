@@ -22,9 +22,9 @@ from torch import nn
 
 import bones
 from bones.modalities.table.columns import decoded_frame, encoded
-from bones.runtime import seeded_torch
+from bones.support.runtime import seeded_torch
+from tests.helpers.common import configured_problem, rng
 from tests.library.by_definition import assert_right, brute_force
-from tests.support import configured_problem, rng
 
 TABLE = pd.DataFrame(rng().normal(size=(60, 3)).round(3), columns=["net income", "age", "debt"])
 SCORE = TABLE["net income"] * TABLE["age"] + 3 * TABLE["debt"]

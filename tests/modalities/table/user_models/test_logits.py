@@ -18,8 +18,8 @@ from sklearn.preprocessing import StandardScaler
 from torch import nn
 
 import bones
+from tests.helpers.common import Function, perceptron, rng
 from tests.library.by_definition import assert_right, brute_force
-from tests.support import Function, perceptron, rng
 
 ROWS = rng().normal(size=(200, 3))
 SCORE = ROWS @ [3, 1, 0.5]

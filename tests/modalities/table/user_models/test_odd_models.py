@@ -18,9 +18,9 @@ from torch import nn
 from torch.nn.utils import prune
 
 import bones
-from bones.runtime import seeded_torch
+from bones.support.runtime import seeded_torch
+from tests.helpers.common import rng
 from tests.library.by_definition import assert_right, brute_force
-from tests.support import rng
 
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::DeprecationWarning")
 

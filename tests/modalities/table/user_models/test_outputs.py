@@ -22,8 +22,8 @@ from sklearn.svm import SVC, LinearSVC, OneClassSVM
 
 import bones
 from bones.modalities.table.columns import decoded_frame
+from tests.helpers.common import configured_problem, rng
 from tests.library.by_definition import assert_right, brute_force
-from tests.support import configured_problem, rng
 
 TABLE = pd.DataFrame(rng().normal(size=(90, 3)).round(3), columns=list("abc"))
 SCORE = TABLE["a"] * TABLE["b"] + TABLE["c"]

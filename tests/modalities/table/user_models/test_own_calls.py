@@ -17,10 +17,10 @@ from sklearn.preprocessing import OneHotEncoder
 from torch import nn
 
 import bones
-from bones.runtime import seeded_torch
+from bones.support.runtime import seeded_torch
+from tests.helpers.common import rng
 from tests.library.by_definition import assert_right, brute_force
-from tests.library.test_inputs import QUIET, SCORE, TABLE, exact, problem_of  # noqa: F401
-from tests.support import rng
+from tests.modalities.table.user_models.test_inputs import QUIET, SCORE, TABLE, exact, problem_of  # noqa: F401
 
 X, BACKGROUND = TABLE[:2], TABLE[2:7]
 REVERSED, RENAMED = TABLE.iloc[:, ::-1], TABLE.set_axis(["id", "zip", "year"], axis=1)

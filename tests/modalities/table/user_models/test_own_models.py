@@ -12,14 +12,14 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from torch import nn
 from torch.testing import assert_close
 
-from bones.errors import BonesError
 from bones.games.game import of_class
-from bones.games.perceptron import PerceptronGame
+from bones.games.marginal.perceptron import PerceptronGame
 from bones.modalities.table.columns import decoded_frame
-from bones.runtime import seeded_torch, stream
-from tests.loans import loans
-from tests.pictures import TINY_VIT
-from tests.support import configured_problem, marginal_shapley, rng
+from bones.support.errors import BonesError
+from bones.support.runtime import seeded_torch, stream
+from tests.helpers.common import configured_problem, marginal_shapley, rng
+from tests.helpers.loans import loans
+from tests.helpers.pictures import TINY_VIT
 
 TABLE = loans().drop(columns="opened")
 FEATURES, LABELS = TABLE.drop(columns="default"), TABLE["default"]

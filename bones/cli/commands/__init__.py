@@ -1,0 +1,1 @@
+"""The commands other than a run: report, export, import, check, rerun and help."""

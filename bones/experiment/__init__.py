@@ -1,0 +1,1 @@
+"""Runs one explainer on one problem, and checks an explainer against the axioms."""

@@ -1,0 +1,1 @@
+"""Marginal removal on tables: the general game, and the shortcuts for perceptrons and trees."""

@@ -1,0 +1,1 @@
+"""Trains networks. Only `loop` imports Lightning, which takes seconds."""

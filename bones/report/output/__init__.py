@@ -1,0 +1,1 @@
+"""Assembles a report, and writes it to a folder or the terminal."""

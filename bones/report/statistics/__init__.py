@@ -1,0 +1,1 @@
+"""Scores, intervals, significance tests and rankings, computed from a table of runs."""

@@ -1,0 +1,1 @@
+"""Exports runs to a file, and imports them into another store."""

@@ -1,0 +1,1 @@
+"""Opens an MLflow store, writes runs to it and reads them back as a table."""

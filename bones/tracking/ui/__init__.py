@@ -1,0 +1,1 @@
+"""What users see in MLflow's UI: the server, the links and the summary runs."""
