@@ -1,1 +1,1 @@
-"""Scores of attributions, one number per instance."""
+"""Metrics, which score attributions with one number per instance."""

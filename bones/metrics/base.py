@@ -1,4 +1,4 @@
-"""What a metric is, and what it says of itself."""
+"""The base classes of metrics."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection
@@ -12,7 +12,21 @@ from bones.problem.problem import Problem
 
 
 class Metric(ABC):
-    """Scores an explainer's estimate. Only `score` is required; settings are the constructor's arguments.
+    """Scores an explainer's estimate, with one number per instance.
+
+    A subclass must define `score`, and may set any of the attributes. Its constructor's arguments are its
+    settings.
+
+    Attributes:
+        heading: The title of the metric's column in a table. The default is the metric's name.
+        best: Which scores are better: `"low"` (the default), `"high"`, or those nearest to a given number.
+        needs: What the metric requires: any of `"reference"` (the default) and `"standard_errors"`. A run
+            that lacks one of them is not scored by this metric.
+        short_heading: A narrower title for the terminal. The default is `heading`.
+        decimals: The number of decimals that a table prints. The default is three significant digits.
+        version: A number to increase whenever the scores change. A report does not mix versions.
+        meaning: For built-in metrics only: the few words that explain the column, under its title.
+        precedence: For built-in metrics only: a leaderboard is ranked by the metric with the lowest.
 
     Examples:
         >>> import bones
@@ -27,29 +41,29 @@ class Metric(ABC):
     """
 
     heading: str | None = None
-    """The title of its column in a table. By default that is its name."""
-
     best: Literal["low", "high"] | float = "low"
-    """Which scores are better: low ones, high ones, or those nearest to this number."""
-
     needs: Collection[str] = ("reference",)
-    """Any of `reference` and `standard_errors`. A run that lacks one goes without this metric."""
-
-    # These are for the built-in metrics: a narrower heading for the terminal, the decimals to print in place
-    # of three significant digits, the place in the order by which leaderboards are ranked, and a number that
-    # is raised whenever the scores change.
     short_heading: str | None = None
     decimals: int | None = None
-    precedence: int | None = None
     version: int = 1
+    meaning: str = "mean over the instances"
+    precedence: int | None = None
 
     @abstractmethod
     def score(self, estimate: Estimate, problem: Problem) -> Tensor | NDArray[Any]:
-        """One number per instance [n], and NaN where the metric is undefined. A run records their mean."""
+        """Scores the estimate of each instance. A run records the mean and the median of the scores.
+
+        Args:
+            estimate: The explainer's result: its `values` [n, d], and its `standard_errors` if it has any.
+            problem: The problem that was explained: its instances `x`, its `game` and its `reference` [n, d].
+
+        Returns:
+            A tensor or an array [n], with NaN where the metric is undefined.
+        """
 
 
 class ReferenceMetric(Metric):
-    """Depends on the values and the reference alone, so it can be worked out again from a stored run."""
+    """A metric of the values and the reference alone, which can be recomputed from a stored run."""
 
     def score(self, estimate: Estimate, problem: Problem) -> Tensor:
         assert problem.reference is not None
@@ -57,11 +71,11 @@ class ReferenceMetric(Metric):
 
     @abstractmethod
     def compare(self, values: Tensor, reference: Tensor, empty: Tensor | None = None) -> Tensor:
-        """[n, d], [n, d] and the base values [n] -> [n]"""
+        """Returns scores [n] of `values` [n, d] against `reference` [n, d], given the base values [n]."""
 
 
 class Distance(ReferenceMetric):
-    """The sum of the absolute errors' `power`s. Each distance gets a P-score."""
+    """The sum of the absolute errors, each raised to `power`. Every distance also gets a P-score."""
 
     power: ClassVar[int]
 

@@ -1,4 +1,4 @@
-"""Whether an explainer's error bars hold."""
+"""The coverage of an explainer's error bars."""
 
 from torch import Tensor
 
@@ -12,11 +12,12 @@ from bones.problem.problem import Problem
 class Coverage(Metric):
     """The share of the reference's values that lie within 1.96 standard errors of the estimate.
 
-    A value that is exact but for rounding is left out, since it tests no interval. Nor is rounding a miss.
+    A value that is exact up to rounding is left out, since it tests no interval. A value that lies outside
+    its interval by rounding alone counts as covered.
     """
 
     best, needs, decimals, precedence = 0.95, ("reference", "standard_errors"), 3, 9
-    version = 2
+    meaning, version = "share of true values within the 95% error bars", 2
 
     def score(self, estimate: Estimate, problem: Problem) -> Tensor:
         assert problem.reference is not None and estimate.standard_errors is not None

@@ -1,4 +1,4 @@
-"""Agreement with the reference."""
+"""Distances from the reference, and Kendall's rank correlation with it."""
 
 import torch
 from torch import Tensor
@@ -6,38 +6,38 @@ from torch import Tensor
 from bones.metrics.base import Distance, ReferenceMetric
 
 _SHARE_OF_REFERENCE, _SHARE_OF_BASE_VALUE = 1e-6, 2.5e-7
-_MOST_SHARE_OF_REFERENCE, _FLOAT64_ROUNDING = 2.5e-4, 1e-13
+_MAX_SHARE_OF_REFERENCE, _FLOAT64_ROUNDING = 2.5e-4, 1e-13
 
 
 def tie_tolerance(size: Tensor, empty: Tensor | None) -> Tensor:
-    """The largest difference that is taken for rounding, for a reference of that `size`.
+    """Returns the largest difference that counts as rounding, for a reference of that `size`.
 
     A float32 model rounds its whole output, so a large base value `empty` blurs even small attributions.
-    That allowance has a cap, or beside a huge base value every estimate would pass for exact.
+    That allowance is capped, or a huge base value would make every estimate count as exact.
     """
     tolerance = _SHARE_OF_REFERENCE * size
     if empty is None:
         return tolerance
-    blur = (_SHARE_OF_BASE_VALUE * empty.abs()).minimum(_MOST_SHARE_OF_REFERENCE * size)
+    blur = (_SHARE_OF_BASE_VALUE * empty.abs()).minimum(_MAX_SHARE_OF_REFERENCE * size)
     return tolerance.maximum(blur).maximum(_FLOAT64_ROUNDING * empty.abs())
 
 
 class L1(Distance):
     """The sum of absolute differences."""
 
-    power, precedence = 1, 1
+    power, precedence, meaning = 1, 1, "sum of absolute errors"
 
 
 class L2(Distance):
-    """The sum of squared differences, with no root."""
+    """The sum of squared differences, without a square root."""
 
-    power, precedence = 2, 2
+    power, precedence, meaning = 2, 2, "sum of squared errors"
 
 
 class NMSE(ReferenceMetric):
-    """The squared errors' sum over the sum of the reference's squares. Undefined where that is zero."""
+    """The squared error divided by the reference's squared norm. It is undefined where that is zero."""
 
-    precedence = 2
+    precedence, meaning = 2, "squared error over the true values' squared norm"
 
     def compare(self, values: Tensor, reference: Tensor, empty: Tensor | None = None) -> Tensor:
         size = reference.norm(dim=1)
@@ -46,9 +46,10 @@ class NMSE(ReferenceMetric):
 
 
 class Kendall(ReferenceMetric):
-    """Tau-b between the signed values, with rounding as ties. Undefined where either side is constant."""
+    """Kendall's tau-b of the signed values, with ties up to rounding. It is undefined for constant values."""
 
     best, decimals, precedence, version = "high", 3, 5, 2
+    meaning = "agreement on the players' order, from -1 to 1"
 
     def compare(self, values: Tensor, reference: Tensor, empty: Tensor | None = None) -> Tensor:
         tolerances = tie_tolerance(reference.abs().sum(1), empty)

@@ -1,55 +1,72 @@
-"""How each column of results is headed, printed and ranked. A run stores this for each of its metrics."""
+"""How each column of results is titled, explained, printed and ranked."""
 
+import json
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, fields, replace
-from typing import Any
+from dataclasses import asdict, dataclass, replace
+from typing import Annotated, Any, Literal
 
 import pandas as pd
 import torch
+from pydantic import Field, FiniteFloat, TypeAdapter
 from torch import Tensor
 
 from bones.metrics.base import Distance, Metric
 from bones.metrics.distances import tie_tolerance
 from bones.report.numbers import abbreviated, significant
-from bones.support.discovery import built_in_options
+from bones.support.discovery import built_in_class, built_in_options
 from bones.support.errors import as_list
 from bones.support.versions import FIRST_VERSION
 
 FIRST, LAST = 0, 100
 """The precedence of a user's metric: before the built-in ones if a run lists it first, else after them."""
+_NOT_STORED = ("meaning", "formatter")
 
 
 @dataclass(frozen=True)
-class Measure:
-    """What a `Metric` says of itself, as plain values, so that a report needs none of its code.
+class MetricInfo:
+    """A `Metric`'s attributes as plain values. A run stores them, so a report needs no user code.
 
-    A distance has a `power`. Two of its scores are tied if their roots differ by at most `tolerance`.
+    Only a distance has a `power`. Two of its scores are equal if their roots differ by at most `tolerance`.
+    `meaning` and `formatter` are not stored: `column_info` supplies them.
     """
 
     heading: str
-    best: str | float = "low"
-    decimals: int | None = None
+    best: Literal["low", "high"] | FiniteFloat = "low"
+    decimals: Annotated[int, Field(ge=0, le=30)] | None = None
     short_heading: str | None = None
-    precedence: int = LAST
+    precedence: Annotated[int, Field(ge=0)] = LAST
     needs_reference: bool = True
     version: str = FIRST_VERSION
-    power: int | None = None
-    tolerance: float = 0
+    power: Annotated[FiniteFloat, Field(gt=0)] | None = None
+    tolerance: Annotated[FiniteFloat, Field(ge=0)] = 0
+    meaning: str = ""
     formatter: Callable[[float], str] = significant
 
+    def to_json(self) -> str:
+        """Returns the text that a run stores as a tag."""
+        return json.dumps({key: value for key, value in asdict(self).items() if key not in _NOT_STORED})
+
+    @classmethod
+    def from_json(cls, text: str) -> "MetricInfo":
+        """Validates and reads what `to_json` wrote. Raises `ValueError` for any other text."""
+        info = TypeAdapter(cls).validate_json(text, strict=True)
+        if unknown := json.loads(text).keys() - json.loads(info.to_json()).keys():
+            raise ValueError(f"a metric's description has the unknown field {min(unknown)}")
+        return info
+
     def show(self, value: float) -> str:
-        """The value as a table prints it."""
+        """Formats a score for a table."""
         return self.formatter(value) if self.decimals is None else f"{value:.{self.decimals}f}"
 
     def loss(self, scores: Any) -> Any:
-        """Scores, turned so that lower is better."""
+        """Transforms scores so that lower is better."""
         if isinstance(self.best, str):
             return scores if self.best == "low" else -scores
         return abs(scores - self.best)
 
     @property
     def column_order(self) -> tuple[int, ...]:
-        """Built-in metrics that need a reference stand before the others, and a user's at either end."""
+        """A sort key. Built-in metrics that need a reference come first, and a user's go at either end."""
         return self.precedence >= LAST, self.precedence != FIRST and not self.needs_reference, self.precedence
 
     @property
@@ -58,8 +75,13 @@ class Measure:
 
     @property
     def is_error(self) -> bool:
-        """Whether it grows as the values move away from the reference."""
+        """Whether the score grows as the estimate moves away from the reference."""
         return self.needs_reference and self.best == "low"
+
+    @property
+    def is_zero_if_exact(self) -> bool:
+        """Whether ratios and a log scale make sense. Of a user's metric this is known only for a distance."""
+        return bool(self.power) or (self.is_built_in and self.is_error)
 
     @property
     def direction(self) -> str:
@@ -67,55 +89,72 @@ class Measure:
         return f"{self.best}er" if isinstance(self.best, str) else f"nearer to {self.best:g}"
 
 
-STORED_FIELDS = [field.name for field in fields(Measure) if field.name != "formatter"]
+MetricInfos = Mapping[str, MetricInfo]
 TIMES = ("train_seconds", "inference_seconds")
 ROWS = ("train_model_rows", "inference_model_rows")
-_OF_EVERY_RUN = {
-    "efficiency_gap": Measure("efficiency gap", formatter=lambda gap: significant(gap if gap > 1e-12 else 0)),
-    "train_seconds": Measure("train s"),
-    "inference_seconds": Measure("ms each", formatter=lambda seconds: significant(1000 * seconds)),
-    "train_model_rows": Measure("train rows", formatter=abbreviated),
-    "inference_model_rows": Measure("rows each", formatter=abbreviated),
+_COMMON_COLUMNS = {
+    "efficiency_gap": MetricInfo(
+        "efficiency gap",
+        meaning="how far the values' sum is from the true sum",
+        formatter=lambda gap: significant(gap if gap > 1e-12 else 0),
+    ),
+    "train_seconds": MetricInfo("train s", meaning="seconds of training, paid once"),
+    "inference_seconds": MetricInfo(
+        "ms each", meaning="milliseconds per explanation", formatter=lambda each: significant(1000 * each)
+    ),
+    "train_model_rows": MetricInfo(
+        "train rows", meaning="model evaluations in training", formatter=abbreviated
+    ),
+    "inference_model_rows": MetricInfo(
+        "rows each", meaning="model evaluations per explanation", formatter=abbreviated
+    ),
+    "seeds": MetricInfo("seeds", decimals=0, meaning="runs averaged"),
 }
-Measures = Mapping[str, Measure]
 
 
-def measure_of(column: str, measures: Measures) -> Measure:
-    """How to show a column, be it a metric among `measures`, its median, a cost or a P-score."""
-    if column not in measures and (mean := measures.get(column.removesuffix("_median"))):
-        return replace(mean, heading=f"{mean.heading} median", short_heading="median")
-    return measures.get(column) or _OF_EVERY_RUN.get(column) or Measure(column, "high", decimals=2)
+def column_info(column: str, metrics: MetricInfos) -> MetricInfo:
+    """Describes a table's column: one of the `metrics`, its median, a cost or a P-score."""
+    if info := metrics.get(column):
+        is_built_in = info.is_built_in and column in built_in_options("metric")
+        meaning = (built_in_class("metric", column) if is_built_in else Metric).meaning
+        return replace(info, meaning=f"{meaning}; {info.direction} is better")
+    if mean := metrics.get(column.removesuffix("_median")):
+        heading = f"{mean.heading} median"
+        return replace(mean, heading=heading, short_heading="median", meaning="median over the instances")
+    distance = metrics.get(column.removeprefix("p_"))
+    meaning = f"{distance.heading} scaled from the worst method (0) to the best (1)" if distance else ""
+    return _COMMON_COLUMNS.get(column) or MetricInfo(column, "high", decimals=2, meaning=meaning)
 
 
-def measures_of(
+def describe_metrics(
     metrics: Mapping[str, Metric], reference: Tensor | None = None, empty: Tensor | None = None
-) -> dict[str, Measure]:
-    """For metrics in the user's order, on a problem with that `reference` [n, d] and `empty` values [n]."""
-    measures, built_in = {}, built_in_options("metric")
-    for place, (name, metric) in enumerate(metrics.items()):
-        precedence = (metric.precedence if name in built_in else None) or (LAST + place if place else FIRST)
+) -> dict[str, MetricInfo]:
+    """Describes `metrics`, given in the user's order, for a `reference` [n, d] and base values [n]."""
+    infos, built_in = {}, built_in_options("metric")
+    for index, (name, metric) in enumerate(metrics.items()):
+        precedence = (metric.precedence if name in built_in else None) or (LAST + index if index else FIRST)
         needs_reference = "reference" in as_list(metric.needs)
-        described = metric.heading or name, metric.best, metric.decimals, metric.short_heading
-        measures[name] = Measure(*described, precedence, needs_reference, str(metric.version))
+        display = metric.heading or name, metric.best, metric.decimals, metric.short_heading
+        infos[name] = MetricInfo(*display, precedence, needs_reference, str(metric.version))
         if isinstance(metric, Distance):
             sizes = torch.ones(1) if reference is None else metric.compare(0 * reference, reference)
             base_value = None if empty is None else empty.abs().mean()
             tolerance = tie_tolerance(sizes.mean() ** (1 / metric.power), base_value).item()
-            measures[name] = replace(measures[name], power=metric.power, tolerance=tolerance)
-    return measures
+            infos[name] = replace(infos[name], power=metric.power, tolerance=tolerance)
+    return infos
 
 
-def ranking_metric(measures: Measures, table: pd.DataFrame) -> str | None:
-    """Of the metrics that some row of `table` has, the one with the first precedence."""
-    return min(measured(list(measures), table), key=lambda name: measures[name].precedence, default=None)
+def ranking_metric(metrics: MetricInfos, table: pd.DataFrame) -> str | None:
+    """Returns the metric that comes first in precedence, among those that `table` has values for."""
+    return min(measured(list(metrics), table), key=lambda name: metrics[name].precedence, default=None)
 
 
 def with_medians(columns: list[str], chosen: Collection[str], table: pd.DataFrame) -> list[str]:
-    """The `columns`, with each of the `chosen` followed by its median if `table` has that."""
+    """Returns `columns`, with each of the `chosen` followed by its median if `table` has one."""
     medians = {name: measured([f"{name}_median"], table) for name in chosen}
     return [each for name in columns for each in (name, *medians.get(name, ()))]
 
 
 def measured(columns: list[str], table: pd.DataFrame) -> list[str]:
-    """Those of the `columns` in which some row of `table` has a value."""
+    """Returns the `columns` in which `table` has at least one value."""
     return [name for name in columns if name in table and table[name].notna().any()]

@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Callable
 from statistics import median
 
+from bones.report.metric_info import column_info
 from bones.report.numbers import abbreviated, significant
-from bones.report.tables.meanings import meaning_of
 from bones.report.tables.text_tables import Cell, TextTable
 from bones.report.words import milliseconds, rank_range
 from bones.suite.definition import Suite
@@ -25,9 +25,9 @@ _MOST_REASONS = 5
 _COSTS_WITHIN = {"budget used": "share of the allowed model rows"}
 _COSTS_APART = {
     "score on those": "over the answered runs alone",
-    "rows each": meaning_of("inference_model_rows", {}),
-    "training rows": meaning_of("train_model_rows", {}),
-    "training s": meaning_of("train_seconds", {}),
+    "rows each": column_info("inference_model_rows", {}).meaning,
+    "training rows": column_info("train_model_rows", {}).meaning,
+    "training s": column_info("train_seconds", {}).meaning,
 }
 
 
@@ -43,7 +43,7 @@ def ranking_table(ranking: Ranking) -> TextTable:
         "runs answered": "the others count as all-zero attributions",
         "runs capped": "erred more than all-zero attributions, and count as those",
         **(_COSTS_WITHIN if within else _COSTS_APART),
-        "ms each": meaning_of("inference_seconds", {}),
+        "ms each": column_info("inference_seconds", {}).meaning,
     }
     rows = [_cells(ranking, row) for row in ranking.rows]
     answers = [verdict(ranking, row) for row in ranking.rows if row.entry.origin != "shipped"]

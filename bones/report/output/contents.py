@@ -6,7 +6,7 @@ from functools import partial
 
 import pandas as pd
 
-from bones.report.measures import ROWS, TIMES
+from bones.report.metric_info import ROWS, TIMES
 from bones.report.plots.canvas import Plot, Styles, styles_for
 from bones.report.plots.selection import attribution_tables, plots_across, problem_plots, with_nmse_panels
 from bones.report.statistics.comparable import ReadArrays

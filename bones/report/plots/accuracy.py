@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import pandas as pd
 from matplotlib.figure import Figure
 
-from bones.report.measures import Measure
+from bones.report.metric_info import MetricInfo
 from bones.report.plots.canvas import (
     Plot,
     Styles,
@@ -25,7 +25,7 @@ _FAR = 1e6
 def quadrant(
     methods: pd.DataFrame,
     score: str,
-    measure: Measure,
+    measure: MetricInfo,
     styles: Styles,
     title: str,
     setup: str,
@@ -105,7 +105,7 @@ def error_against_cost(
 
 
 def curves(
-    means: Mapping[Measure, Mapping[str, Floats]],
+    means: Mapping[MetricInfo, Mapping[str, Floats]],
     fractions: Floats,
     methods: pd.DataFrame,
     styles: Styles,

@@ -8,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from bones.report.measures import Measure
+from bones.report.metric_info import MetricInfo
 from bones.report.plots import bars
 from bones.report.plots.accuracy import curves, error_against_cost, quadrant
 from bones.report.plots.budgets import error_against_budget, swept_errors
@@ -91,7 +91,7 @@ def _stored_plots(results: ProblemResults, read: ReadArrays, styles: Styles, ins
     figures = _figure_module(results.shared_value("modality")) if runs.run_with_data else bars
     whole = read(runs.run_with_data or chosen["run_id"].iloc[0], ("",))
     yield from figures.attribution_plots(runs.estimates, whole, title, instance)
-    means: dict[Measure, dict[str, Floats]] = defaultdict(dict)
+    means: dict[MetricInfo, dict[str, Floats]] = defaultdict(dict)
     for (area, measure), (name, arrays) in product(results.measures.items(), stored.items()):
         if f"curve_{area}" in arrays:
             means[measure][name] = arrays[f"curve_{area}"].mean(0)

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from bones.report.measures import Measure, Measures
+from bones.report.metric_info import MetricInfo, MetricInfos
 from bones.report.numbers import significant
 
 RESOLUTION = 3
@@ -15,7 +15,7 @@ _SUM_OF_ROUNDINGS = 4  # An L1 adds up the rounding of every player's value.
 
 
 def with_bounds(
-    methods: pd.DataFrame, measures: Measures, l1: pd.Series, rounding: float, own_error: float | None
+    methods: pd.DataFrame, measures: MetricInfos, l1: pd.Series, rounding: float, own_error: float | None
 ) -> pd.DataFrame:
     """Replaces by a bound each score that a sampled reference cannot resolve.
 
@@ -42,7 +42,7 @@ def with_bounds(
 
 
 def _bounded(
-    methods: pd.DataFrame, name: str, measure: Measure, is_unresolved: pd.Series, limit: float | None
+    methods: pd.DataFrame, name: str, measure: MetricInfo, is_unresolved: pd.Series, limit: float | None
 ) -> dict[str, pd.Series]:
     """The reference's noise makes a score look worse, so the worst unresolved score bounds them all.
 
@@ -63,7 +63,7 @@ def marked(methods: pd.DataFrame, column: str) -> pd.Series:
     return methods.get(column, pd.Series(False, methods.index)).eq(True)
 
 
-def shown_score(row: pd.Series, column: str, measure: Measure) -> str:
+def shown_score(row: pd.Series, column: str, measure: MetricInfo) -> str:
     """A method's mean or median as a table prints it, with a sign before it if it is a bound."""
     if pd.isna(score := row.get(column)):
         return "-"
@@ -71,7 +71,7 @@ def shown_score(row: pd.Series, column: str, measure: Measure) -> str:
     return ("" if not is_bound else "≤" if measure.best == "low" else "≥") + measure.show(score)
 
 
-def without_rounding(methods: pd.DataFrame, name: str, measure: Measure) -> pd.Series:
+def without_rounding(methods: pd.DataFrame, name: str, measure: MetricInfo) -> pd.Series:
     """The scores, where all exact methods get one of theirs.
 
     That is the best, or for a distance the worst, so that a method within rounding of any of them joins them.
@@ -84,7 +84,7 @@ def without_rounding(methods: pd.DataFrame, name: str, measure: Measure) -> pd.S
     )
 
 
-def with_ranks(methods: pd.DataFrame, name: str, measure: Measure) -> pd.DataFrame:
+def with_ranks(methods: pd.DataFrame, name: str, measure: MetricInfo) -> pd.DataFrame:
     """The rows in order of that score, with its `rank` from 1. Those that lack the score come last.
 
     Methods share a rank if they are exact, lie within one bound, or differ by rounding alone.

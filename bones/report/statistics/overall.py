@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from bones.report.measures import Measure
+from bones.report.metric_info import MetricInfo
 from bones.report.statistics.bootstrap import intervals
 from bones.report.statistics.results import ProblemResults
 from bones.report.statistics.scores import distances, p_scores
@@ -46,5 +46,5 @@ def mean_p(problems: Sequence[ProblemResults]) -> pd.DataFrame:
     return table.sort_values(table.columns[0], ascending=False, kind="stable").rename_axis("method")
 
 
-def _weighted_p(tables: list[pd.DataFrame], measures: list[Measure], weights: pd.Series) -> pd.DataFrame:
+def _weighted_p(tables: list[pd.DataFrame], measures: list[MetricInfo], weights: pd.Series) -> pd.DataFrame:
     return sum(weight * p_scores(*each) for weight, *each in zip(weights, tables, measures, strict=True))

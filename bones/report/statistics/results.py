@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bones.report.measures import ROWS, TIMES, Measures, measure_of, measured, ranking_metric
+from bones.report.metric_info import ROWS, TIMES, MetricInfos, column_info, measured, ranking_metric
 from bones.report.statistics.bootstrap import Floats, intervals, resampled_counts, resampled_means
 from bones.report.statistics.bounds import marked, with_ranks, without_rounding
 from bones.report.statistics.comparable import ComparableRuns, ReadArrays
@@ -35,7 +35,7 @@ class ProblemResults:
 
     runs: pd.DataFrame
     methods: pd.DataFrame
-    measures: Measures
+    measures: MetricInfos
     scores: list[str]
     ranked_by: str | None
     draws: dict[str, pd.DataFrame]
@@ -130,10 +130,10 @@ def _scores_by_method(
 
 
 def _score_intervals(
-    methods: pd.DataFrame, name: str, measures: Measures, scores: Mapping[str, Floats]
+    methods: pd.DataFrame, name: str, measures: MetricInfos, scores: Mapping[str, Floats]
 ) -> pd.DataFrame:
     """`<name>_low` and `<name>_high` for each method whose score is known and is no bound."""
-    measure = measure_of(name, measures)
+    measure = column_info(name, measures)
     has_mean = methods[name].notna() & ~marked(methods, f"{name}_is_bound")
     is_error = are_errors(measure, scores)
     # A built-in sampler draws afresh for each instance. Other code may share one draw among them.
@@ -147,7 +147,7 @@ def _as_columns(ends: Mapping[str, tuple[float, float]], name: str, methods: pd.
     return pd.DataFrame(ends, [f"{name}_low", f"{name}_high"], methods, dtype=float).T
 
 
-def _calibrated(draws: pd.DataFrame, methods: pd.DataFrame, name: str, measures: Measures) -> pd.DataFrame:
+def _calibrated(draws: pd.DataFrame, methods: pd.DataFrame, name: str, measures: MetricInfos) -> pd.DataFrame:
     """A distance's resampled means, as wide as its intervals. An exact method's and a bound do not vary."""
     means, resampled = without_rounding(methods, name, measures[name]), intervals(draws, name)
     with np.errstate(invalid="ignore", divide="ignore"):

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bones.report.measures import Measure, Measures
+from bones.report.metric_info import MetricInfo, MetricInfos
 from bones.report.statistics.bounds import with_bounds, without_rounding
 from bones.support.discovery import built_in_options
 from bones.support.versions import is_built_in
@@ -49,7 +49,7 @@ def skipped_and_failed(runs: pd.DataFrame) -> pd.DataFrame:
     return seeds.rename("seeds").reset_index()
 
 
-def method_table(runs: pd.DataFrame, measures: Measures) -> pd.DataFrame:
+def method_table(runs: pd.DataFrame, measures: MetricInfos) -> pd.DataFrame:
     """One problem's comparable runs -> one row per method, with bounds and P computed afresh.
 
     Each metric is the mean over the method's seeds, from the newest run per seed that measured it.
@@ -96,7 +96,7 @@ def _is_exact(traits: pd.DataFrame) -> pd.Series:
     return is_ours & takes_no_budget & (traits["family"] == "traditional") & (traits["estimand"] == "game")
 
 
-def with_p_scores(methods: pd.DataFrame, competitors: list[Any], measures: Measures) -> pd.DataFrame:
+def with_p_scores(methods: pd.DataFrame, competitors: list[Any], measures: MetricInfos) -> pd.DataFrame:
     """Adds `p_<name>` among the `competitors`, for each distance that `methods` has."""
     for name in (name for name in distances(measures) if name in methods):
         errors = without_rounding(methods, name, measures[name]).loc[competitors].dropna()
@@ -105,12 +105,12 @@ def with_p_scores(methods: pd.DataFrame, competitors: list[Any], measures: Measu
     return methods
 
 
-def distances(measures: Measures) -> list[str]:
+def distances(measures: MetricInfos) -> list[str]:
     """The names of the metrics that get a P-score."""
     return [name for name, measure in measures.items() if measure.power]
 
 
-def p_scores(table: pd.DataFrame, measure: Measure) -> pd.DataFrame:
+def p_scores(table: pd.DataFrame, measure: MetricInfo) -> pd.DataFrame:
     """Within each row of distances [R, methods]: 1 for the closest, 0 for the farthest and linear between.
 
     Distances that differ from the next by rounding alone are tied with it. A row with a NaN is all NaN.

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from bones.report.measures import Measure
+from bones.report.metric_info import MetricInfo
 from bones.report.statistics.bootstrap import Floats
 from bones.report.statistics.significance import LEVEL, holm, p_values
 
@@ -41,7 +41,7 @@ class Ties:
         return pd.DataFrame({**columns, "tied": ~(found < LEVEL)})
 
 
-def find_ties(ranked: pd.DataFrame, name: str, measure: Measure, scores: Mapping[str, Floats]) -> Ties:
+def find_ties(ranked: pd.DataFrame, name: str, measure: MetricInfo, scores: Mapping[str, Floats]) -> Ties:
     """Among the methods that are `ranked` by the metric `name`.
 
     `scores` [seeds, n] are those of the methods whose arrays could be read.
@@ -58,7 +58,7 @@ def find_ties(ranked: pd.DataFrame, name: str, measure: Measure, scores: Mapping
     return Ties(equal, corrected, uncorrected, ranked["is_exact"])
 
 
-def are_errors(measure: Measure, scores: Mapping[str, Floats]) -> bool:
+def are_errors(measure: MetricInfo, scores: Mapping[str, Floats]) -> bool:
     """Whether the scores grow from zero with the distance from the reference."""
     return measure.is_error and not any((each < 0).any() for each in scores.values())
 
@@ -69,7 +69,7 @@ def is_trained(methods: pd.DataFrame) -> pd.Series:
     return is_network | methods["series"].str.contains(" background_rows=", regex=False)
 
 
-def _as_losses(scores: Floats, mean: float, measure: Measure) -> Floats:
+def _as_losses(scores: Floats, mean: float, measure: MetricInfo) -> Floats:
     """Scores [seeds, n] -> numbers whose mean is the loss of their `mean`."""
     if isinstance(measure.best, str):
         return np.asarray(measure.loss(scores))

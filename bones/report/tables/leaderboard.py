@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import pandas as pd
 
-from bones.report.measures import TIMES, measure_of, measured, ranking_metric, with_medians
+from bones.report.metric_info import TIMES, column_info, measured, ranking_metric, with_medians
 from bones.report.statistics.bounds import with_ranks
 from bones.report.statistics.comparable import ComparableRuns, ReadArrays
 from bones.report.statistics.scores import counted_runs, distances, method_table, ran_exact, reference_seconds
@@ -41,9 +41,9 @@ def leaderboard(stored: pd.DataFrame, read: ReadArrays) -> TextTable:
     p_scores = [f"p_{name}" for name in distances(measures)]
     columns = measured([*measures, *p_scores, *TIMES, "inference_model_rows"], methods)
     if (order := ranking_metric(measures, methods) or "inference_seconds") in columns:
-        methods = with_ranks(methods, order, measure_of(order, measures))
+        methods = with_ranks(methods, order, column_info(order, measures))
     columns = with_medians(columns, [order], methods)
-    described = [measure_of(name, measures) for name in columns]
+    described = [column_info(name, measures) for name in columns]
     headings = ["method", *(each.short_heading or each.heading for each in described)]
     rows = method_rows(methods, columns, measures)
     if (methods["seeds"] > 1).any():

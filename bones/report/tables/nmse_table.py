@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 import pandas as pd
 
-from bones.report.measures import Measure
+from bones.report.metric_info import MetricInfo
 from bones.report.statistics.bounds import REFINE_ON_COMMAND_LINE, marked, shown_score
 from bones.report.tables.text_tables import Cell, TextTable, marked_name
 
@@ -67,5 +67,5 @@ def nmse_table(found: pd.DataFrame) -> TextTable:
 
 
 def _cell(scores: pd.Series) -> Cell:
-    mean, median = (shown_score(scores, name, Measure("nmse")) for name in ("nmse", "nmse_median"))
+    mean, median = (shown_score(scores, name, MetricInfo("nmse")) for name in ("nmse", "nmse_median"))
     return Cell(mean, "" if median == "-" else f"({median})")

@@ -14,8 +14,7 @@ from bones.report.statistics.pairwise import schulze_ranks
 from bones.report.statistics.results import ProblemResults
 from bones.report.statistics.scores import skipped_and_failed
 from bones.report.statistics.significance import LEVEL, holm, rank_ranges
-from bones.report.tables import meanings
-from bones.report.tables.text_tables import Cell, TextTable, caveats, marked_name
+from bones.report.tables.text_tables import METHOD, Cell, TextTable, caveats, marked_name
 from bones.report.words import asked_budget, at_budgets, joined, listed, rank_range, with_proxy_mark
 
 _SHADE_STARTS = (1.5, 3, 10, 30)
@@ -167,7 +166,7 @@ def overview_table(overview: Overview) -> TextTable:
     counts = Counter(each.shared_value("data") for each in problems)
     names = [(each.shared_value("data"), each.shared_value("problem_id")) for each in problems]
     headings = [data if counts[data] == 1 else f"{data} {identity[:4]}" for data, identity in names]
-    explained = ["", meanings.METHOD, "of the methods that it met"]
+    explained = ["", METHOD, "of the methods that it met"]
     explained += [_meaning(overview, each) for each in problems]
     notes = [
         "One method beats another if it scores better on more of the datasets that both ran on, and its "

@@ -7,14 +7,15 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from bones.report.measures import ROWS, TIMES, Measure, Measures, measure_of, with_medians
+from bones.report.metric_info import ROWS, TIMES, MetricInfo, MetricInfos, column_info, with_medians
 from bones.report.numbers import abbreviated
 from bones.report.sentences.answers import answers
 from bones.report.statistics.bounds import REFINE_ON_COMMAND_LINE, reference_note, shown_score
 from bones.report.statistics.decision import UNITS, candidates, explanations_in_words, notes_on_exact
 from bones.report.statistics.results import ProblemResults
-from bones.report.tables.meanings import METHOD, meaning_of
 from bones.report.words import as_ranges, listed, milliseconds
+
+METHOD = "a budget counts coalitions, and 8d is 8 per player"
 
 
 class Highlight(NamedTuple):
@@ -79,18 +80,18 @@ def marked_name(method: object, row: pd.Series) -> str:
     return f"{method}{' *' if row['estimand'] == 'proxy' else ''}"
 
 
-def _scores(row: pd.Series, columns: Sequence[str], measures: Measures) -> list[Cell]:
+def _scores(row: pd.Series, columns: Sequence[str], measures: MetricInfos) -> list[Cell]:
     """A method's numbers in those columns, each with its interval if that shows in its digits."""
     cells = []
     for name in columns:
-        measure, low, high = measure_of(name, measures), row.get(f"{name}_low"), row.get(f"{name}_high")
+        measure, low, high = column_info(name, measures), row.get(f"{name}_low"), row.get(f"{name}_high")
         show = measure.show
         interval = "" if pd.isna(low) or show(low) == show(high) else f"[{show(low)}, {show(high)}]"
         cells.append(Cell(shown_score(row, name, measure), interval))
     return cells
 
 
-def method_rows(rows: pd.DataFrame, columns: Sequence[str], measures: Measures) -> list[list[Cell]]:
+def method_rows(rows: pd.DataFrame, columns: Sequence[str], measures: MetricInfos) -> list[list[Cell]]:
     """Each method's name, and its numbers in those columns."""
     records = zip(rows.index, rows.to_dict("records"), strict=True)
     return [[Cell(marked_name(name, row)), *_scores(row, columns, measures)] for name, row in records]
@@ -136,7 +137,7 @@ def accuracy_table(results: ProblemResults) -> TextTable:
         "#",
         "method",
         "tied with",
-        *(measure_of(name, measures).heading for name in columns),
+        *(column_info(name, measures).heading for name in columns),
         "seeds",
     ]
     tie = f"no significant difference in {measures[results.ranked_by].heading}" if results.ranked_by else ""
@@ -144,7 +145,7 @@ def accuracy_table(results: ProblemResults) -> TextTable:
         "",
         _method_meaning(methods),
         tie,
-        *(meaning_of(each, measures) for each in [*columns, "seeds"]),
+        *(column_info(each, measures).meaning for each in [*columns, "seeds"]),
     ]
     return TextTable("Accuracy", headings, rows, _accuracy_notes(results), 2, [2], meanings, answers(results))
 
@@ -185,8 +186,8 @@ def cost_table(results: ProblemResults, setup: str) -> TextTable:
         notes.append("A run is timed once, so these intervals are over seeds alone.")
     if len(results.times) > 1:
         notes.append("Times from another device, thread count or launcher are in a table of their own.")
-    headings = ["method", *(measure_of(name, {}).heading for name in names)]
-    meanings = ["", *(meaning_of(name, {}) for name in names)]
+    headings = ["method", *(column_info(name, {}).heading for name in names)]
+    meanings = ["", *(column_info(name, {}).meaning for name in names)]
     return TextTable(f"Cost on {setup}", headings, method_rows(methods, names, {}), notes, meanings=meanings)
 
 
@@ -205,7 +206,7 @@ def break_even_table(table: pd.DataFrame, setup: str, notes_on_rivals: Sequence[
         return [Cell(explanations_in_words(row, unit)), Cell(f"{row[f'{unit}_rival']}, {cost} each")]
 
     with_rival = table.dropna(subset="seconds_rival")
-    rows = method_rows(with_rival, ["l1"], {"l1": Measure("l1")})
+    rows = method_rows(with_rival, ["l1"], {"l1": MetricInfo("l1")})
     for start, (_, row) in zip(rows, with_rival.iterrows(), strict=True):
         start += [cell for unit in UNITS for cell in cells(row, unit)]
     notes = [
@@ -232,6 +233,6 @@ def overall_table(table: pd.DataFrame, problems: Sequence[ProblemResults]) -> Te
     if table.empty:
         return TextTable(title, notes=notes)
     names = [name for name in table if f"{name}_low" in table]
-    meanings = ["", *(meaning_of(name, problems[0].measures) for name in names)]
+    meanings = ["", *(column_info(name, problems[0].measures).meaning for name in names)]
     rows = method_rows(table, names, {})
     return TextTable(title, ["method", *names], rows, notes + caveats(table), meanings=meanings)

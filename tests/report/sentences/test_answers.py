@@ -3,11 +3,10 @@ import pytest
 from markdown_it import MarkdownIt
 from rich.console import Console
 
-from bones.report.measures import measures_of
+from bones.report.metric_info import column_info, describe_metrics
 from bones.report.output.terminal import terminal
 from bones.report.sentences.answers import answers
 from bones.report.tables.formats import latex, markdown
-from bones.report.tables.meanings import meaning_of
 from bones.report.tables.text_tables import accuracy_table
 from bones.support.discovery import built_in_class, built_in_options
 from tests.helpers.common import rng
@@ -187,10 +186,12 @@ def test_ties_are_marked_in_words():
 
 
 def test_each_built_in_metric_says_what_it_means_and_a_users_borrows_no_meaning():
-    built_in = measures_of({name: built_in_class("metric", name)() for name in built_in_options("metric")})
+    built_in = describe_metrics(
+        {name: built_in_class("metric", name)() for name in built_in_options("metric")}
+    )
     own = scored_by("nmse", {"heading": "nmse", "precedence": 0}, {"a": SPREAD}).results().measures
-    assert meaning_of("nmse", own) == "mean over the instances; lower is better"
-    assert not any(meaning_of(name, built_in).startswith("mean over") for name in built_in)
+    assert column_info("nmse", own).meaning == "mean over the instances; lower is better"
+    assert not any(column_info(name, built_in).meaning.startswith("mean over") for name in built_in)
 
 
 @pytest.mark.parametrize("name", ["1. <b>", "- [x](y)", "+ $a_1$", "[red] #"])
