@@ -1,14 +1,11 @@
 """BONES: a benchmark of neural and traditional Shapley value estimators.
 
-The names below are the public API: what it takes to use BONES as a library and to write an explainer or a
-metric. They load on first use, so that the command line starts without importing torch.
+The names below are the public API, for using BONES as a library and for writing an explainer or a metric.
+They are imported on first use, so that the command line starts without importing torch.
 """
 
-import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
-
-from bones.old_names import MovedModuleFinder
 
 if TYPE_CHECKING:
     from bones.explainers.base import Estimate, Explainer, Task
@@ -33,13 +30,11 @@ __all__ = [
     "explain",
 ]
 
-_HOMES = ("support.errors", "games.game", "explainers.base", "problem.problem", "metrics.base", "library")
-
-sys.meta_path.insert(0, MovedModuleFinder())
+_MODULES = ("support.errors", "games.game", "explainers.base", "problem.problem", "metrics.base", "library")
 
 
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'bones' has no attribute {name!r}")
-    modules = (import_module(f"bones.{home}") for home in _HOMES)
+    modules = (import_module(f"bones.{module}") for module in _MODULES)
     return next(getattr(module, name) for module in modules if hasattr(module, name))

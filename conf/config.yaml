@@ -51,7 +51,7 @@ hydra:
     dir: outputs/${oc.env:BONES_SWEEP,unnamed}
   callbacks:
     start:
-      _target_: bones.cli.launch.app.Start
+      _target_: bones.builtin.Start
   # Libraries' logs and warnings go to the job's bones.log, not to the terminal.
   job_logging:
     root:

@@ -1,4 +1,4 @@
-"""Refuses a user's metric that could not be recorded, or would pass for something else."""
+"""Validates a metric and the name under which it is recorded."""
 
 import re
 from typing import Annotated, Literal
@@ -6,13 +6,12 @@ from typing import Annotated, Literal
 from pydantic import Field, FiniteFloat
 
 from bones.metrics.base import Metric
-from bones.old_names import NEWER_OPTIONS
-from bones.support.discovery import built_in_class, built_in_options
+from bones.support.discovery import built_in_class
 from bones.support.errors import BonesError, as_list
 from bones.support.schema import check_value
 
 # The other columns of a table of runs, of a leaderboard and of a run's metrics. A test keeps this complete.
-_TAKEN = re.compile(
+_RESERVED = re.compile(
     r"(p|train|inference|blackbox|surrogate)_(l\d|seconds|model_rows|loss|accuracy|r2|gap|kl)"
     r"|.*_(low|high|median|undefined)|efficiency_gap|reference_l1|logits_clipped|held_out_loss|rank|tied_with|seeds?"
     r"|problem(_id)?|data(set)?|blackbox|modality|explainer|method(_version)?|series|budget|family|estimand|sweep"
@@ -26,20 +25,19 @@ _Best = Annotated[Literal["low", "high"] | FiniteFloat, Field(description="'low'
 
 
 def is_reserved(name: str) -> bool:
-    """Whether BONES keeps the name for a column of its own."""
-    return bool(_TAKEN.fullmatch(name))
+    """Returns whether the name is reserved for one of BONES's own columns."""
+    return bool(_RESERVED.fullmatch(name))
 
 
 def checked_metric(name: object, metric: object) -> Metric:
-    """The same metric, if it can be recorded under that `name`."""
+    """Returns the metric, or raises a `BonesError` if it cannot be recorded under `name`."""
     kind = type(metric).__name__
     if not isinstance(metric, Metric):
         raise BonesError(f"The metric {name} must be an instance of bones.Metric, not a {kind}.")
     if not (isinstance(name, str) and re.fullmatch(r"\w[\w. -]{0,99}(?<! )", name)):
         raise BonesError(f"A metric's name may hold letters, digits, spaces, _ . and -, unlike {name!r}.")
-    is_kept = name in built_in_options("metric") and name not in NEWER_OPTIONS["metric"]
-    is_impostor = is_kept and type(metric) is not built_in_class("metric", name)
-    if is_impostor or is_reserved(name):
+    # Bounds, limits on the error and the checks of an export all read the column `l1`.
+    if is_reserved(name) or (name == "l1" and type(metric) is not built_in_class("metric", "l1")):
         raise BonesError(
             f"{name!r} is kept for a column of BONES's own. Give the metric {kind} another name."
         )

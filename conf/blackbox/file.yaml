@@ -1,5 +1,5 @@
 defaults: [shared/slow, _self_]
-_target_: bones.models.user_models.recipes.FileModel
+_target_: bones.builtin.FileModel
 path: ???
 takes: auto
 returns: auto

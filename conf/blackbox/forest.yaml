@@ -1,4 +1,4 @@
 defaults: [shared/slow, _self_]
-_target_: bones.modalities.table.blackboxes.forest.Forest
+_target_: bones.builtin.Forest
 trees: 100
 depth: 12

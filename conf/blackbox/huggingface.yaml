@@ -1,4 +1,4 @@
-_target_: bones.modalities.text.blackbox.HuggingFaceModel
+_target_: bones.builtin.HuggingFaceModel
 # A folder, or a name on the model hub.
 path: ???
 precision: auto

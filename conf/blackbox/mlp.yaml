@@ -1,4 +1,4 @@
-_target_: bones.modalities.table.blackboxes.mlp.MLP
+_target_: bones.builtin.MLP
 hidden: [64, 64]
 dropout: 0.5
 steps: 3000

@@ -1,5 +1,5 @@
 defaults: [shared/slow, _self_]
-_target_: bones.models.user_models.recipes.PythonModel
+_target_: bones.builtin.PythonModel
 model:
   _target_: ???
 path: null

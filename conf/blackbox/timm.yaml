@@ -1,4 +1,4 @@
-_target_: bones.modalities.image.blackboxes.own.TimmModel
+_target_: bones.builtin.TimmModel
 architecture: ???
 path: ???
 options: null

@@ -1,6 +1,6 @@
 # @package _global_
 dataset:
-  _target_: bones.modalities.table.reader.table.OwnTable
+  _target_: bones.builtin.OwnTable
   path: ???
   target: ???
   task: auto

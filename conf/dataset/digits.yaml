@@ -1,4 +1,4 @@
 defaults:
   - override /modality@_global_: wide_table
 
-_target_: bones.modalities.table.datasets.wide.Digits
+_target_: bones.builtin.Digits

@@ -3,7 +3,7 @@ defaults:
   - override /modality@_global_: image
 
 dataset:
-  _target_: bones.modalities.image.folder.ImageFolder
+  _target_: bones.builtin.ImageFolder
   path: ???
   train_limit: null
 

@@ -1,1 +1,1 @@
-_target_: bones.modalities.table.datasets.monks.Monks
+_target_: bones.builtin.Monks

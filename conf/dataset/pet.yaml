@@ -1,7 +1,7 @@
 defaults:
   - override /modality@_global_: image
 
-_target_: bones.modalities.image.photographs.Pet
+_target_: bones.builtin.Pet
 images_url: https://www.robots.ox.ac.uk/~vgg/data/pets/data/images.tar.gz
 images_md5: 5c4f3ee8e5d25df40f4fd59a7f44e54c
 annotations_url: https://www.robots.ox.ac.uk/~vgg/data/pets/data/annotations.tar.gz

@@ -1,7 +1,7 @@
 defaults:
   - override /modality@_global_: text
 
-_target_: bones.modalities.text.own_table.OwnTexts
+_target_: bones.builtin.OwnTexts
 path: ???
 text: ???
 target: ???

@@ -1,7 +1,7 @@
 defaults:
   - override /modality@_global_: plain
 
-_target_: bones.modalities.plain.unanimity.Unanimity
+_target_: bones.builtin.Unanimity
 players: 50
 terms: 100
 max_order: 4

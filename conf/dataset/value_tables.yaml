@@ -1,5 +1,5 @@
 defaults:
   - override /modality@_global_: plain
 
-_target_: bones.modalities.plain.value_tables.ValueTables
+_target_: bones.builtin.ValueTables
 path: ???

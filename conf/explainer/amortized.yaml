@@ -1,4 +1,4 @@
-_target_: bones.explainers.neural.amortized.Amortized
+_target_: bones.builtin.Amortized
 steps: 3000
 batch_size: 512
 labelled_rows: 24000

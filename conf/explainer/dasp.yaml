@@ -1,2 +1,2 @@
-_target_: bones.explainers.whitebox.dasp.DASP
+_target_: bones.builtin.DASP
 sizes: 32

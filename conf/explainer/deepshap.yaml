@@ -1,1 +1,1 @@
-_target_: bones.explainers.whitebox.deepshap.DeepSHAP
+_target_: bones.builtin.DeepSHAP

@@ -1,2 +1,2 @@
-_target_: bones.explainers.traditional.exact.Exact
+_target_: bones.builtin.Exact
 max_rows: 3.0e+10

@@ -1,4 +1,4 @@
-_target_: bones.explainers.neural.fastshap.FastSHAP
+_target_: bones.builtin.FastSHAP
 steps: 4000
 batch_size: 128
 pairs: 64

@@ -1,4 +1,4 @@
-_target_: bones.explainers.neural.fastshap_surrogate.SurrogateFastSHAP
+_target_: bones.builtin.SurrogateFastSHAP
 steps: 4000
 batch_size: 128
 pairs: 16

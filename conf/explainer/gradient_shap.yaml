@@ -1,1 +1,1 @@
-_target_: bones.explainers.whitebox.gradient_shap.GradientSHAP
+_target_: bones.builtin.GradientSHAP

@@ -1,2 +1,2 @@
-_target_: bones.explainers.traditional.kernelshap.KernelSHAP
+_target_: bones.builtin.KernelSHAP
 background_rows: null

@@ -1,2 +1,2 @@
-_target_: bones.explainers.traditional.leverage_shap.LeverageSHAP
+_target_: bones.builtin.LeverageSHAP
 background_rows: null

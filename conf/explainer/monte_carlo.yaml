@@ -1,1 +1,1 @@
-_target_: bones.explainers.traditional.monte_carlo.MonteCarlo
+_target_: bones.builtin.MonteCarlo

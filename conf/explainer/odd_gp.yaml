@@ -1,3 +1,3 @@
-_target_: bones.explainers.traditional.odd_gp.OddGP
+_target_: bones.builtin.OddGP
 max_budget: 32768
 background_rows: null

@@ -1,2 +1,2 @@
-_target_: bones.explainers.traditional.permutation.Permutation
+_target_: bones.builtin.Permutation
 background_rows: null

@@ -1,1 +1,1 @@
-_target_: bones.explainers.control.Random
+_target_: bones.builtin.Random

@@ -1,2 +1,2 @@
-_target_: bones.explainers.traditional.rowwise.RowWise
+_target_: bones.builtin.RowWise
 tolerance: null

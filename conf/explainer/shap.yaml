@@ -1,3 +1,3 @@
-_target_: bones.explainers.traditional.shap.Shap
+_target_: bones.builtin.Shap
 algorithm: kernel
 background_rows: null

@@ -1,4 +1,4 @@
-_target_: bones.explainers.traditional.shapiq.Shapiq
+_target_: bones.builtin.Shapiq
 approximator: KernelSHAP
 options: null
 background_rows: null

@@ -1,1 +1,1 @@
-_target_: bones.explainers.traditional.tree_shap.TreeSHAP
+_target_: bones.builtin.TreeSHAP

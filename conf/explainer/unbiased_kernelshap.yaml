@@ -1,2 +1,2 @@
-_target_: bones.explainers.traditional.unbiased_kernelshap.UnbiasedKernelSHAP
+_target_: bones.builtin.UnbiasedKernelSHAP
 background_rows: null

@@ -1,4 +1,4 @@
-_target_: bones.modalities.image.explainers.vit_shapley.ViTShapley
+_target_: bones.builtin.ViTShapley
 steps: 300
 batch_size: 32
 learning_rate: 0.001

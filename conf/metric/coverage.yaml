@@ -1,2 +1,2 @@
 coverage:
-  _target_: bones.metrics.coverage.Coverage
+  _target_: bones.builtin.Coverage

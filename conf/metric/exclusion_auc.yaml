@@ -1,2 +1,2 @@
 exclusion_auc:
-  _target_: bones.metrics.curves.ExclusionAUC
+  _target_: bones.builtin.ExclusionAUC

@@ -1,2 +1,2 @@
 inclusion_auc:
-  _target_: bones.metrics.curves.InclusionAUC
+  _target_: bones.builtin.InclusionAUC

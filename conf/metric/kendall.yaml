@@ -1,2 +1,2 @@
 kendall:
-  _target_: bones.metrics.distances.Kendall
+  _target_: bones.builtin.Kendall

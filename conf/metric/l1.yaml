@@ -1,2 +1,2 @@
 l1:
-  _target_: bones.metrics.distances.L1
+  _target_: bones.builtin.L1

@@ -1,2 +1,2 @@
 l2:
-  _target_: bones.metrics.distances.L2
+  _target_: bones.builtin.L2

@@ -1,2 +1,2 @@
 nmse:
-  _target_: bones.metrics.distances.NMSE
+  _target_: bones.builtin.NMSE

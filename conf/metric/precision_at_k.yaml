@@ -1,3 +1,3 @@
 precision_at_k:
-  _target_: bones.metrics.ranks.PrecisionAtK
+  _target_: bones.builtin.PrecisionAtK
   k: 5

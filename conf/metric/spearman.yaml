@@ -1,2 +1,2 @@
 spearman:
-  _target_: bones.metrics.ranks.Spearman
+  _target_: bones.builtin.Spearman

@@ -14,10 +14,10 @@ from bones.cli.config.folders import make_importable
 from bones.cli.config.settings import resolve_config
 from bones.cli.launch.app import new_sweep_name
 from bones.cli.launch.launched import isolated
-from bones.old_names import FIRST_VERSION_SETTINGS
 from bones.support.console import say
 from bones.support.errors import BonesError, describe
 from bones.support.urls import without_password
+from bones.tracking.migrate import migrate_config
 from bones.tracking.store.location import command_parser
 
 if TYPE_CHECKING:
@@ -56,10 +56,9 @@ def _run_again(options: argparse.Namespace) -> int:
     assert isinstance(saved, DictConfig)
     if isinstance(old["imported"], str):
         refuse_interpolations(saved)
-    if not isinstance(old["method_version"], str) or old["method_version"] == FIRST_VERSION:
-        module, _, name = str(saved.explainer._target_).rpartition(".")
-        if module.startswith("bones.") and name in FIRST_VERSION_SETTINGS:
-            saved.explainer = OmegaConf.merge(FIRST_VERSION_SETTINGS[name], saved.explainer)
+    version = old["method_version"] if isinstance(old["method_version"], str) else FIRST_VERSION
+    values: Any = OmegaConf.to_container(saved)
+    saved = OmegaConf.create(migrate_config(values, version))
     settings = _settings(saved, options.overrides, options.experiment, old)
     make_importable(options.config_dir.resolve())
     chosen = {group: old[group] for group in ("dataset", "blackbox", "explainer")}
@@ -93,7 +92,6 @@ def _settings(saved: DictConfig, overrides: list[str], experiment: str, old: "pd
     from bones.cli.config.imported import require_named
     from bones.models.user_models.recipes import RUN_CODE
 
-    saved.game.setdefault("target_class", None)  # An override can set only the keys that are there.
     OmegaConf.set_struct(saved, True)
     # A later release may afford exact values where this run's did not, which would be another problem.
     has_new_limit = any(each.startswith("reference.max_rows=") for each in overrides)

@@ -14,15 +14,16 @@ from bones.explainers.base import Explainer
 from bones.explainers.method import Method, as_text
 from bones.metrics.base import Metric
 from bones.metrics.checks import checked_metric
-from bones.models.user_models.recipes import OwnModel
+from bones.models.user_models.recipes import OwnModel, PythonModel
 from bones.problem.spec import ProblemSpec
-from bones.support.discovery import built_in_keys
+from bones.support.discovery import built_in_keys, built_in_options, built_in_targets
 from bones.support.errors import BonesError, as_list, describe
 from bones.support.runtime import seeded_torch, stream
 from bones.support.schema import check_keys, check_value
 from bones.support.tensor_files import digest
 from bones.support.urls import PASSWORD
-from bones.support.versions import code_version, last_saved
+from bones.support.versions import code_version, is_of_user_source, last_saved
+from bones.tracking.migrate import migrate_target, migrate_targets
 
 
 def build(name: str, section: Any, **objects: Any) -> Any:
@@ -35,7 +36,7 @@ def build(name: str, section: Any, **objects: Any) -> Any:
         method = min(target.__abstractmethods__)
         raise BonesError(f"{section['_target_']} must define its abstract method {method}.")
     # Partial, so that the constructor's own errors reach the user unwrapped.
-    return instantiate(dict(section), _partial_=True, _convert_="all")(**objects)
+    return instantiate(migrate_targets(section), _partial_=True, _convert_="all")(**objects)
 
 
 def build_recipe(section: Any) -> Any:
@@ -44,8 +45,8 @@ def build_recipe(section: Any) -> Any:
         target = _target("blackbox", section)
         is_recipe = inspect.isclass(target) and hasattr(target, "build") and "__call__" not in dir(target)
         if not (is_recipe or (inspect.isclass(target) and issubclass(target, OwnModel))):
-            section = {"_target_": "bones.models.user_models.recipes.PythonModel", "model": section}
-        if isinstance(section.get("model"), Mapping) and section["_target_"].startswith("bones."):
+            target, section = PythonModel, {"_target_": "bones.builtin.PythonModel", "model": section}
+        if target is PythonModel and isinstance(section.get("model"), Mapping):
             rest = {key: value for key, value in section.items() if key != "model"}
             return build("blackbox", rest, model=_own_model(section["model"]))
     return build("blackbox", section)
@@ -81,7 +82,7 @@ def build_explainer(section: Any) -> Explainer:
 def build_method(option: str, section: Mapping[str, Any], budget: int | str) -> Method:
     """The explainer of that section, with all that tells its runs from others'."""
     explainer = build_explainer(section)
-    version = code_version(explainer, explainer.method_version, _targets(section))
+    version = _version("explainer", option, section, explainer, explainer.method_version)
     saved = last_saved(explainer, _targets(section))
     settings = _changed_settings("explainer", _without_inherited(section))
     # The label is printed, and stands in reports that are passed on.
@@ -106,7 +107,7 @@ def build_metric(name: str, section: Any) -> tuple[Metric, str]:
         advice = "In its YAML file, a metric's _target_ and settings go under the metric's name."
         raise BonesError(f"metric.{name} is not a metric. {advice}")
     metric = checked_metric(name, build(f"metric.{name}", section))
-    version = code_version(metric, metric.version, _targets(section))
+    version = _version("metric", name, section, metric, metric.version)
     settings = _changed_settings(name, section)
     return metric, f"{version}-{digest(settings)}" if settings else version
 
@@ -117,6 +118,20 @@ def problem_spec(settings: JobSettings, device: torch.device) -> ProblemSpec:
     recipe = None if settings.blackbox is None else build_recipe(settings.blackbox)
     game, reference, seed = settings.game, settings.reference, settings.problem_seed
     return ProblemSpec(loader, recipe, settings.instances, None, game, reference, seed, device)
+
+
+def _version(group: str, option: str, section: Mapping[str, Any], component: object, declared: object) -> str:
+    """Returns the version of an explainer's or a metric's code.
+
+    If a built-in class runs under another built-in option's name, a suffix keeps their runs apart.
+    """
+    version, target = (
+        code_version(component, declared, _targets(section)),
+        migrate_target(section["_target_"]),
+    )
+    if option not in built_in_options(group) or target in built_in_targets(f"{group}*/**/{option}.yaml"):
+        return version
+    return version if is_of_user_source(version) else f"{version}-{digest(target)}"
 
 
 def _changed_settings(name: str, section: Mapping[str, Any]) -> dict[str, Any]:
@@ -136,13 +151,13 @@ def _targets(setting: object) -> list[str]:
 
 def _target(name: str, section: Mapping[str, Any]) -> Any:
     try:
-        return get_object(section["_target_"])
+        return get_object(migrate_target(section["_target_"]))
     except (ImportError, ValueError) as error:
         cause = error.__cause__ or error
         if isinstance(cause, BonesError):
             raise cause from None
         module, _, member = str(section["_target_"]).rpartition(".")
-        file = getattr(sys.modules.get(module), "__file__", None)
+        file = getattr(sys.modules.get(module), "__file__", None) if error.__cause__ else None
         reason = f"the module {module} is {file}, which has no {member}." if file else describe(cause)
         raise BonesError(f"Cannot load {name}._target_={section['_target_']}: {reason}") from error
 

@@ -16,7 +16,6 @@ from bones.explainers.method import as_text
 from bones.models.user_models.recipes import RUN_CODE
 from bones.report.tables.formats import printable
 from bones.support.errors import BonesError
-from bones.tracking.sharing.public_settings import todays_name
 from bones.tracking.sharing.stand_ins import STAND_IN, holds_path
 
 Key = tuple[str, ...]
@@ -73,8 +72,7 @@ def _is_built_in(key: Key, settings: Mapping[Key, Any], options: Sequence[Mappin
             at[0] == "metric" and value == settings[key] for each in options for at, value in each.items()
         )
     target_key = (key[0], "_target_")
-    target = todays_name(settings.get(target_key))
-    value = target if key == target_key else settings[key]
+    target, value = settings.get(target_key), settings[key]
     return any(each.get(key) == value and each.get(target_key, target) == target for each in options)
 
 

@@ -1,4 +1,4 @@
-"""The schema of a job's configuration. Hydra accepts any key after a `+`, even a misspelt one."""
+"""The schema of a job's configuration, which is needed because Hydra accepts any key after a `+`."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, is_dataclass
@@ -11,27 +11,15 @@ from pydantic import Field
 from bones.problem.settings import GameSettings, ReferenceSettings
 from bones.support.errors import BonesError
 from bones.support.schema import Count, DeviceName, Flag, NonNegative, Positive, Settings, check_keys
+from bones.tracking.migrate import migrate_config
 
-# Saved configurations from releases without these keys must still run, and a launcher's keys come with it.
-_OPTIONAL = (
-    "blackbox",
-    "metric",
-    "grid",
-    "spans",
-    "groups",
-    "target_class",
-    "summary",
-    "suite",
-    "limits",
-    "job_minutes",
-    "expected_hours",
-)
-_OPTIONAL_FOR_LAUNCHERS = ("workers", "partition", "time", "memory", "cpus", "gpus")
+_OPTIONAL = ("blackbox", "metric", "suite")
+_LAUNCHER_KEYS = ("workers", "partition", "time", "memory", "cpus", "gpus")
 
 
 @dataclass(frozen=True)
 class HardwareSettings(Settings, section="hardware"):
-    """`threads=None` leaves torch's own choice. The later keys are those of the launchers."""
+    """The device, the number of threads (None for torch's default), and the launchers' settings."""
 
     device: DeviceName
     threads: Count | None
@@ -55,7 +43,7 @@ class TrackingSettings(Settings, section="tracking"):
 
 @dataclass(frozen=True)
 class LimitSettings(Settings, section="limits"):
-    """How long a job may run, and how long one of its phases may be expected to. None is no limit."""
+    """The limits on a job's running time and on the predicted time of a phase. None means no limit."""
 
     job_minutes: Positive | None = None
     expected_hours: Positive | None = 168
@@ -63,7 +51,7 @@ class LimitSettings(Settings, section="limits"):
 
 @dataclass(frozen=True, kw_only=True)
 class JobSettings(Settings):
-    """The first four are components, whose keys are their constructors' parameters."""
+    """A job's configuration. The first four fields are components: a `_target_` and its arguments."""
 
     dataset: Any
     blackbox: Any = None
@@ -86,13 +74,13 @@ _SECTIONS: dict[str, Any] = {each.name: each.type for each in fields(JobSettings
 
 
 def job_settings(config: Mapping[str, Any]) -> JobSettings:
-    """What `resolve_config` returned, with its values checked."""
+    """Validates the values in a configuration from `resolve_config`."""
     sections = {name: schema(**config.get(name, {})) for name, schema in _SECTIONS.items()}
     return JobSettings(**{**config, **sections})
 
 
 def resolve_config(config: DictConfig) -> dict[str, Any]:
-    """The configuration as plain values, with its keys checked."""
+    """Returns the configuration as plain values in the current layout, and validates its keys."""
     check_config_keys(config)
     try:
         values: Any = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
@@ -100,20 +88,21 @@ def resolve_config(config: DictConfig) -> dict[str, Any]:
         raise BonesError(f"{error.full_key} is required: add {error.full_key}=... to the command.") from error
     except OmegaConfBaseException as error:
         raise BonesError(f"Cannot resolve {error.full_key}: {str(error).splitlines()[0]}") from error
-    return {**values, "metric": values.get("metric", {})}
+    return migrate_config({**values, "metric": values.get("metric", {})})
 
 
 def check_config_keys(config: DictConfig) -> None:
-    """Checks every key but the components'. Nothing is resolved, so a sweep can do it before its jobs."""
+    """Validates all keys outside the components. It resolves nothing, so it can run before a sweep's jobs."""
     values: Any = OmegaConf.to_container(config)
     values.pop("hydra", None)
+    values = migrate_config(values)
     check_keys("", values, JobSettings, _OPTIONAL)
     for name, schema in _SECTIONS.items():
-        check_keys(f"{name}.", values.get(name, {}), schema, _OPTIONAL + _OPTIONAL_FOR_LAUNCHERS)
+        check_keys(f"{name}.", values.get(name, {}), schema, _LAUNCHER_KEYS)
 
 
 def flattened(section: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """By dotted key. The groups stay one value, since their names may hold what MLflow refuses in a key."""
+    """Returns the settings by dotted key. `game.groups` stays whole, since MLflow may reject its keys."""
     flat: dict[str, Any] = {}
     for key, value in section.items():
         is_section = isinstance(value, Mapping) and f"{prefix}{key}" != "game.groups"

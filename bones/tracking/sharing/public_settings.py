@@ -6,13 +6,12 @@ The same rules serve `config.yaml` and the params, where every value is text.
 import re
 from collections.abc import Mapping
 from functools import cache
-from importlib.resources import files as package_files
-from pathlib import Path
 from typing import Any
 
 import yaml
 
-from bones.old_names import MOVED_MODULES
+from bones.support.discovery import BUILT_IN, built_in_targets
+from bones.tracking.migrate import migrate_target
 from bones.tracking.sharing.stand_ins import StandIns, holds_path
 
 _SECTIONS = (
@@ -51,14 +50,7 @@ def public_settings(config: Mapping[str, Any], stand_ins: StandIns) -> dict[str,
 
 def is_built_in_class(section: object) -> bool:
     """Whether the section's `_target_` is a class that one of the package's options names."""
-    target = section.get("_target_") if isinstance(section, Mapping) else None
-    return todays_name(target).startswith("bones.") and todays_name(target) in _built_in_words()
-
-
-def todays_name(target: object) -> str:
-    """A `_target_`, with the present name of a module that has moved."""
-    module, _, name = str(target).rpartition(".")
-    return f"{MOVED_MODULES.get(module, module)}.{name}"
+    return isinstance(section, Mapping) and migrate_target(section.get("_target_")) in built_in_targets()
 
 
 def _component(section: object, stand_ins: StandIns) -> object:
@@ -104,6 +96,6 @@ def _is_number_or_built_in(value: object) -> bool:
 @cache
 def _built_in_words() -> set[str]:
     """The keys and values of the package's own configuration, such as its classes and its datasets' URLs."""
-    texts = (path.read_bytes() for path in Path(str(package_files("bones.conf"))).rglob("*.yaml"))
+    texts = (path.read_bytes() for path in BUILT_IN.rglob("*.yaml"))
     events = (event for text in texts for event in yaml.parse(text, yaml.SafeLoader))
     return {event.value for event in events if isinstance(event, yaml.ScalarEvent)}

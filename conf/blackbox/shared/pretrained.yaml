@@ -1,5 +1,5 @@
 # What the pretrained image models share.
-_target_: bones.modalities.image.blackboxes.pretrained.Pretrained
+_target_: bones.builtin.Pretrained
 path: null
 pretrained: true
 precision: auto

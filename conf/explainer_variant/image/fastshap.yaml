@@ -1,4 +1,4 @@
-_target_: bones.modalities.image.explainers.unet_fastshap.UNetFastSHAP
+_target_: bones.builtin.UNetFastSHAP
 steps: 300
 batch_size: 16
 learning_rate: 0.002

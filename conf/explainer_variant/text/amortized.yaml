@@ -1,4 +1,4 @@
-_target_: bones.modalities.text.explainers.TextAmortized
+_target_: bones.builtin.TextAmortized
 steps: 400
 batch_size: 64
 learning_rate: 0.001

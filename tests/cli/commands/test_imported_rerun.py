@@ -8,6 +8,7 @@ from omegaconf import OmegaConf
 from bones.cli.config.folders import BUILT_IN, compose_config, options_of
 from bones.cli.config.imported import require_named
 from bones.support.errors import BonesError
+from bones.tracking.migrate import migrate_config
 from tests.helpers.common import settings, stored_runs
 from tests.tracking.sharing.exports import made_up, members_of, write_zip
 
@@ -46,11 +47,11 @@ def test_every_built_in_explainer_passes_under_its_own_name_alone():
     for option in options_of("explainer", BUILT_IN):
         config = {"explainer": OmegaConf.load(BUILT_IN / f"explainer/{option}.yaml")}
         assert asked_for(config, explainer=option) == []
-    assert asked_for({"explainer": {"_target_": "bones.explainers.control.Random"}}, explainer="exact")
+    assert asked_for({"explainer": {"_target_": "bones.builtin.Random"}}, explainer="exact")
 
 
 def test_a_target_of_an_earlier_release_is_built_in():
-    assert asked_for({"blackbox": {"_target_": "bones.blackboxes.mlp.MLP"}}) == []
+    assert asked_for(migrate_config({"blackbox": {"_target_": "bones.blackboxes.mlp.MLP"}})) == []
 
 
 @pytest.mark.parametrize(
@@ -58,9 +59,9 @@ def test_a_target_of_an_earlier_release_is_built_in():
     [
         "explainer._target_=planted.Mine",
         "dataset._target_=bones.support.download.fetch",
-        "dataset._target_=bones.explainers.control.Random",
+        "dataset._target_=bones.builtin.Random",
         "metric.l1._target_=planted.Mine",
-        "blackbox.model._target_=bones.modalities.table.blackboxes.mlp.MLP",
+        "blackbox.model._target_=bones.builtin.MLP",
         'blackbox.hidden=[[{"_target_":"planted.Mine"}]]',
         'explainer._args_=["a"]',
         "explainer._recursive_=false",

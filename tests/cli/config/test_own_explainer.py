@@ -5,6 +5,7 @@ import shutil
 import pytest
 
 from bones.cli.config.components import build_explainer
+from bones.cli.config.folders import BUILT_IN, compose_config, take_config_dir
 from bones.explainers.traditional.kernelshap import KernelSHAP
 from bones.support.errors import BonesError
 from tests.helpers.common import ROOT, stored_runs
@@ -76,11 +77,27 @@ def test_a_faulty_file_gets_one_line(bones, workdir, command, body, message):
     assert status == 1 and message in err and len(err.splitlines()) == 1
 
 
-def test_a_file_with_a_built_ins_name_is_not_silently_ignored(bones, workdir):
-    write_explainer(workdir, "pass")
-    (workdir / "explainer/mine.yaml").rename(workdir / "explainer/kernelshap.yaml")
-    status, _, err = bones("explainer=kernelshap")
-    assert status == 1 and "Rename it" in err
+def test_a_users_file_with_a_built_ins_name_is_used_and_not_averaged_with_the_built_in(bones, workdir):
+    assert bones("explainer=kernelshap", "instances=2")[0] == 0
+    (workdir / "explainer").mkdir()
+    (workdir / "explainer/kernelshap.yaml").write_text("_target_: bones.builtin.Permutation\n")
+    status, out, err = bones("explainer=kernelshap", "instances=2", "resume=true")
+    built_in, own = (run.data for run in stored_runs(workdir))
+    assert status == 0 and "used in place of the built-in explainer=kernelshap" in err
+    assert own.params["explainer._target_"] == "bones.builtin.Permutation" and "left out" in out
+    assert built_in.tags["method_version"] == "1" != own.tags["method_version"]
+
+
+@pytest.mark.parametrize("job", ["dataset=pet", "dataset=reviews", "dataset=monks training@_global_=brief"])
+def test_no_built_in_variant_is_merged_into_a_users_file(workdir, job):
+    (workdir / "explainer").mkdir()
+    (workdir / "explainer/fastshap.yaml").write_text("_target_: mine.Mine\n")
+    built_in = compose_config(
+        [*job.split(), "explainer=fastshap"], take_config_dir(["-cd", str(BUILT_IN)])[0]
+    )
+    own = compose_config([*job.split(), "explainer=fastshap"], take_config_dir([])[0])
+    take_config_dir(["-cd", str(BUILT_IN)])
+    assert "steps" in built_in.explainer and own.explainer == {"_target_": "mine.Mine"}
 
 
 @pytest.mark.parametrize("hardware", ["cpu", pytest.param("parallel", marks=pytest.mark.slow)])

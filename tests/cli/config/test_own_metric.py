@@ -100,7 +100,7 @@ def test_an_edited_metric_is_measured_again_and_never_averaged_with_its_old_self
         ("pass", "own", "abstract method score"),
         ("score = None; best = 'hihg'", "own", "Own.best must be 'low', 'high' or a number"),
         ("score = None; needs = ['refrence']", "own", "Did you mean reference?"),
-        ("score = None", "l2", "'l2' is kept for a column"),
+        ("score = None", "l1", "'l1' is kept for a column"),
         ("score = None", "seed", "'seed' is kept for a column"),
         ("score = None", "top@5", "may hold letters"),
         ("def score(self, estimate, problem): return estimate.values", "own", "scores of shape [3, 6]"),

@@ -71,7 +71,7 @@ def test_it_is_the_same_in_another_folder_and_with_windows_line_ends(workdir, ve
 
 def test_a_rerun_keeps_todays_defaults_where_a_users_file_left_them_out(bones, workdir):
     (workdir / "explainer/small.yaml").write_text(
-        "_target_: bones.explainers.neural.amortized.Amortized\nsteps: 2\nbatch_size: 8"
+        "_target_: bones.builtin.Amortized\nsteps: 2\nbatch_size: 8"
     )
     assert bones("explainer=small", "instances=2")[0] == 0
     assert "identical" in bones("rerun", stored_runs(workdir)[0].info.run_id)[1]

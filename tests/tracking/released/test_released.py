@@ -3,30 +3,22 @@
 `user/` holds a user's files, upgraded as CHANGELOG.md says. The archive holds what that release made of them.
 """
 
-import importlib
 import os
 import runpy
 import shutil
 import sys
-from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
-import yaml
-from omegaconf import OmegaConf
 
-import bones as library
-from bones.cli.config.folders import BUILT_IN, compose_config
-from bones.explainers.traditional.kernelshap import KernelSHAP
 from bones.report.statistics.comparable import ComparableRuns
+from bones.tracking.migrate import migrate_target
 from bones.tracking.store.table import runs_table
 from tests.helpers.common import stored_arrays, stored_runs, tied_kendall
 from tests.tracking.released.jobs import SWEEPS, USER, arguments
 from tests.tracking.released.stores import copy_store, identity, unpack
 
-INTERFACE = yaml.safe_load(Path(__file__).with_name("interface.yaml").read_text())
 # These are the corrections, and what depends on the machine or on the command that made the run.
 MAY_DIFFER = ("kendall", "score_kendall", "p_", "train_seconds", "inference_seconds", "processor")
 MAY_DIFFER += ("reference_seconds", "standard_errors")
@@ -65,11 +57,6 @@ def is_improved(target):
     return target.rpartition(".")[2] in IMPROVED
 
 
-def loaded(target):
-    module, _, name = target.rpartition(".")
-    return getattr(importlib.import_module(module), name)
-
-
 @pytest.mark.parametrize("sweep", [sweep for sweep in SWEEPS if sweep != "own models"])
 def test_equal_settings_give_the_same_run(bones, unpacked, user_folder, sweep, request):
     if sweep == "image networks":
@@ -84,10 +71,7 @@ def test_equal_settings_give_the_same_run(bones, unpacked, user_folder, sweep, r
         assert run.info.run_name == old.info.run_name
         assert unchanging(run.data.tags).items() >= unchanging(old.data.tags).items()
         for key, value in unchanging(old.data.params).items():
-            is_class = key.endswith("_target_")
-            assert (
-                loaded(run.data.params[key]) is loaded(value) if is_class else run.data.params[key] == value
-            )
+            assert run.data.params[key] == migrate_target(value)
         metrics = {key: value for key, value in run.data.metrics.items() if not key.endswith(NEWER)}
         assert unchanging(metrics) == pytest.approx(unchanging(old.data.metrics), abs=1e-4, rel=1e-4)
         if "skipped" not in old.data.tags:
@@ -186,45 +170,3 @@ def test_its_library_program_gets_the_same_numbers(user_folder, monkeypatch):
     with np.load("now.npz") as found, np.load("library.npz") as released:
         assert {name for name in found if not name.endswith("_median")} == set(released)
         assert_same_arrays(found, {name: released[name] for name in released if "kendall" not in name})
-
-
-def test_a_frozen_subclass_of_a_regression_keeps_its_own_solver():
-    @dataclass(frozen=True)
-    class Doubled(KernelSHAP):
-        def solve(self, pairs, odd, total):
-            return 2 * super().solve(pairs, odd, total)
-
-    found = library.explain(lambda rows: rows.sum(1), [[1, 2]], [[0, 0]], Doubled())
-    assert found.values.to_numpy()[0] == pytest.approx([2, 4]) and found.standard_errors is None
-
-
-def test_every_target_resolves_to_a_class_that_an_option_still_names():
-    texts = "".join(path.read_text() for path in BUILT_IN.rglob("*.yaml"))
-    for target in INTERFACE["targets"]:
-        assert (
-            f"_target_: {loaded(target).__module__.removesuffix('.explainer')}.{target.rpartition('.')[2]}\n"
-            in texts
-        )
-
-
-@pytest.mark.parametrize("overrides", INTERFACE["configurations"])
-def test_every_key_stays_and_keeps_its_default_unless_its_method_has_a_new_version(overrides):
-    def assert_within(old, new):
-        for key, value in old.items():
-            if key == "explainer" and is_improved(new[key]["_target_"]):
-                assert set(value) <= set(new[key])
-            elif isinstance(value, dict):
-                assert_within(value, new[key])
-            elif key != "_target_":
-                assert new[key] == value, key
-
-    composed = OmegaConf.to_container(compose_config(overrides.split(), None))
-    assert_within(INTERFACE["configurations"][overrides], composed)
-
-
-def test_the_public_names_and_the_librarys_defaults_stay():
-    assert set(INTERFACE["names"]) <= set(library.__all__)
-    assert (
-        library.compare.__kwdefaults__.items()
-        >= (INTERFACE["compare"] | {"metrics": ("l1", "l2", "kendall")}).items()
-    )

@@ -13,8 +13,8 @@ PROBLEM = "0123456789abcdef"
 REFERENCE = np.array([[0.5, -0.25], [0.125, 0.25], [1.0, 0.0]])
 MEASURE = {"heading": "l1", "best": "low", "precedence": 1, "version": "1", "power": 1, "tolerance": 1e-6}
 CONFIG = """\
-dataset: {_target_: bones.modalities.table.datasets.monks.Monks}
-explainer: {_target_: bones.explainers.control.Random}
+dataset: {_target_: bones.builtin.Monks}
+explainer: {_target_: bones.builtin.Random}
 game: {}
 reference: {}
 hardware: {}

@@ -182,17 +182,15 @@ values = st.recursive(
     ),
     max_leaves=3,
 )
-PYTHON_MODEL = "bones.models.user_models.recipes.PythonModel"
+PYTHON_MODEL = "bones.builtin.PythonModel"
 PLACES = [
     lambda own: {"explainer": own},
     lambda own: {"dataset": own},
     lambda own: {"blackbox": own},
     lambda own: {"blackbox": {"_target_": PYTHON_MODEL, "model": own}},
     lambda own: {"metric": {"mine": own}},
-    lambda own: {
-        "explainer": {"_target_": "bones.explainers.traditional.shapiq.Shapiq", "options": {"a": own}}
-    },
-    lambda own: {"blackbox": {"_target_": "bones.modalities.table.blackboxes.mlp.MLP", "hidden": [own]}},
+    lambda own: {"explainer": {"_target_": "bones.builtin.Shapiq", "options": {"a": own}}},
+    lambda own: {"blackbox": {"_target_": "bones.builtin.MLP", "hidden": [own]}},
 ]
 
 
@@ -245,7 +243,7 @@ def test_built_in_options_are_exported_as_they_are(chosen):
     "url", ["https://me:hush@host/a?key=hush", "mysql://me:hu/sh@hush@host/a", "ftp://hush@host"]
 )
 def test_a_urls_credentials_are_never_exported(kind, url):
-    config = {"dataset": {"_target_": "bones.modalities.table.datasets.uci.WBC", "url": url}}
+    config = {"dataset": {"_target_": "bones.builtin.WBC", "url": url}}
     assert "hu" not in everything(
         stored(config, f"mine url={url}", kind, error=f"No answer from {url}"), config
     )
