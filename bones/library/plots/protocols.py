@@ -1,0 +1,44 @@
+"""The attributes that plots and tables read from the library's results, whose methods call them.
+
+`Explanation` and `Comparison` describe these attributes. The protocols are frozen dataclasses so that type
+checkers treat the attributes as read-only.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+
+@dataclass(frozen=True)
+class ExplanationLike(Protocol):
+    """The attributes of an `Explanation` that are displayed."""
+
+    values: pd.DataFrame
+    target: NDArray[np.int64]
+    empty: NDArray[np.float64]
+    full: NDArray[np.float64]
+    standard_errors: pd.DataFrame | None
+    at_cap: NDArray[np.bool_] | None
+    data: pd.DataFrame | None
+    output: str
+    classes: tuple[str, ...]
+    method: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class ComparisonLike(Protocol):
+    """The attributes of a `Comparison` that are displayed."""
+
+    scores: pd.DataFrame
+    explanations: Mapping[Any, ExplanationLike]
+    reference: ExplanationLike | None
+    skipped: Mapping[Any, str]
+    best: Mapping[str, str | float]
+
+    def traits_of(self, key: Any) -> Any:
+        """Returns the `family`, `estimand` and `uses_budget` of the explainer in that row of `scores`."""
