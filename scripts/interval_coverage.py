@@ -1,4 +1,4 @@
-"""Measures how often the samplers' 95% intervals hold the exact values, from the smallest budgets on.
+"""Measures how often the samplers' 95% intervals cover the exact values, at small and large budgets.
 
 Usage: python scripts/interval_coverage.py [EXPLAINER ...] [--seed N]
 
@@ -25,11 +25,11 @@ SAMPLERS = ["rowwise", "kernelshap", "leverage_shap", "monte_carlo", "unbiased_k
 BUDGETS = ["2d", "2.5d", "3d", "4d", "6d", "8d", "16d", "32d", "128d"]
 _INSTANCES, _BACKGROUND_ROWS, _PLAYERS = 60, 20, 13
 
-Contest = Callable[..., bones.Comparison]
+CompareFunction = Callable[..., bones.Comparison]
 
 
 def perceptron(rows: Any, classes: Any, seed: int) -> torch.nn.Module:
-    """A fitted classifier as a torch module, which has fast exact values."""
+    """Returns a fitted classifier as a torch module, whose exact values are fast to compute."""
     fitted = MLPClassifier([32], max_iter=2000, random_state=seed).fit(rows, classes)
     layers = [torch.nn.Linear(*weights.shape) for weights in fitted.coefs_]
     for layer, weights, bias in zip(layers, fitted.coefs_, fitted.intercepts_, strict=True):
@@ -37,7 +37,7 @@ def perceptron(rows: Any, classes: Any, seed: int) -> torch.nn.Module:
     return torch.nn.Sequential(layers[0], torch.nn.ReLU(), layers[1]).eval()
 
 
-def model_contests(seed: int) -> Iterator[tuple[str, Contest]]:
+def model_comparisons(seed: int) -> Iterator[tuple[str, CompareFunction]]:
     cancer, benign = load_breast_cancer(return_X_y=True)
     patients, progression = load_diabetes(return_X_y=True)
     wines, growers = load_wine(return_X_y=True)
@@ -59,7 +59,7 @@ def model_contests(seed: int) -> Iterator[tuple[str, Contest]]:
             yield f"{name}, {count} row(s)", compare
 
 
-def game_contests(seed: int) -> Iterator[tuple[str, Contest]]:
+def game_comparisons(seed: int) -> Iterator[tuple[str, CompareFunction]]:
     rng = np.random.default_rng(seed)
 
     def voting() -> Any:
@@ -89,7 +89,7 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=11)
     options = parser.parse_args()
     print(f"{'':52}", *(f"{budget:>5}" for budget in BUDGETS))
-    for name, compare in (*model_contests(options.seed), *game_contests(options.seed)):
+    for name, compare in (*model_comparisons(options.seed), *game_comparisons(options.seed)):
         found = compare(options.explainers, budget=BUDGETS, metrics=["coverage"], seed=options.seed)
         for explainer in options.explainers:
             shares = found.scores.reindex(columns=["coverage"])["coverage"][explainer].reindex(BUDGETS)

@@ -1,7 +1,6 @@
-"""BONES in a notebook: from a model or from games to attributions and scores. Nothing is kept on disk."""
+"""The Python interface, which computes attributions and scores in memory and writes nothing to disk."""
 
-from bones.library.games import compare_games
-from bones.library.models import compare, explain
+from bones.library.api import compare, compare_games, explain
 from bones.library.results import Comparison, Explanation
 
 __all__ = ["Comparison", "Explanation", "compare", "compare_games", "explain"]

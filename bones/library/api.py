@@ -1,39 +1,89 @@
-"""`explain` and `compare`: from a model and rows."""
+"""The public functions. Each passes its inputs to their modality, and runs explainers on the problem."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import fields, replace
+from threading import RLock
 from typing import Any, Literal
 
 from bones.explainers.base import Explainer
 from bones.explainers.budget import Budget
 from bones.library.auto import choose, sampler_for
-from bones.library.comparison import Budgets, Contest, Explainers, Metrics
-from bones.library.isolation import ONE_CALL_AT_A_TIME
-from bones.library.model_problem import ModelCall
+from bones.library.comparison import Budgets, ComparisonRunner, Explainers, Metrics
 from bones.library.results import Comparison, Explanation
 from bones.models.user_models.probe import Returns, Takes
-from bones.problem.problem import build_problem
+from bones.problem.call import GameInputs, Inputs, LibraryCall, ModelInputs, PreparedCall
 from bones.problem.settings import ColumnGroups, ReferenceMode
 from bones.support.console import say
-from bones.support.errors import BonesError, suggest
+from bones.support.discovery import modality_module, modality_names
+from bones.support.errors import BonesError
 from bones.support.schema import DeviceName, Flag, NonNegative, check_value
+
+OutputName = Literal["auto", "probability", "logit", "margin"]
+
+# A call sets and restores global state: torch's generator and threads, NumPy's generator, and inside pandas
+# and scikit-learn the warning filters. Concurrent calls would corrupt that state and each other's timings.
+_ONE_CALL_AT_A_TIME = RLock()
 
 
 def explain(
     model: Any,
     x: Any,
-    background: Any,
+    background: Any = None,
     explainer: str | Explainer = "auto",
     *,
     budget: int | str | None = None,
     settings: Mapping[str, Any] | None = None,
     tolerance: float | None = None,
-    **options: Any,
+    train: Any = None,
+    target: Any = None,
+    groups: ColumnGroups | None = None,
+    output: OutputName = "auto",
+    returns: Returns = "auto",
+    takes: Takes = "auto",
+    background_errors: Flag = False,
+    seed: NonNegative = 0,
+    problem_seed: NonNegative = 0,
+    device: DeviceName = "cpu",
 ) -> Explanation:
-    """The attributions of the rows `x` by one explainer, with its `settings`. `options` are `compare`'s.
+    """Computes the Shapley values of a model's output at the rows `x`, with one explainer.
 
-    The default, `"auto"`, gives exact values where they are cheap, and else samples to a `tolerance` of 2%.
-    That argument is short for the setting of its name, which `"rowwise"` has too.
+    Args:
+        model: A fitted estimator in scikit-learn's style, a booster, a bound method of either, a torch
+            module, or a function of rows. It is never modified.
+        x: The rows to explain: a frame, array, tensor, sparse matrix or list [n, ...], or a single row.
+        background: The rows [b, ...] from which removed features take their values. A coalition's value is
+            the mean output over all of them. A table requires a background.
+        explainer: The name of a built-in explainer, or an `Explainer`. `"auto"` computes exact values where
+            they are cheap, and otherwise samples with `"rowwise"` until it reaches the `tolerance`.
+        budget: The coalitions per row, as a number, as a multiple of the players such as `"8d"`, or as
+            model rows such as `"20000rows"`. The default is 128, or 4 per player if that is more. With
+            `"auto"` it caps the sampling, by default at a million model rows, or 4,000 per player if that
+            is more.
+        settings: The constructor arguments of an explainer that is given by name.
+        tolerance: The relative L1 error at which `"auto"` and `"rowwise"` stop sampling. The default of
+            `"auto"` is 0.02.
+        train: The rows on which a neural explainer trains. The default is the background.
+        target: The output to explain: an index or a class, for all rows or one for each, or `"predicted"`
+            for each row's predicted class. The default is the only output, the second of two classes, or
+            the predicted one of more classes.
+        groups: A mapping from a player's name to the columns that are kept or removed together.
+        output: The quantity to explain: a classifier's `"probability"` or `"logit"`, or a booster's
+            `"margin"`. `"auto"` explains what the model returns.
+        returns: Whether the model returns `"probabilities"`, `"logits"` or `"values"`. `"auto"` infers it.
+        takes: The format in which the model receives rows: `"frame"`, `"array"`, `"sparse"` or `"tensor"`,
+            which lets gradients through a function. `"auto"` prefers the format of `x`.
+        background_errors: Whether to estimate the standard errors that are due to sampling the background,
+            at the cost of one run of `"rowwise"`. `"auto"` and `"rowwise"` always estimate them.
+        seed: The seed of the explainer.
+        problem_seed: The seed of the problem's own random choices.
+        device: `"cpu"`, `"gpu"`, or `"auto"` for a GPU if there is one.
+
+    Returns:
+        The attributions, with their base values and any standard errors.
+
+    Raises:
+        BonesError: If an argument is invalid, the model does not fit the rows, or the explainer does not
+            apply to the model.
 
     Examples:
         >>> import bones
@@ -42,22 +92,18 @@ def explain(
            pair   x2
         0   3.0  3.0
     """
+    inputs = _validated(explain, ModelInputs, **locals(), reference="none")
     if isinstance(budget, Iterable) and not isinstance(budget, str):
         raise BonesError("explain takes one budget. compare takes a list of them.")
-    for name in options.keys() - _OPTIONS.keys():
-        known = [*_OPTIONS, "budget", "settings", "tolerance"]
-        raise BonesError(f"explain takes no argument {name!r}. {suggest(name, known)}")
     settings = _with_tolerance(settings, tolerance)
     if explainer == "auto":
-        rows = {"model": model, "x": x, "background": background}
-        with ONE_CALL_AT_A_TIME:
-            return _auto({**rows, **_OPTIONS, **options, "budget": budget, "reference": "none"}, settings)
+        return _explain_automatically(inputs, settings, budget, seed)
     if settings and not isinstance(explainer, str):
-        raise BonesError("settings and tolerance go with an explainer's name. An object has its own.")
-    name = explainer if isinstance(explainer, str) else type(explainer).__name__
-    chosen = {name: settings if isinstance(explainer, str) else explainer}
-    found = compare(model, x, background, chosen, budget=budget, reference="none", metrics=(), **options)
-    return _only(found, name)
+        raise BonesError("settings and tolerance apply only to an explainer that is given by name.")
+    chosen: Any = (
+        {explainer: settings} if isinstance(explainer, str) else {type(explainer).__name__: explainer}
+    )
+    return _only_explanation(_compare(inputs, chosen, (), budget, seed, background_errors))
 
 
 def compare(
@@ -70,7 +116,7 @@ def compare(
     train: Any = None,
     target: Any = None,
     groups: ColumnGroups | None = None,
-    output: Literal["auto", "probability", "logit", "margin"] = "auto",
+    output: OutputName = "auto",
     returns: Returns = "auto",
     takes: Takes = "auto",
     reference: ReferenceMode = "auto",
@@ -80,10 +126,44 @@ def compare(
     problem_seed: NonNegative = 0,
     device: DeviceName = "cpu",
 ) -> Comparison:
-    """Scores `explainers` on one game: `model`, with removed columns taken from every row of `background`.
+    """Runs several explainers on one model and the same rows, and scores them against reference values.
 
-    `x`, `background` and `train` are arrays, tensors, sparse matrices or frames [rows, ...].
-    docs/library.md has the other arguments.
+    Args:
+        model: A fitted estimator in scikit-learn's style, a booster, a bound method of either, a torch
+            module, or a function of rows. It is never modified.
+        x: The rows to explain: a frame, array, tensor, sparse matrix or list [n, ...], or a single row.
+        background: The rows [b, ...] from which removed features take their values. A coalition's value is
+            the mean output over all of them.
+        explainers: The names of built-in explainers, or a mapping from a name to that explainer's settings
+            or to an `Explainer`.
+        budget: The coalitions per row, as a number, as a multiple of the players such as `"8d"`, or as
+            model rows such as `"20000rows"`. With a list, each explainer runs at each budget. The default
+            is 128, or 4 per player if that is more.
+        train: The rows on which neural explainers train. The default is the background.
+        target: The output to explain: an index or a class, for all rows or one for each, or `"predicted"`
+            for each row's predicted class. The default is the only output, the second of two classes, or
+            the predicted one of more classes.
+        groups: A mapping from a player's name to the columns that are kept or removed together.
+        output: The quantity to explain: a classifier's `"probability"` or `"logit"`, or a booster's
+            `"margin"`. `"auto"` explains what the model returns.
+        returns: Whether the model returns `"probabilities"`, `"logits"` or `"values"`. `"auto"` infers it.
+        takes: The format in which the model receives rows: `"frame"`, `"array"`, `"sparse"` or `"tensor"`,
+            which lets gradients through a function. `"auto"` prefers the format of `x`.
+        reference: `"exact"`, `"sampled"` or `"none"`. `"auto"` is exact up to the work of 5e7 model rows,
+            and sampled beyond that.
+        metrics: The names of built-in metrics and `Metric` objects, or a mapping from a name to that
+            metric's settings or to a `Metric`.
+        background_errors: Whether to give every explanation the standard errors that are due to sampling
+            the background, at the cost of one run of `"rowwise"`.
+        seed: The seed of the explainers.
+        problem_seed: The seed of a sampled reference, and of the order of ties in the area metrics.
+        device: `"cpu"`, `"gpu"`, or `"auto"` for a GPU if there is one.
+
+    Returns:
+        The scores and explanations. An explainer that does not apply to the model is listed in `skipped`.
+
+    Raises:
+        BonesError: If an argument is invalid, or the model does not fit the rows.
 
     Examples:
         >>> import bones
@@ -91,19 +171,97 @@ def compare(
         >>> found.scores["l1"].round(3).to_dict()
         {'exact': 0.0, 'random': 1.0}
     """
-    call = _checked_call(dict(locals()))
-    with ONE_CALL_AT_A_TIME:
-        contest = Contest(explainers, metrics, budget, seed)
-        spec, setting = call.prepared()
-        contest.validate(spec.plan)
-        return contest.run(build_problem(spec), setting, background_errors)
+    inputs = _validated(compare, ModelInputs, **locals())
+    return _compare(inputs, explainers, metrics, budget, seed, background_errors)
 
 
-_OPTIONS = {
-    name: default
-    for name, default in (compare.__kwdefaults__ or {}).items()
-    if name not in ("budget", "reference", "metrics")
-}
+def compare_games(
+    games: Callable[..., Any] | Iterable[Callable[..., Any]] | Mapping[Any, Callable[..., Any]],
+    players: int | Iterable[str],
+    explainers: Explainers,
+    *,
+    budget: Budgets = None,
+    reference: Any = "auto",
+    metrics: Metrics = ("l1", "l2", "kendall"),
+    seed: NonNegative = 0,
+    problem_seed: NonNegative = 0,
+) -> Comparison:
+    """Runs several explainers on cooperative games, and scores them against reference values.
+
+    Args:
+        games: A value function, a list of them, or a mapping from a name to one. Each maps a boolean array
+            of coalitions [M, d] to their values [M].
+        players: The number of players d, at most 10,000, or their names.
+        explainers: The names of built-in explainers, or a mapping from a name to that explainer's settings
+            or to an `Explainer`.
+        budget: The coalitions per game, as a number or as a multiple of the players such as `"8d"`. With a
+            list, each explainer runs at each budget. The default is 128, or 4 per player if that is more.
+        reference: `"exact"`, `"sampled"`, `"none"`, or the known Shapley values [games, d]. `"auto"` is
+            exact up to 5e7 coalitions in all, and sampled beyond that.
+        metrics: The names of built-in metrics and `Metric` objects, or a mapping from a name to that
+            metric's settings or to a `Metric`.
+        seed: The seed of the explainers.
+        problem_seed: The seed of a sampled reference, and of the order of ties in the area metrics.
+
+    Returns:
+        The scores and explanations, in which each game is a row.
+
+    Raises:
+        BonesError: If an argument is invalid, a game is not deterministic, or known values do not sum to
+            the full coalition's value minus the empty one's.
+
+    Examples:
+        >>> import bones
+        >>> found = bones.compare_games([lambda kept: kept[:, 0] & kept[:, 1]], 3, ["kernelshap"])
+        >>> found.explanations["kernelshap"].values.round(6).abs()
+            x0   x1   x2
+        0  0.5  0.5  0.0
+    """
+    return _compare(_validated(compare_games, GameInputs, **locals()), explainers, metrics, budget, seed)
+
+
+def _validated(function: Callable[..., Any], kind: type[Inputs], /, **arguments: Any) -> Inputs:
+    """Validates the arguments against the function's annotations, and returns those that `kind` holds."""
+    for name, value in arguments.items():
+        check_value(name, value, function.__annotations__.get(name))
+    return kind(**{field.name: arguments[field.name] for field in fields(kind)})
+
+
+def _prepare(inputs: ModelInputs | GameInputs) -> PreparedCall:
+    """Passes the inputs to the modality that recognises them, or else to the default one for their type."""
+    modules = filter(None, (modality_module(name, "call") for name in modality_names()))
+    calls: list[LibraryCall[Any]] = [each.CALL for each in modules if isinstance(inputs, each.CALL.inputs)]
+    default = next(call for call in calls if call.recognises is None)
+    return next((call for call in calls if call.recognises and call.recognises(inputs)), default).prepare(
+        inputs
+    )
+
+
+def _compare(
+    inputs: ModelInputs | GameInputs,
+    explainers: Explainers,
+    metrics: Metrics,
+    budget: Budgets,
+    seed: int,
+    background_errors: bool = False,
+) -> Comparison:
+    with _ONE_CALL_AT_A_TIME:
+        runner, call = ComparisonRunner(explainers, metrics, budget, seed), _prepare(inputs)
+        runner.validate(call.spec.plan)
+        return runner.run(call.build(call.spec), call.labels, background_errors)
+
+
+def _explain_automatically(
+    inputs: ModelInputs, settings: Mapping[str, Any], budget: int | str | None, seed: int
+) -> Explanation:
+    sampler, budget = sampler_for(settings), None if budget is None else Budget.of(budget).asked
+    with _ONE_CALL_AT_A_TIME:
+        call = _prepare(inputs)
+        problem = call.build(call.spec)
+        choice = choose(problem, sampler, budget)
+        say(f"  auto picks {choice.name}: {choice.reason}.")
+        runner = ComparisonRunner({choice.name: choice.explainer}, (), choice.budget, seed)
+        return replace(_only_explanation(runner.run(problem, call.labels)), reason=choice.reason)
 
 
 def _with_tolerance(settings: Mapping[str, Any] | None, tolerance: float | None) -> dict[str, Any]:
@@ -115,27 +273,8 @@ def _with_tolerance(settings: Mapping[str, Any] | None, tolerance: float | None)
     return merged
 
 
-def _checked_call(arguments: Mapping[str, Any]) -> ModelCall:
-    """The signature of `compare` is the arguments' schema."""
-    for name, value in arguments.items():
-        check_value(name, value, compare.__annotations__[name])
-    return ModelCall(**{field.name: arguments[field.name] for field in fields(ModelCall)})
-
-
-def _auto(arguments: Mapping[str, Any], settings: Mapping[str, Any]) -> Explanation:
-    call, sampler, budget = _checked_call(arguments), sampler_for(settings), arguments["budget"]
-    budget = None if budget is None else Budget.of(budget).asked
-    spec, setting = call.prepared()
-    problem = build_problem(spec)
-    choice = choose(problem, sampler, budget)
-    say(f"  auto picks {choice.name}: {choice.reason}.")
-    found = Contest({choice.name: choice.explainer}, (), choice.budget, arguments["seed"]).run(
-        problem, setting
-    )
-    return replace(_only(found, choice.name), reason=choice.reason)
-
-
-def _only(found: Comparison, name: str) -> Explanation:
-    if found.skipped:
-        raise BonesError(found.skipped[name])
-    return found.explanations[name]
+def _only_explanation(comparison: Comparison) -> Explanation:
+    for reason in comparison.skipped.values():
+        raise BonesError(reason)
+    (explanation,) = comparison.explanations.values()
+    return explanation

@@ -1,87 +1,70 @@
-"""Runs a call's explainers on its problem, at each of its budgets, and ranks them."""
+"""Runs explainers on a problem at each budget, and scores and ranks them."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
-import numpy as np
 import pandas as pd
-import torch
+from torch import Tensor
 
-from bones.experiment.run import Result, Skipped, run_experiment
+from bones.experiment.run import Result, Skipped, run_experiment, scored, summaries
 from bones.explainers.base import Estimate, Explainer
 from bones.explainers.budget import Budget
+from bones.explainers.checks import checked_explainer
 from bones.explainers.traditional.exact import Exact
 from bones.explainers.traditional.rowwise import RowWise
 from bones.explainers.traditional.tree_shap import TreeSHAP
 from bones.library.refinement import REFINE_IN_LIBRARY, refined
 from bones.library.results import Comparison, ExplainerTraits, Explanation
-from bones.library.scoring import completed, judged, without_reference
+from bones.library.scoring import judged
 from bones.metrics.base import Metric
 from bones.metrics.checks import checked_metric
+from bones.problem.call import ResultLabels
 from bones.problem.plan import Plan
 from bones.problem.problem import Problem
-from bones.problem.settings import ReferenceMode, ReferenceSettings
 from bones.report.measures import measures_of, ranking_metric
 from bones.report.statistics.bounds import with_ranks
 from bones.report.statistics.scores import with_p_scores
 from bones.support.console import say
 from bones.support.discovery import built_in_class, built_in_options
 from bones.support.errors import BonesError, as_list, not_known
+from bones.support.gpu import strict_arithmetic
 from bones.support.schema import check_keys
 
 Explainers = Iterable[str] | Mapping[str, Mapping[str, Any] | Explainer]
 Metrics = Iterable[str | Metric] | Mapping[str, Mapping[str, Any] | Metric]
 Budgets = int | str | Sequence[int | str] | None
-
-_MOST_ROWS_UNASKED = 5e7
-
-
-def reference_settings(mode: ReferenceMode, players: int) -> ReferenceSettings:
-    """The limits for a model or a game whose speed is not known."""
-    return ReferenceSettings(mode, None if mode == "exact" else _MOST_ROWS_UNASKED, max(2048, 4 * players))
+T = TypeVar("T")
 
 
-@dataclass(frozen=True)
-class Setting:
-    """What a call's explanations share: their rows' `index`, those rows' `data`, and the outputs' `classes`.
-
-    `shaped` turns a value for each column [n, columns] into the shape of the call's input.
-    """
-
-    index: Any
-    data: pd.DataFrame | None = None
-    classes: tuple[str, ...] = ()
-    shaped: Callable[[Any], Any] = np.asarray
-
-
-class Contest:
-    """The explainers, metrics and budgets of one call, which the constructor checks."""
+class ComparisonRunner:
+    """Holds the explainers, metrics and budgets of one call. The constructor builds and validates them."""
 
     def __init__(self, explainers: Explainers, metrics: Metrics, budget: Budgets, seed: int) -> None:
-        self.explainers, self.seed = _built("explainer", explainers, Explainer), seed
-        self.metrics = {
-            name: checked_metric(name, each) for name, each in _built("metric", metrics, Metric).items()
-        }
+        self.explainers = _components("explainer", explainers, Explainer, checked_explainer)
+        self.metrics = _components("metric", metrics, Metric, checked_metric)
+        self.seed = seed
         self.budgets = list(dict.fromkeys(Budget.of(each).asked for each in as_list(budget)))
         self.is_keyed_by_budget = isinstance(budget, Iterable) and not isinstance(budget, str)
         if self.is_keyed_by_budget and not self.budgets:
             raise BonesError("budget is an empty list.")
 
     def validate(self, plan: Plan) -> None:
-        """Refuses, before any long work, a budget or a setting that cannot work."""
+        """Raises for a budget or a setting that cannot work, before anything expensive runs."""
         for budget in self._budgets(plan):
             for explainer in self.explainers.values():
                 explainer.validate(plan.workload(budget))
 
-    def run(self, problem: Problem, setting: Setting, background_errors: bool = False) -> Comparison:
-        """A method that takes no budget runs once, and stands under each.
+    def run(self, problem: Problem, labels: ResultLabels, background_errors: bool = False) -> Comparison:
+        """Runs every explainer at every budget. One without a budget runs once, and is listed under each.
 
-        With `background_errors`, every explanation gets those, and not only the ones that bring their own.
+        With `background_errors`, these are also estimated for the explainers that do not report them.
         """
         kind = "given" if problem.plan.reference_mode == "none" else problem.plan.reference_mode
-        metrics = without_reference(self.metrics) if kind == "sampled" else self.metrics
+        metrics = self.metrics
+        if kind == "sampled":  # The other metrics are computed after the reference has been refined.
+            metrics = {name: each for name, each in metrics.items() if "reference" not in as_list(each.needs)}
         outcomes: dict[Any, Result | Skipped] = {}
         for name, explainer in self.explainers.items():
             result = None
@@ -93,9 +76,9 @@ class Contest:
         if kind == "sampled":
             problem, is_exact = self._refined(problem, results)
             kind = "exact" if is_exact else kind
-            results = {key: completed(each, problem, self.metrics) for key, each in results.items()}
+            results = {key: self._with_all_metrics(each, problem) for key, each in results.items()}
         shared_errors = self._background_errors(problem) if background_errors else None
-        explanation = partial(_explanation, problem, setting, shared_errors)
+        explanation = partial(_explanation, problem, labels, shared_errors)
         scores, ranks = self._scores(problem, results, problem.reference_l1 if kind == "sampled" else None)
         return Comparison(
             scores,
@@ -119,24 +102,33 @@ class Contest:
         return type(self._explainer(key)) in (Exact, TreeSHAP)
 
     def _refined(self, problem: Problem, results: Mapping[Any, Result]) -> tuple[Problem, bool]:
-        """Exact values that an explainer has already paid for become the reference."""
+        """Refines a sampled reference, or replaces it with the values of an exact explainer if one ran."""
         for key in filter(self._is_exact, results):
             return replace(problem, reference=results[key].estimate.values.clone(), reference_l1=0.0), True
         budgeted = (each for key, each in results.items() if self._explainer(key).uses_budget)
         largest = max((each.metrics["inference_model_rows"] for each in budgeted), default=0)
         return refined(problem, [each.estimate.values for each in results.values()], largest)
 
-    def _background_errors(self, problem: Problem) -> torch.Tensor | None:
-        result = run_experiment(problem, RowWise(), {}, _usual_budget(problem.plan), self.seed)
+    def _with_all_metrics(self, result: Result, problem: Problem) -> Result:
+        """Adds the metrics that the result lacks, computed against the final reference."""
+        missing = {name: metric for name, metric in self.metrics.items() if name not in result.scores}
+        with strict_arithmetic(problem.x.device):
+            computed = result.scores | scored(result.estimate, problem, missing)[0]
+        scores = {name: computed[name] for name in self.metrics if name in computed}
+        reference_error = {"reference_l1": problem.reference_l1 or 0.0}
+        return replace(result, scores=scores, metrics=summaries(scores) | result.metrics | reference_error)
+
+    def _background_errors(self, problem: Problem) -> Tensor | None:
+        result = run_experiment(problem, RowWise(), {}, _default_budget(problem.plan), self.seed)
         return result.estimate.background_errors if isinstance(result, Result) else None
 
     def _budgets(self, plan: Plan) -> Sequence[int | str]:
-        return self.budgets or [_usual_budget(plan)]
+        return self.budgets or [_default_budget(plan)]
 
     def _scores(
-        self, problem: Problem, results: Mapping[Any, Result], own_error: float | None
+        self, problem: Problem, results: Mapping[Any, Result], reference_error: float | None
     ) -> tuple[pd.DataFrame, pd.Series | None]:
-        """The table, the best first, and each row's rank. `own_error` is that of a sampled reference."""
+        """Returns the scores, best first, and the ranks. `reference_error` is a sampled reference's L1."""
         scores = pd.DataFrame.from_dict({key: each.metrics for key, each in results.items()}, orient="index")
         if self.is_keyed_by_budget and results:
             scores = scores.rename_axis(["explainer", "budget"])
@@ -145,7 +137,7 @@ class Contest:
             scores = scores.assign(is_exact=list(map(self._is_exact, scores.index)))
         else:
             values = {key: results[key].estimate.values for key in scores.index}
-            scores = judged(scores, values, problem.reference, problem.empty, measures, own_error)
+            scores = judged(scores, values, problem.reference, problem.empty, measures, reference_error)
         if "l1_bound" in scores:
             say(f"  Some scores are only bounds, as the columns *_is_bound show. {REFINE_IN_LIBRARY}")
         competitors = [key for key in results if self._explainer(key).family != "control"]
@@ -155,31 +147,36 @@ class Contest:
         return scores.drop(columns=["is_exact", "rank"], errors="ignore"), scores.get("rank")
 
 
-def _usual_budget(plan: Plan) -> int:
+def _default_budget(plan: Plan) -> int:
     return max(128, 4 * len(plan.players))
 
 
 def _explanation(
-    problem: Problem, setting: Setting, shared_errors: torch.Tensor | None, estimate: Estimate, method: str
+    problem: Problem, labels: ResultLabels, shared_errors: Tensor | None, estimate: Estimate, method: str
 ) -> Explanation:
-    def table(values: torch.Tensor | None) -> Any:
-        return (
-            None
-            if values is None
-            else pd.DataFrame(values.numpy(), setting.index, list(problem.players.names))
-        )
+    def table(values: Tensor | None) -> Any:
+        players = list(problem.players.names)
+        return None if values is None else pd.DataFrame(values.numpy(), labels.index, players)
 
-    ends = problem.target.cpu().numpy(), problem.empty.numpy(), problem.full.numpy()
     background_errors = shared_errors if estimate.background_errors is None else estimate.background_errors
-    errors = table(estimate.standard_errors), table(background_errors)
-    at_cap = None if estimate.at_cap is None else estimate.at_cap.numpy()
-    array = setting.shaped(problem.players.spread(estimate.values).numpy())
-    found = Explanation(table(estimate.values), *ends, *errors, at_cap, array, setting.data)
-    return replace(found, output=problem.plan.output, classes=setting.classes, method=method)
+    return Explanation(
+        values=table(estimate.values),
+        target=problem.target.cpu().numpy(),
+        empty=problem.empty.numpy(),
+        full=problem.full.numpy(),
+        standard_errors=table(estimate.standard_errors),
+        background_errors=table(background_errors),
+        at_cap=None if estimate.at_cap is None else estimate.at_cap.numpy(),
+        array=labels.reshape(problem.players.spread(estimate.values).numpy()),
+        data=labels.data,
+        output=problem.plan.output,
+        classes=labels.classes,
+        method=method,
+    )
 
 
-def _built(group: str, given: Any, kind: type) -> dict[str, Any]:
-    """The explainers or metrics by name, from names, objects, or a mapping to settings or objects."""
+def _components(group: str, given: Any, kind: type, check: Callable[[Any, Any], T]) -> dict[str, T]:
+    """Returns explainers or metrics by name, from names, objects, or a mapping to settings or objects."""
     if isinstance(given, Mapping):
         entries = list(given.items())
     else:
@@ -188,7 +185,7 @@ def _built(group: str, given: Any, kind: type) -> dict[str, Any]:
     for name, each in entries:
         if isinstance(each, kind):
             if built.setdefault(name, each) is not each:
-                raise BonesError(f"Two {group}s are named {name}. Give them names of their own, in a dict.")
+                raise BonesError(f"Two {group}s are named {name}. Give them different names, in a dict.")
         elif not isinstance(each, Mapping):
             which = f"the {group} {name!r}" if isinstance(given, Mapping) else f"one of the {group}s"
             other = "a dict of settings" if isinstance(given, Mapping) else "a built-in one's name"
@@ -199,4 +196,4 @@ def _built(group: str, given: Any, kind: type) -> dict[str, Any]:
         else:
             check_keys(f"{name}.", each, built_in_class(group, name))
             built[name] = built_in_class(group, name)(**each)
-    return built
+    return {name: check(name, each) for name, each in built.items()}

@@ -1,6 +1,4 @@
-"""The tables by which a notebook shows a result."""
-
-from typing import TYPE_CHECKING
+"""Builds the tables that display the library's results in a notebook."""
 
 import numpy as np
 import pandas as pd
@@ -17,16 +15,14 @@ from bones.library.plots.captions import (
     titled,
     unattributed,
 )
+from bones.library.plots.protocols import ComparisonLike, ExplanationLike
 from bones.library.refinement import REFINE_IN_LIBRARY
 from bones.report.measures import Measure, measure_of, measured
 from bones.report.statistics.bounds import shown_score
 from bones.report.tables.formats import shortened
 from bones.report.tables.text_tables import Cell, TextTable, caveats, marked_name
 
-if TYPE_CHECKING:
-    from bones.library.results import Comparison, Explanation
-
-_MOST_ROWS, _MOST_PLAYERS = 10, 8
+_MAX_ROWS, _MAX_PLAYERS = 10, 8
 _COSTS = ("train_seconds", "inference_seconds", "inference_model_rows")
 _NOT_SCORES = (
     "efficiency_gap",
@@ -39,15 +35,15 @@ _NOT_SCORES = (
 )
 
 
-def explanation_table(explanation: "Explanation") -> TextTable:
-    """The first rows, each of which adds up from its base value to its output."""
+def explanation_table(explanation: ExplanationLike) -> TextTable:
+    """Returns a table of the first rows, each of which sums from its base value to its output."""
     values, errors = explanation.values.to_numpy(float), errors_of(explanation, "standard_errors")
-    shown, rest = largest_and_rest(np.abs(values).mean(0), _MOST_PLAYERS)
+    shown, rest = largest_and_rest(np.abs(values).mean(0), _MAX_PLAYERS)
     warning, gaps = mixed_targets(explanation), unattributed(explanation)
     sums = {f"{len(rest):,} others": values[:, rest].sum(1)} if len(rest) else {}
     sums |= {"not attributed": gaps} if gaps.any() else {}
-    show, rows = number_format(np.abs(values[:_MOST_ROWS]).max()), []
-    for row, label in enumerate(explanation.values.index[:_MOST_ROWS]):
+    show, rows = number_format(np.abs(values[:_MAX_ROWS]).max()), []
+    for row, label in enumerate(explanation.values.index[:_MAX_ROWS]):
         target = [target_name(explanation, explanation.target[row])] if warning else []
         cells = [Cell(shortened(name, 40)) for name in (label_text(label), *target)]
         cells.append(Cell(show(explanation.empty[row])))
@@ -64,18 +60,18 @@ def explanation_table(explanation: "Explanation") -> TextTable:
     return TextTable(title, headings, rows, [*warning, *_explanation_notes(explanation)], len(named))
 
 
-def _explanation_notes(explanation: "Explanation") -> list[str]:
+def _explanation_notes(explanation: ExplanationLike) -> list[str]:
     notes = [explanation.reason] if explanation.reason else []
     if errors_of(explanation, "standard_errors") is not None:
         notes.append("± is one standard error of the method's sampling.")
     if explanation.at_cap is not None and (capped := explanation.at_cap.sum()):
         notes.append(f"The error of {counted(capped, 'row')} was not shown to be within the tolerance.")
-    first = f"These are the first {_MOST_ROWS} rows. " if len(explanation.values) > _MOST_ROWS else ""
+    first = f"These are the first {_MAX_ROWS} rows. " if len(explanation.values) > _MAX_ROWS else ""
     return [*notes, f"{first}.values holds all the values. .plot() draws every row, and .plot(0) the first."]
 
 
-def comparison_table(comparison: "Comparison") -> TextTable:
-    """The mean scores and the costs, with the best explainer first."""
+def comparison_table(comparison: ComparisonLike) -> TextTable:
+    """Returns a table of the mean scores and the costs, with the best explainer first."""
     scores = comparison.scores
     traits = pd.DataFrame([comparison.traits_of(key) for key in scores.index], scores.index)
     methods = pd.concat([scores, traits], axis=1)
@@ -89,7 +85,7 @@ def comparison_table(comparison: "Comparison") -> TextTable:
     lines = {}
     for key, row in methods.iterrows():
         name, *budget = key if isinstance(key, tuple) else (key,)
-        # A method that takes no budget stands under each of them in `scores`, and gets one line here.
+        # `scores` lists a method without a budget under every budget, and this table lists it once.
         names = marked_name(name, row), *(each if row["uses_budget"] else "-" for each in budget)
         numbers = [shown_score(row, each, measures[each]) for each in columns]
         lines[names] = [Cell(str(each)) for each in (*names, *numbers)]
@@ -105,7 +101,7 @@ def comparison_table(comparison: "Comparison") -> TextTable:
     return TextTable("Comparison of explainers", headings, rows, notes, len(named))
 
 
-def _skipped(comparison: "Comparison") -> list[str]:
+def _skipped(comparison: ComparisonLike) -> list[str]:
     notes = []
     for key, reason in comparison.skipped.items():
         name, *budget = key if isinstance(key, tuple) else (key,)

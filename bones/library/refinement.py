@@ -1,4 +1,4 @@
-"""Refines a call's sampled reference until it is clearly better than the estimates that it judges."""
+"""Refines a sampled reference until it is clearly more accurate than the estimates that it scores."""
 
 import math
 from collections.abc import Sequence
@@ -18,29 +18,29 @@ from bones.support.console import progress, say
 from bones.support.gpu import strict_arithmetic
 from bones.support.runtime import stream
 
-_ENOUGH, _AIM = 4, 4.5  # The closest estimate's L1, in multiples of the reference's own.
-_LEAST_GROWTH, _MOST_GROWTH = 1.5, 8
-_CAP_IN_BUDGETS, _LEAST_CAP_IN_COALITIONS, _MOST_ROWS = 64, 32_768, 10**9
-_WORTH_OF_EXACT = 4  # Exact values may cost this many times the next round, since they end the search.
+_MIN_RATIO, _TARGET_RATIO = 4, 4.5  # The closest estimate's L1 error divided by the reference's.
+_MIN_GROWTH, _MAX_GROWTH = 1.5, 8
+_CAP_IN_BUDGETS, _MIN_CAP_IN_COALITIONS, _MAX_ROWS = 64, 32_768, 10**9
+_EXACT_PREMIUM = 4  # Exact values may cost this many times the next round, since no more rounds follow.
 _TOO_ROUGH = "The sampled reference is too rough for these explainers."
 REFINE_IN_LIBRARY = 'Pass reference="exact", or add a larger budget, which raises the cap on refinement.'
 
 
 def refined(problem: Problem, estimates: Sequence[Tensor], largest_rows: float) -> tuple[Problem, bool]:
-    """The problem with a reference that resolves the `estimates` [n, d], and whether that is now exact.
+    """Returns the problem with a reference that resolves the `estimates` [n, d], and whether it is exact.
 
-    `largest_rows` is the most model rows per instance that one of them took under a budget. Each round adds
-    two row-wise estimates, from random streams that no explainer has. The rounds stop at a cap on their cost.
+    `largest_rows` is the largest cost, in model rows per instance, of an explainer with a budget. Each round
+    adds two row-wise estimates, from random streams that no explainer uses. The total cost is capped.
     """
     game, instances = problem.game, len(problem.x)
-    cap = max(_CAP_IN_BUDGETS * largest_rows, _LEAST_CAP_IN_COALITIONS * game.components)
-    cap = min(cap, _MOST_ROWS / instances)
+    cap = max(_CAP_IN_BUDGETS * largest_rows, _MIN_CAP_IN_COALITIONS * game.components)
+    cap = min(cap, _MAX_ROWS / instances)
     first_rows = 2 * problem.plan.spec.reference.budget * game.components
     values, error, spent, best = torch.zeros(1), 0.0, 0, problem
     while (growth := _growth_needed(best, estimates)) > 1:
-        wanted = spent * (growth - 1) if spent else max(first_rows, _ENOUGH * largest_rows)
+        wanted = spent * (growth - 1) if spent else max(first_rows, _MIN_RATIO * largest_rows)
         rows = int(min(wanted, cap - spent))
-        if (work := game.exact_work(problem.x)) <= instances * min(_WORTH_OF_EXACT * rows, cap - spent):
+        if (work := game.exact_work(problem.x)) <= instances * min(_EXACT_PREMIUM * rows, cap - spent):
             say(f"  {_TOO_ROUGH} Computing exact values, for the work of {work:.2g} model rows")
             return replace(problem, reference=_exact_values(problem), reference_l1=0.0), True
         if rows < 2 * RowWise().minimum_rows(game.players, game.components) or rows < spent / 20:
@@ -57,20 +57,20 @@ def refined(problem: Problem, estimates: Sequence[Tensor], largest_rows: float) 
 
 
 def _growth_needed(problem: Problem, estimates: Sequence[Tensor]) -> float:
-    """How many times its work the reference needs to resolve every estimate, or 1 if it does."""
+    """Returns the factor by which the reference's budget must grow to resolve every estimate, or 1."""
     assert problem.reference is not None and problem.reference_l1 is not None
     reference, error = problem.reference, problem.reference_l1
     closest = min(((each - reference).abs().sum(1).mean().item() for each in estimates), default=math.inf)
     rounding = tie_tolerance(reference.abs().sum(1).mean(), problem.empty.abs().mean()).item()
-    if closest >= _ENOUGH * error or RESOLUTION * error <= rounding:
+    if closest >= _MIN_RATIO * error or RESOLUTION * error <= rounding:
         return 1
     # Independent errors add in squares, and the reference's squared error falls as its work grows.
-    own_squared = max(closest**2 - error**2, (_AIM * error) ** 2 / _MOST_GROWTH)
-    return max(_LEAST_GROWTH, (_AIM * error) ** 2 / own_squared)
+    estimate_squared = max(closest**2 - error**2, (_TARGET_RATIO * error) ** 2 / _MAX_GROWTH)
+    return max(_MIN_GROWTH, (_TARGET_RATIO * error) ** 2 / estimate_squared)
 
 
 def _sampled_values(problem: Problem, rows: int, name: str) -> tuple[Tensor, float]:
-    """The mean [n, d] of two estimates with that many `rows` per instance, and its mean L1 error."""
+    """Returns the mean [n, d] of two estimates of `rows` model rows per instance, and its mean L1 error."""
     task, sampler, halves = problem.task(f"{rows}rows"), RowWise(), list[Tensor]()
     size = sampler.instances_at_once(task, rows)
     with strict_arithmetic(problem.x.device), progress("Reference") as update:

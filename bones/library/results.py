@@ -1,4 +1,4 @@
-"""What the library returns."""
+"""The results of the library's functions."""
 
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
@@ -16,25 +16,31 @@ from bones.report.output.templates import rendered
 from bones.support.errors import BonesError
 from bones.support.schema import Count, check_value
 
-if TYPE_CHECKING:  # The plots are imported when one is asked for, since matplotlib is slow to load.
+if TYPE_CHECKING:  # The plots are imported on first use, since matplotlib is slow to load.
     from matplotlib.figure import Figure
 
 
 @dataclass(frozen=True)
 class Explanation:
-    """`values` [n, d] has a column per player. Each row shares out its `full` less its `empty`.
+    """The attributions of n instances to d players. Each row of `values` sums to `full` minus `empty`.
 
-    `target` [n] is the index of the explained output, `empty` [n] its mean over the background (the base
-    value), and `full` [n] its value at the instance.
-
-    Two standard errors [n, d] say how far to trust a value, where they are known: `standard_errors` is that
-    of the method's sampling, and `background_errors` that of the background's being a random sample.
-    Under a tolerance, `at_cap` [n] marks the rows whose error was not shown to be within it.
-
-    `array` has the values in the shape of the input, with a group's value shared evenly among its cells.
-    `data` [n, columns] holds the explained rows' own cells, under the names that their players would have.
-    `output` is the kind of number that is explained, and `classes` names the model's outputs if it does.
-    `method` is the explainer's name, and `reason` says why `"auto"` picked it.
+    Attributes:
+        values: The attributions [n, d], with the index of `x` and a column for each player.
+        target: The index [n] of each instance's explained output.
+        empty: The base value [n], which is the output's mean over the background.
+        full: The output [n] at each instance.
+        standard_errors: The standard errors [n, d] that are due to the explainer's sampling, or None if it
+            reports none.
+        background_errors: The standard errors [n, d] that are due to sampling the background from the data,
+            or None if they were not estimated.
+        at_cap: Whether each instance [n] used its whole budget before its error was shown to be within the
+            tolerance, or None if there was no tolerance.
+        array: The attributions in the shape of `x`. A group's value is divided evenly among its features.
+        data: The feature values [n, columns] of the instances, under the names that players would have.
+        output: The quantity that is explained: `"probability"`, `"logit"`, `"margin"` or `"value"`.
+        classes: The names of the model's outputs, if it has any.
+        method: The name of the explainer.
+        reason: Why `"auto"` chose that explainer.
 
     Examples:
         >>> import bones
@@ -58,10 +64,18 @@ class Explanation:
     reason: str = ""
 
     def plot(self, row: Hashable = None, *, label: Hashable = None, players: int = 12) -> "Figure":
-        """One row from its base value to its output, or without a `row`, a dot for every row and player.
+        """Draws a waterfall plot of one row, or a beeswarm plot of all rows if none is given.
 
-        A whole number as `row` is always a position. Anything else is a label of the index, as `label` is.
-        The largest `players` are drawn, and the rest are summed.
+        Args:
+            row: The row to draw. An integer is always a position, and anything else is a label of the index.
+            label: The row to draw, by its label in the index, which may be an integer.
+            players: How many of the largest players to draw. The others are summed.
+
+        Returns:
+            A matplotlib figure.
+
+        Raises:
+            BonesError: If `row` and `label` are both given, or do not identify exactly one row.
         """
         from bones.library.plots.beeswarm import beeswarm
         from bones.library.plots.waterfall import waterfall
@@ -74,10 +88,17 @@ class Explanation:
             return waterfall(self, _position(self.values.index, row, label), players)
 
     def to_shap(self, *, mixed_targets: bool = False) -> Any:
-        """A `shap.Explanation` [n, d] of the same values, base values and cells. It needs shap.
+        """Converts the values, base values and feature values for shap's plots.
 
-        Rows that explain different targets are refused, since shap's plots of several rows would mix their
-        signs. `mixed_targets=True` exports them, for plots of one row.
+        Args:
+            mixed_targets: Whether to allow rows that explain different targets. Their signs are not
+                comparable, so they suit only shap's plots of a single row.
+
+        Returns:
+            A `shap.Explanation` [n, d].
+
+        Raises:
+            BonesError: If shap is not installed, or the targets differ and `mixed_targets` is false.
         """
         return shap_explanation(self, mixed_targets)
 
@@ -98,13 +119,13 @@ def _position(index: pd.Index, row: Hashable, label: Hashable) -> int:
     label = row if label is None else label
     if not pd.api.types.is_hashable(label) or label not in index:
         raise BonesError(f"No row has the label {label!r}. plot takes one row, by its position or its label.")
-    if len(places := np.atleast_1d(np.arange(len(index))[index.get_loc(label)])) != 1:
-        raise BonesError(f"{len(places)} rows have the label {label!r}. Give the position of one.")
-    return int(places[0])
+    if len(positions := np.atleast_1d(np.arange(len(index))[index.get_loc(label)])) != 1:
+        raise BonesError(f"{len(positions)} rows have the label {label!r}. Give the position of one.")
+    return int(positions[0])
 
 
 class ExplainerTraits(NamedTuple):
-    """What a table or a plot must know of an explainer, as an `Explainer` declares it."""
+    """The class attributes of an `Explainer` that tables and plots need."""
 
     family: str = "traditional"
     estimand: str = "game"
@@ -117,14 +138,22 @@ class ExplainerTraits(NamedTuple):
 
 @dataclass(frozen=True)
 class Comparison:
-    """`scores` has a row per explainer, the best first, against the `reference`. `skipped` gives reasons.
+    """The scores and explanations of several explainers on one problem.
 
-    Rows and keys are the explainers' names, or with a list of budgets, pairs of a name and a budget.
-    `traits` are by name alone. `ranks` has each row's rank from 1, if there is a score to rank by. Methods
-    that are all exact share one. `best` says, by metric, whether low or high scores are better.
+    Rows and keys are the explainers' names. With a list of budgets, they are pairs of a name and a budget.
 
     A sampled reference is refined until it resolves every score, up to a cap on its cost. A score that it
-    still cannot resolve is a bound, which the column `<metric>_is_bound` marks. Such rows share a rank.
+    still cannot resolve is a bound, which the column `<metric>_is_bound` marks.
+
+    Attributes:
+        scores: The metrics and costs, with a row for each explainer and the best first.
+        explanations: The explanation of each explainer that ran.
+        reference: The values that the explainers are scored against, or None if there is no reference.
+        skipped: The reason why each of the other explainers did not run.
+        traits: The `family`, `estimand` and `uses_budget` of each explainer, by its name alone.
+        ranks: Each row's rank from 1, or None if there is no score to rank by. Exact methods share a rank,
+            and so do rows whose scores are bounds.
+        best: For each metric, `"low"` or `"high"` according to which scores are better, or the ideal score.
 
     Examples:
         >>> import bones
@@ -146,7 +175,19 @@ class Comparison:
         metric: Literal["l1", "l2", "nmse"] | None = None,
         cost: Literal["model_rows", "seconds"] = "model_rows",
     ) -> "Figure":
-        """Each explainer's error against its cost per row. By default, the first error that was scored."""
+        """Plots each explainer's error against its cost per instance.
+
+        Args:
+            metric: The error to plot. The default is the first of `"l1"`, `"l2"` and `"nmse"` that was
+                scored, or else `"l1"`.
+            cost: `"model_rows"` for the number of rows that the model evaluated, or `"seconds"`.
+
+        Returns:
+            A matplotlib figure.
+
+        Raises:
+            BonesError: If there is no reference, every explainer was skipped, or the error is undefined.
+        """
         from bones.library.plots.error_plot import error_plot
         from bones.report.plots.canvas import plot_style
 
@@ -156,7 +197,11 @@ class Comparison:
             return error_plot(self, metric, cost)
 
     def traits_of(self, key: Any) -> ExplainerTraits:
-        """Those of the explainer in that row of `scores`."""
+        """Returns the traits of an explainer.
+
+        Args:
+            key: The label of the explainer's row in `scores`.
+        """
         return self.traits.get(key[0] if isinstance(key, tuple) else key, ExplainerTraits())
 
     def _repr_html_(self) -> str:

@@ -1,19 +1,17 @@
-"""An explanation in shap's form, for shap's plots."""
+"""Converts an explanation to a `shap.Explanation`, for shap's plots."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from bones.library.plots.captions import cell_text, cells_of, mixed_targets, unattributed
+from bones.library.plots.protocols import ExplanationLike
 from bones.support.errors import BonesError
 
-if TYPE_CHECKING:
-    from bones.library.results import Explanation
 
-
-def shap_explanation(explanation: "Explanation", may_mix_targets: bool) -> Any:
-    """Everything is a copy, since shap's plots write into what they are given."""
+def shap_explanation(explanation: ExplanationLike, may_mix_targets: bool) -> Any:
+    """Copies every array, since shap's plots modify their inputs."""
     try:
         import shap
     except ImportError as error:
@@ -27,7 +25,7 @@ def shap_explanation(explanation: "Explanation", may_mix_targets: bool) -> Any:
     rows, names = len(values), [_feature_name(str(name)) for name in explanation.values.columns]
     columns = [cells_of(explanation, player) for player in range(len(names))]
     has_cells = any(cells is not None for cells in columns)
-    # shap takes the output to be the base value plus the values, so it must be given what they leave.
+    # shap computes the output as the base value plus the values, so any remainder needs a column.
     if (gaps := unattributed(explanation)).any():
         values, names = np.column_stack([values, gaps]), [*names, "not attributed"]
         spread = None if spread is None else np.column_stack([spread, np.zeros(rows)])
@@ -43,7 +41,7 @@ def shap_explanation(explanation: "Explanation", may_mix_targets: bool) -> Any:
 
 
 def _data(cells: pd.Series | None, rows: int) -> np.ndarray:
-    """Floats, by which shap colours its dots, wherever they hold the cells. Else the cells as they are."""
+    """Returns the feature values as floats, by which shap colours its dots, if that loses nothing."""
     if cells is None:
         return np.full(rows, np.nan)
     kind = cells.dtype.kind
@@ -53,11 +51,11 @@ def _data(cells: pd.Series | None, rows: int) -> np.ndarray:
 
 
 def _texts(cells: pd.Series | None, rows: int) -> np.ndarray:
-    """shap would print an id as a float and "$5 to $9" as a formula, and its bar plot fails on a date."""
+    """Formats feature values: shap prints ids as floats and "$5 to $9" as a formula, and fails on dates."""
     texts = ["group"] * rows if cells is None else map(cell_text, cells.astype(object))
     return np.array([text.replace("$", r"\$") for text in texts], object)
 
 
 def _feature_name(name: str) -> str:
-    """matplotlib reads what lies between two dollar signs as a formula, and fails on most such names."""
+    """Escapes dollar signs: matplotlib parses the text between two as a formula, and usually fails."""
     return name.replace("$", r"\$") if name.count("$") > 1 else name

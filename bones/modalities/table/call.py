@@ -1,7 +1,7 @@
 """The problem that a call's model and rows make."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,89 +9,69 @@ import pandas as pd
 import torch
 
 from bones.games.players import Players
-from bones.library.comparison import Setting, reference_settings
-from bones.library.targets import chosen_targets
 from bones.modalities.table.columns import decoded_frame
 from bones.modalities.table.players import table_players
 from bones.modalities.table.reader.limits import require_within
 from bones.modalities.table.user_models.containers import CHECKED_ROWS, Container
 from bones.modalities.table.user_models.conversion import with_trees
 from bones.modalities.table.user_models.in_memory import UserRows, user_rows
-from bones.modalities.table.user_models.meaning import Meaning, meaning_of
-from bones.modalities.table.user_models.methods import UNUSABLE, method_of
+from bones.modalities.table.user_models.outputs import Meaning, meaning_of
+from bones.modalities.table.user_models.predict_functions import UNUSABLE, method_of
 from bones.modalities.table.user_models.predictors import predictor_of
-from bones.modalities.table.user_models.scores import with_scores
+from bones.modalities.table.user_models.raw_scores import with_scores
+from bones.modalities.table.user_models.targets import chosen_targets
 from bones.models.blackbox import BlackBox
 from bones.models.dataset import Split
-from bones.problem.settings import ColumnGroups, GameSettings, ReferenceMode
+from bones.problem.call import LibraryCall, ModelInputs, PreparedCall, ResultLabels, reference_settings
+from bones.problem.settings import ColumnGroups, GameSettings
 from bones.problem.spec import ProblemSpec
 from bones.support.console import say
 from bones.support.errors import BonesError, as_list, reworded
 from bones.support.runtime import choose_device
-from bones.support.schema import DeviceName
 
 _OUTPUTS = {"probabilities": "probability", "logits": "logit", "values": "value"}
 _CHECKED_GAPS = 16
 
 
-@dataclass(frozen=True)
-class ModelCall:
-    """The arguments of `compare` that decide the problem."""
+def _prepare(inputs: ModelInputs) -> PreparedCall:
+    user = user_rows(inputs.x, inputs.background, inputs.train)
+    dataset, x, groups = user.dataset, user.dataset.validation.x, _named_groups(inputs.groups, user)
+    players = table_players(dataset.columns, groups)
+    require_within("columns", len(players), "The data", "Join them into fewer players with groups=.")
 
-    model: Any
-    x: Any
-    background: Any
-    train: Any
-    target: Any
-    groups: ColumnGroups | None
-    output: str
-    returns: str
-    takes: str
-    reference: ReferenceMode
-    problem_seed: int
-    device: DeviceName
+    rows = torch.cat([_checked_rows(x), _checked_rows(user.background)])
+    regression = None if inputs.output in ("auto", "margin") else False
+    with reworded(UNUSABLE):
+        predictor = predictor_of(inputs.model, dataset.column_types, inputs.takes, rows, user)
+        meaning = meaning_of(method_of(inputs.model), predictor, rows, inputs.returns, regression)
+    output, targets = _output(inputs.output, meaning), chosen_targets(inputs.target, len(x), meaning)
+    meaning.require_output(output)
+    say(f"  {meaning.describe(output)}")
 
-    def prepared(self) -> tuple[ProblemSpec, Setting]:
-        """Tries the model on the rows, and refuses whatever does not fit."""
-        user = user_rows(self.x, self.background, self.train)
-        dataset, x, groups = user.dataset, user.dataset.validation.x, _named_groups(self.groups, user)
-        players = table_players(dataset.columns, groups)
-        require_within("columns", len(players), "The data", "Join them into fewer players with groups=.")
+    blackbox = BlackBox(meaning.probe.predictor.module, link=meaning.link())
+    blackbox = with_scores(blackbox, predictor, rows) if output == "logit" else blackbox
+    every_row = torch.cat([x, user.background, dataset.train.x])
+    spec = ProblemSpec(
+        replace(dataset, regression=meaning.probe.returns == "values"),
+        with_trees(blackbox, predictor.estimator, dataset.column_types, every_row),
+        Split(x, torch.zeros(len(x), dtype=torch.long) if targets is None else targets),
+        user.background,
+        GameSettings(output=output, target="predicted" if targets is None else "label", groups=groups),
+        reference_settings(inputs.reference, len(players)),
+        inputs.problem_seed,
+        choose_device(inputs.device),
+        use_cache=False,
+    )
+    data = _cells_of_x(user, players)
+    return PreparedCall(spec, ResultLabels(data.index, data, meaning.names, user.in_shape_of_x))
 
-        rows = torch.cat([_checked_rows(x), _checked_rows(user.background)])
-        regression = None if self.output in ("auto", "margin") else False
-        with reworded(UNUSABLE):
-            predictor = predictor_of(self.model, dataset.column_types, self.takes, rows, user)
-            meaning = meaning_of(method_of(self.model), predictor, rows, self.returns, regression)
-        output, targets = self._output(meaning), chosen_targets(self.target, len(x), meaning)
-        meaning.require_output(output)
-        say(f"  {meaning.describe(output)}")
 
-        blackbox = BlackBox(meaning.probe.predictor.module, link=meaning.link())
-        blackbox = with_scores(blackbox, predictor, rows) if output == "logit" else blackbox
-        every_row = torch.cat([x, user.background, dataset.train.x])
-        spec = ProblemSpec(
-            replace(dataset, regression=meaning.probe.returns == "values"),
-            with_trees(blackbox, predictor.estimator, dataset.column_types, every_row),
-            Split(x, torch.zeros(len(x), dtype=torch.long) if targets is None else targets),
-            user.background,
-            GameSettings(output=output, target="predicted" if targets is None else "label", groups=groups),
-            reference_settings(self.reference, len(players)),
-            self.problem_seed,
-            choose_device(self.device),
-            use_cache=False,
-        )
-        data = _cells_of_x(user, players)
-        return spec, Setting(data.index, data, meaning.names, user.in_shape_of_x)
-
-    def _output(self, meaning: Meaning) -> Any:
-        if self.output == "auto":
-            return _OUTPUTS[meaning.probe.returns]
-        if meaning.probe.returns == "values" and self.output != "margin":
-            raise BonesError(
-                f"output={self.output!r} is for classifiers, and this model returns plain values."
-            )
-        return self.output
+def _output(asked: str, meaning: Meaning) -> Any:
+    if asked == "auto":
+        return _OUTPUTS[meaning.probe.returns]
+    if meaning.probe.returns == "values" and asked != "margin":
+        raise BonesError(f"output={asked!r} is for classifiers, and this model returns plain values.")
+    return asked
 
 
 def _checked_rows(rows: torch.Tensor) -> torch.Tensor:
@@ -140,3 +120,6 @@ def _members(members: Any, held: Container) -> list[int | str]:
                 [int(cells.flat[each])] if isinstance(each, int | np.integer) else _members(tuple(each), held)
             )
     return found
+
+
+CALL = LibraryCall(ModelInputs, _prepare)

@@ -79,7 +79,7 @@ class TimmModel:
 
 
 @dataclass(frozen=True)
-class OwnImageModel:
+class UserImageModel:
     """The model takes normalised tensors [N, 3, size, size], and returns one logit per class.
 
     `game` holds the instances [n, 3, H, W] and each pixel's player [H, W], once the plan has chosen them.

@@ -16,7 +16,7 @@ import pandas as pd
 from bones.modalities.table.columns import Column
 from bones.modalities.table.reader.grid import caseless
 from bones.modalities.table.reader.text_column import PANDAS_MISSING
-from bones.modalities.table.user_models.vocabularies import (
+from bones.modalities.table.user_models.fitted_categories import (
     USUAL_FILLERS,
     Vocabulary,
     number_in,

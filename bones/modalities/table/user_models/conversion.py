@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from bones.games.kernels.compiled_trees import predict
 from bones.games.trial import SHARE_IN_WIDE_GAMES, reproduces
 from bones.modalities.table.columns import Column
-from bones.modalities.table.user_models.scores import link_of_scores
+from bones.modalities.table.user_models.raw_scores import link_of_scores
 from bones.models.blackbox import BlackBox
 from bones.models.networks.link import Link
 from bones.models.networks.numpy_module import NumpyModule

@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from bones.modalities.table.user_models.feature_names import is_fitted_without_names
-from bones.modalities.table.user_models.methods import Method
+from bones.modalities.table.user_models.predict_functions import PredictFunction
 from bones.support.errors import BonesError, describe, first_few
 
 _AS_ARRAY = "takes='array' (on the command line, blackbox.takes=array)"
@@ -15,7 +15,7 @@ _ABOUT_COLUMNS = re.compile(r"(?<![a-z])(column|feature|name|order)s?(?![a-z])",
 _ADDRESS = re.compile(r"0x[0-9a-f]+", re.IGNORECASE)
 
 
-def check_names_can_be_dropped(method: Method, frame: pd.DataFrame) -> None:
+def check_names_can_be_dropped(method: PredictFunction, frame: pd.DataFrame) -> None:
     """Refuses a model that is about to get the `frame`'s cells as an array, if it objects to the columns."""
     if not is_fitted_without_names(method.owner) and (objection := _objection_to_columns(method.call, frame)):
         raise BonesError(

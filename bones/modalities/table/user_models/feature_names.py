@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from bones.modalities.table.user_models.parts import parts_of
+from bones.modalities.table.user_models.pipelines import parts_of
 from bones.models.trees.readers.choice import reader_of
 from bones.support.errors import BonesError, first_few
 

@@ -13,7 +13,7 @@ import pandas as pd
 from bones.modalities.table.columns import Column
 from bones.modalities.table.reader.grid import trimmed
 from bones.modalities.table.user_models.feature_names import loose_name
-from bones.modalities.table.user_models.parts import nested_parts, parts_of
+from bones.modalities.table.user_models.pipelines import nested_parts, parts_of
 from bones.support.errors import BonesError
 
 _LIBRARIES = ("sklearn", "lightgbm", "xgboost")

@@ -13,8 +13,8 @@ from bones.modalities.table.columns import Floats
 from bones.modalities.table.dataset import TableDataset
 from bones.modalities.table.reader.limits import LIMITS, require_within
 from bones.modalities.table.user_models.containers import Container, OneRow, SparseRows, container_of
-from bones.modalities.table.user_models.joining import encoded_tables
-from bones.modalities.table.user_models.methods import JOIN_INPUTS
+from bones.modalities.table.user_models.encoding import encoded_tables
+from bones.modalities.table.user_models.predict_functions import JOIN_INPUTS
 from bones.models.dataset import Split
 from bones.support.errors import BonesError, first_few, reworded
 

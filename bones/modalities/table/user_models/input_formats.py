@@ -19,9 +19,9 @@ from bones.modalities.table.user_models.feature_names import (
     own_names,
     require_width,
 )
+from bones.modalities.table.user_models.fitted_categories import vocabularies_of
 from bones.modalities.table.user_models.in_memory import UserRows
-from bones.modalities.table.user_models.parts import library_of
-from bones.modalities.table.user_models.vocabularies import vocabularies_of
+from bones.modalities.table.user_models.pipelines import library_of
 from bones.models.trees.readers.choice import reader_of
 from bones.support.errors import BonesError
 

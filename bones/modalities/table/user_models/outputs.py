@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 from torch import Tensor, nn
 
-from bones.modalities.table.user_models.methods import AS_VALUES, Method
+from bones.modalities.table.user_models.predict_functions import AS_VALUES, PredictFunction
 from bones.models.dataset import cell_text
 from bones.models.networks.link import Link
 from bones.models.networks.mlp import affine_layers
@@ -34,7 +34,7 @@ class Meaning:
     nothing says that they are logits.
     """
 
-    method: Method
+    method: PredictFunction
     probe: ModelProbe
     separate: bool
     is_guess: bool
@@ -96,7 +96,7 @@ class Meaning:
 
 
 def meaning_of(
-    method: Method, predictor: Predictor, rows: Tensor, returns: str, regression: bool | None
+    method: PredictFunction, predictor: Predictor, rows: Tensor, returns: str, regression: bool | None
 ) -> Meaning:
     """Tries the model on `rows` [n, columns]. `regression` is None where only the model can tell."""
     if returns != "values":
@@ -123,13 +123,13 @@ def meaning_of(
     return Meaning(method, probe, separate, is_guess, is_doubtful, may_be_unrelated, are_uncalibrated)
 
 
-def _look_like_logits(method: Method, outputs: Tensor) -> bool:
+def _look_like_logits(method: PredictFunction, outputs: Tensor) -> bool:
     """Log-probabilities show what they are. A torch module with two outputs is taken for a classifier."""
     is_binary_network = isinstance(method.call, nn.Module) and outputs.shape[1] == 2
     return is_binary_network or are_probabilities(outputs.exp())
 
 
-def _refuse_labels(method: Method) -> None:
+def _refuse_labels(method: PredictFunction) -> None:
     if method.gives == "labels":
         raise BonesError(
             f"{method.name} gives labels, and no scores. It needs predict_proba or decision_function: if "
@@ -137,7 +137,7 @@ def _refuse_labels(method: Method) -> None:
         )
 
 
-def _refuse_unclear_scores(method: Method, width: int, are_like_labels: bool) -> None:
+def _refuse_unclear_scores(method: PredictFunction, width: int, are_like_labels: bool) -> None:
     if method.objection:
         raise BonesError(method.objection)
     classes = len(as_list(method.classes))
@@ -163,7 +163,7 @@ def _look_like_labels(outputs: Tensor, rows: Tensor) -> bool:
 
 
 def _guess(
-    method: Method, predictor: Predictor, outputs: Tensor, in_range: bool, regression: bool | None
+    method: PredictFunction, predictor: Predictor, outputs: Tensor, in_range: bool, regression: bool | None
 ) -> str:
     """For a model that does not say what it returns."""
     is_fitted_like_a_regressor = method.gives == "unknown" and hasattr(method.owner, "get_params")

@@ -11,7 +11,7 @@ import numpy as np
 from scipy.special import softmax
 from torch import nn
 
-from bones.modalities.table.user_models.parts import final_estimator, library_of, parts_of, through_steps
+from bones.modalities.table.user_models.pipelines import final_estimator, library_of, parts_of, through_steps
 from bones.models.trees.readers.boosters import LightGBMReader, XGBoostReader, predict_by_matrix
 from bones.support.errors import BonesError, reworded
 
@@ -41,7 +41,7 @@ JOIN_INPUTS = (
 
 
 @dataclass(frozen=True)
-class Method:
+class PredictFunction:
     """What BONES will `call` on rows, under the `name` that the user knows.
 
     It `gives` `numbers` if they are certain to be no labels, and that is all that is known of them.
@@ -58,13 +58,13 @@ class Method:
     objection: str = ""
 
 
-def method_of(model: Any) -> Method:
+def method_of(model: Any) -> PredictFunction:
     """That of an estimator, of one of its bound methods, or of a plain function."""
     if inspect.isclass(model):
         raise BonesError(f"{model.__name__} is a class. Give a fitted model, which is an instance of it.")
     if isinstance(model, nn.Module):
         _require_one_input(model)
-        return Method(model, "the torch model")
+        return PredictFunction(model, "the torch model")
     owner, asked = getattr(model, "__self__", None), getattr(model, "__name__", "")
     if _is_estimator(owner) and (asked.startswith(("predict", "inplace_predict")) or asked in _SCORES):
         return _method(owner, asked, is_asked=True)
@@ -72,7 +72,7 @@ def method_of(model: Any) -> Method:
         return _method(model, _usual_method(model), is_asked=False)
     if not callable(model):
         raise BonesError(f"A {type(model).__name__} is no model: it can neither predict nor be called.")
-    return Method(model, asked if asked.isidentifier() else "the function")
+    return PredictFunction(model, asked if asked.isidentifier() else "the function")
 
 
 def _require_one_input(module: nn.Module) -> None:
@@ -109,12 +109,14 @@ def _usual_method(model: Any) -> str:
     return next(name for name in order if hasattr(model, name))
 
 
-def _method(model: Any, method: str, is_asked: bool) -> Method:
+def _method(model: Any, method: str, is_asked: bool) -> PredictFunction:
     classes, name = _classes(model), type(model).__name__
     if method == "predict" and hasattr(model, "inplace_predict"):  # XGBoost's booster would want a DMatrix.
         method = "inplace_predict"
     is_flat = classes is not None and np.ndim(classes[0]) == 0
-    found = Method(getattr(model, method), f"{name}.{method}", "numbers", classes if is_flat else None, model)
+    found = PredictFunction(
+        getattr(model, method), f"{name}.{method}", "numbers", classes if is_flat else None, model
+    )
     steps, final = final_estimator(model)
     if "xgboost" in library_of(final):
         if of_objective := _of_xgboost(found, steps, final, method, is_asked):
@@ -163,7 +165,9 @@ def _kind_of_scores(model: Any, has_classes: bool) -> Gives:
     return "class scores"
 
 
-def _of_xgboost(found: Method, steps: list[Any], model: Any, method: str, is_asked: bool) -> Method | None:
+def _of_xgboost(
+    found: PredictFunction, steps: list[Any], model: Any, method: str, is_asked: bool
+) -> PredictFunction | None:
     """Under some objectives XGBoost's predictions are labels, or its probabilities are none.
 
     Rows pass through the `steps` of a pipeline on their way to the `model`.

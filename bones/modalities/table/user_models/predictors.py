@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from bones.modalities.table.columns import Column, Floats, decoded_array, decoded_frame, typed_array
+from bones.modalities.table.user_models.category_matching import with_model_spellings
 from bones.modalities.table.user_models.containers import CHECKED_ROWS, Container
 from bones.modalities.table.user_models.dropped_names import check_names_can_be_dropped
 from bones.modalities.table.user_models.feature_names import (
@@ -21,11 +22,14 @@ from bones.modalities.table.user_models.feature_names import (
     own_names,
     require_width,
 )
-from bones.modalities.table.user_models.forms import Form, array_form, forms_of, is_text, whole_array
 from bones.modalities.table.user_models.in_memory import UserRows
-from bones.modalities.table.user_models.methods import Method, method_of
-from bones.modalities.table.user_models.own_answers import OwnCall, faithful_predictor, require_one_order
-from bones.modalities.table.user_models.spellings import with_model_spellings
+from bones.modalities.table.user_models.input_formats import Form, array_form, forms_of, is_text, whole_array
+from bones.modalities.table.user_models.predict_functions import PredictFunction, method_of
+from bones.modalities.table.user_models.prediction_checks import (
+    OwnCall,
+    faithful_predictor,
+    require_one_order,
+)
 from bones.models.networks.numpy_module import NumpyModule
 from bones.models.user_models.exported import Exported
 from bones.models.user_models.modules import Estimator, Predictor, TensorFunction, frozen_copy
@@ -80,7 +84,7 @@ def require_numbers(columns: Sequence[Column], model: str) -> None:
 
 
 def _on_cells(
-    method: Method, columns: Sequence[Column], takes: str, rows: Tensor | None, user: UserRows | None
+    method: PredictFunction, columns: Sequence[Column], takes: str, rows: Tensor | None, user: UserRows | None
 ) -> Predictor:
     if user is None and method.owner is not None:
         columns = with_model_spellings(method.owner, columns)
@@ -125,7 +129,7 @@ def _names_its_columns(estimator: Any, labels: list[str]) -> bool:
     return estimator is not None and bool(own_names(estimator, labels) or inner_names(estimator, labels))
 
 
-def _own_calls(method: Method, takes: str, user: UserRows, order: list[int]) -> list[OwnCall]:
+def _own_calls(method: PredictFunction, takes: str, user: UserRows, order: list[int]) -> list[OwnCall]:
     """Those on `x` and the background as the user holds them, with a frame's columns in that `order`."""
     if (
         all(sample.kind == "array" and sample.rows.dtype == np.float64 for sample, _ in user.samples)
@@ -151,7 +155,9 @@ def _own_calls(method: Method, takes: str, user: UserRows, order: list[int]) -> 
     ]
 
 
-def _check_array(method: Method, columns: Sequence[Column], rows: Floats, user: UserRows | None) -> None:
+def _check_array(
+    method: PredictFunction, columns: Sequence[Column], rows: Floats, user: UserRows | None
+) -> None:
     """The model is about to get an array, though the data may have names."""
     if user is None:
         check_names_can_be_dropped(method, decoded_frame(columns, rows))

@@ -10,11 +10,11 @@ from bones.modalities.table.dataset import TableDataset
 from bones.modalities.table.user_models.conversion import with_trees
 from bones.modalities.table.user_models.feature_names import is_fitted_without_names
 from bones.modalities.table.user_models.identity import answers
-from bones.modalities.table.user_models.meaning import Meaning, meaning_of
-from bones.modalities.table.user_models.methods import UNUSABLE, Method, method_of
 from bones.modalities.table.user_models.onnx import onnx_predictor
+from bones.modalities.table.user_models.outputs import Meaning, meaning_of
+from bones.modalities.table.user_models.predict_functions import UNUSABLE, PredictFunction, method_of
 from bones.modalities.table.user_models.predictors import predictor_of
-from bones.modalities.table.user_models.scores import with_scores
+from bones.modalities.table.user_models.raw_scores import with_scores
 from bones.models.blackbox import BlackBox
 from bones.models.dataset import cell_text
 from bones.models.user_models.modules import Predictor
@@ -33,12 +33,12 @@ _TASKS = ("regression", "classification")
 
 
 @dataclass(frozen=True)
-class OwnTableModel:
+class UserTableModel:
     """Tries the model on the validation rows, and refuses it if its outputs do not fit the target."""
 
     own: OwnModel
 
-    def tried(self, dataset: TableDataset, game: GameSettings) -> "TriedModel":
+    def probe(self, dataset: TableDataset, game: GameSettings) -> "ProbedModel":
         """Nothing trains, so a plan can ask for this, and learn what the model's outputs are."""
         rows = with_mixtures(dataset.validation.x[:_PROBE_ROWS], "trial")
         # The outputs name the model, so they must not depend on the hardware setting.
@@ -54,7 +54,7 @@ class OwnTableModel:
         else:
             blackbox, dataset = self._of_its_own_outputs(meaning, dataset, game)
         code = user_code_version(self.own, method.call if method.owner is None else method.owner)
-        return TriedModel(replace(blackbox, code=code), meaning.probe.predictor, dataset)
+        return ProbedModel(replace(blackbox, code=code), meaning.probe.predictor, dataset)
 
     def _predicts_the_target(self, meaning: Meaning, dataset: TableDataset) -> bool:
         """Boosters that set each class against the rest have separate probabilities for one target."""
@@ -125,18 +125,18 @@ class OwnTableModel:
         key = [_VERSION, self.own.identity(probe.outputs), probe.returns, order, dataset.columns, cells]
         return BlackBox(probe.predictor.module, digest(key), link=meaning.link(order))
 
-    def _predictor(self, dataset: TableDataset, rows: Tensor) -> tuple[Method, Predictor]:
+    def _predictor(self, dataset: TableDataset, rows: Tensor) -> tuple[PredictFunction, Predictor]:
         own, columns = self.own, dataset.column_types
         if isinstance(own, FileModel) and own.suffix == ".onnx":
             with reworded(f"Cannot load blackbox.path={own.path}"):
                 predictor = onnx_predictor(own.file, columns, dataset.validation.x.numpy())
-            return Method(predictor.module, "the ONNX model", classes=predictor.classes), predictor
+            return PredictFunction(predictor.module, "the ONNX model", classes=predictor.classes), predictor
         model = own.loaded()
         return method_of(model), predictor_of(model, columns, own.takes, rows)
 
 
 @dataclass(frozen=True)
-class TriedModel:
+class ProbedModel:
     """A user's `blackbox`, and the `dataset` with the classes that its outputs stand for."""
 
     blackbox: BlackBox

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bones.modalities.table.user_models.meaning import Meaning
+from bones.modalities.table.user_models.outputs import Meaning
 from bones.models.dataset import cell_text
 from bones.support.errors import BonesError, first_few
 

@@ -1,0 +1,94 @@
+"""The interface through which a modality turns the inputs of a library call into a problem."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from bones.problem.problem import Problem, build_problem
+from bones.problem.settings import ColumnGroups, ReferenceMode, ReferenceSettings
+from bones.problem.spec import ProblemSpec
+from bones.support.schema import DeviceName
+
+_AUTO_MAX_ROWS = 5e7
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelInputs:
+    """The arguments of `explain` and `compare` that define the problem. Those functions describe them."""
+
+    model: Any
+    x: Any
+    background: Any
+    train: Any
+    target: Any
+    groups: ColumnGroups | None
+    output: str
+    returns: str
+    takes: str
+    reference: ReferenceMode
+    problem_seed: int
+    device: DeviceName
+
+
+@dataclass(frozen=True, kw_only=True)
+class GameInputs:
+    """The arguments of `compare_games` that define the problem. That function describes them."""
+
+    games: Any
+    players: Any
+    reference: Any
+    problem_seed: int
+
+
+@dataclass(frozen=True)
+class ResultLabels:
+    """The labels that all explanations of one call share.
+
+    Attributes:
+        index: The instances' labels, or None to number them.
+        data: The feature values [n, columns] of the instances.
+        classes: The names of the model's outputs.
+        reshape: Maps attributions per input [n, inputs] to the shape of the call's `x`.
+    """
+
+    index: Any = None
+    data: pd.DataFrame | None = None
+    classes: tuple[str, ...] = ()
+    reshape: Callable[[NDArray[np.float64]], NDArray[np.float64]] = np.asarray
+
+
+@dataclass(frozen=True)
+class PreparedCall:
+    """A call's problem and labels. The library validates budgets against `spec` before it calls `build`."""
+
+    spec: ProblemSpec
+    labels: ResultLabels = ResultLabels()
+    build: Callable[[ProblemSpec], Problem] = build_problem
+
+
+Inputs = TypeVar("Inputs", ModelInputs, GameInputs)
+
+
+@dataclass(frozen=True)
+class LibraryCall(Generic[Inputs]):
+    """A modality's part of the library. The library finds it as `CALL` in the modality's `call.py`.
+
+    Attributes:
+        inputs: The type of inputs that the modality takes.
+        prepare: Validates the inputs, and returns their problem.
+        recognises: Returns whether the inputs belong to this modality. Every call runs it, so it must be
+            cheap. The modality that has None gets the inputs that no other one recognises.
+    """
+
+    inputs: type[Inputs]
+    prepare: Callable[[Inputs], PreparedCall]
+    recognises: Callable[[Inputs], bool] | None = None
+
+
+def reference_settings(mode: ReferenceMode, players: int) -> ReferenceSettings:
+    """Returns the limits on the reference for a model or a game of unknown speed."""
+    return ReferenceSettings(mode, None if mode == "exact" else _AUTO_MAX_ROWS, max(2048, 4 * players))
