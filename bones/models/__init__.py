@@ -1,1 +1,1 @@
-"""Black boxes, and the networks, trees and training that they are made of."""
+"""Black boxes, and the networks, tree ensembles and training code behind them."""

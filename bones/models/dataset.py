@@ -1,4 +1,4 @@
-"""What a dataset's loader returns, whatever its modality."""
+"""The types that dataset loaders return, for every modality."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -10,7 +10,7 @@ from torch import Tensor
 
 
 class LazyInstances(Protocol):
-    """Stands in for a tensor of instances [n, ...] that is too large to hold, and reads them when indexed."""
+    """A replacement for a tensor [n, ...] that is too large for memory. Indexing loads the instances."""
 
     @property
     def device(self) -> torch.device: ...
@@ -24,7 +24,7 @@ X = TypeVar("X", bound=Tensor | LazyInstances, covariant=True)
 
 @dataclass(frozen=True)
 class Split(Generic[X]):
-    """Instances `x` [n, ...] and their labels [n]: class numbers, or under regression the target's values."""
+    """Instances `x` [n, ...] and their labels [n], which are class indices or regression targets."""
 
     x: X
     labels: Tensor
@@ -35,9 +35,10 @@ class Split(Generic[X]):
 
 @dataclass(frozen=True, kw_only=True)
 class Source:
-    """What a problem is made from: a dataset, or a plain game. `modality` names its folder.
+    """The data behind a problem: a dataset or a plain game.
 
-    `classes` names the outputs, `url` says where it came from, and `inferred` what its reader had to decide.
+    `modality` is the name of a folder in `modalities/`. `classes` names the outputs, `url` is the origin of
+    the data, and `inferred` holds the settings that the reader inferred.
     """
 
     modality: ClassVar[str]
@@ -48,17 +49,17 @@ class Source:
 
     @property
     def digest(self) -> str:
-        """Of the contents, wherever they were read from."""
+        """A hash of the contents, independent of where they are stored."""
         raise NotImplementedError
 
     def load(self, rng: np.random.Generator) -> Self:
-        """A source that is in memory already serves as its own loader."""
+        """Returns the source itself, so that data in memory can be used as a loader."""
         return self
 
 
 @dataclass(frozen=True)
 class Dataset(Source, Generic[X]):
-    """Instances to train on, and instances to explain. Under `regression`, `classes` names the target."""
+    """Training instances and instances to explain. For `regression`, `classes` holds the target's name."""
 
     train: Split[X]
     validation: Split[X]
@@ -66,13 +67,13 @@ class Dataset(Source, Generic[X]):
 
 
 class Loader(Protocol):
-    """What the `_target_` of a dataset's YAML file makes."""
+    """The object that the `_target_` of a dataset's YAML file builds."""
 
     def load(self, rng: np.random.Generator) -> Source:
-        """Reads the data. `rng` is for splitting it."""
+        """Reads the data, and splits it with `rng`."""
 
 
 def cell_text(cell: object) -> str:
-    """A cell or a class as text, which is the same for 1 and 1.0."""
+    """Converts a cell or a class to text. Both 1 and 1.0 become "1"."""
     is_whole = isinstance(cell, float | np.floating) and float(cell).is_integer()
     return str(int(cell)) if is_whole else str(cell)  # type: ignore[call-overload]

@@ -1,4 +1,4 @@
-"""Pretrained weights, from the model hub or from disk, in the form that timm's modules take."""
+"""Loads pretrained weights from the model hub or from disk into timm's modules."""
 
 import re
 from pathlib import Path
@@ -12,7 +12,7 @@ from bones.support.console import say
 from bones.support.errors import BonesError, reworded
 
 _FILES = ("model.safetensors", "pytorch_model.bin")
-# From the transformers library's ViT and DINOv2 to timm's VisionTransformer.
+# These map the parameter names of transformers' ViT and DINOv2 to those of timm's VisionTransformer.
 _RENAMINGS = {
     r"^(vit|dinov2)\.": "",
     r"^embeddings\.cls_token": "cls_token",
@@ -32,7 +32,10 @@ _RENAMINGS = {
 
 
 def hub_file(repository: str, key: str = "blackbox.path", otherwise: str = "choose another blackbox") -> Path:
-    """A copy that is already here is used without asking the hub, so the weights stay the same."""
+    """Returns a repository's weights file. A cached copy is never updated, so the weights cannot change.
+
+    If the download fails, the error suggests the setting `key` and the alternative `otherwise`.
+    """
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
     try:
@@ -48,17 +51,17 @@ def hub_file(repository: str, key: str = "blackbox.path", otherwise: str = "choo
 
 
 def local_file(path: str, key: str = "blackbox.path") -> Path:
-    """The weights file that the setting `key` names: itself, or the one in that folder."""
+    """Returns the weights file at `path`, or in the folder `path`. Errors name the setting `key`."""
     given = Path(str(path)).expanduser()
     for candidate in (given, *(given / name for name in _FILES)):
         if candidate.is_file():
             return candidate
-    fault = f"holds no {' or '.join(_FILES)}" if given.is_dir() else "does not exist"
-    raise BonesError(f"{key}={path} {fault}.")
+    reason = f"holds no {' or '.join(_FILES)}" if given.is_dir() else "does not exist"
+    raise BonesError(f"{key}={path} {reason}.")
 
 
 def read_weights(path: Path) -> dict[str, Tensor]:
-    """A state dict. Only tensors are read, so the file cannot run code."""
+    """Reads a state dict. Only tensors are loaded, so the file cannot execute code."""
     with reworded(f"Cannot read {path} as a state dict"):
         is_safetensors = path.suffix == ".safetensors"
         stored = load_file(path) if is_safetensors else torch.load(path, "cpu", weights_only=True)
@@ -72,25 +75,25 @@ def read_weights(path: Path) -> dict[str, Tensor]:
 
 
 def load_weights(model: Any, weights: dict[str, Tensor], origin: Path, without_head: bool) -> None:
-    """Every one of the model's tensors must be there, at its shape: none is left at a random start."""
+    """Loads `weights` into `model`, and raises if any tensor is missing, extra or of the wrong shape."""
     wanted = model.state_dict()
     if without_head:
         heads = model.pretrained_cfg.get("classifier") or ()
         prefixes = tuple(f"{head}." for head in ([heads] if isinstance(heads, str) else heads))
         weights = {name: tensor for name, tensor in weights.items() if not name.startswith(prefixes)}
     if "pos_embed" in wanted and "pos_embed" in weights:
-        weights = weights | {"pos_embed": _at_grid(weights["pos_embed"], model)}
-    faults = [f"lacks {name}" for name in wanted if name not in weights]
-    faults += [f"has an extra {name}" for name in weights if name not in wanted]
-    faults += [
+        weights = weights | {"pos_embed": _resampled_positions(weights["pos_embed"], model)}
+    mismatches = [f"lacks {name}" for name in wanted if name not in weights]
+    mismatches += [f"has an extra {name}" for name in weights if name not in wanted]
+    mismatches += [
         f"has {name} of shape {list(weights[name].shape)}, not {list(tensor.shape)}"
         for name, tensor in wanted.items()
         if name in weights and weights[name].shape != tensor.shape
     ]
-    if faults:
-        others = f", and differs in {len(faults) - 1} more tensors" if faults[1:] else ""
+    if mismatches:
+        others = f", and differs in {len(mismatches) - 1} more tensors" if mismatches[1:] else ""
         architecture = model.pretrained_cfg["architecture"]
-        raise BonesError(f"{origin} does not fit {architecture}: it {faults[0]}{others}.")
+        raise BonesError(f"{origin} does not fit {architecture}: it {mismatches[0]}{others}.")
     model.load_state_dict(weights)
 
 
@@ -107,8 +110,11 @@ def _from_transformers(stored: dict[str, Tensor]) -> dict[str, Tensor]:
     return weights
 
 
-def _at_grid(positions: Tensor, model: Any) -> Tensor:
-    """DINOv2 was trained on larger images. Its publisher resamples bicubically, with no antialiasing."""
+def _resampled_positions(positions: Tensor, model: Any) -> Tensor:
+    """Resamples position embeddings to the model's patch grid.
+
+    DINOv2 was trained on larger images. Its reference code resamples bicubically, without antialiasing.
+    """
     from timm.layers import resample_abs_pos_embed
 
     if positions.shape[1] == model.pos_embed.shape[1] or not hasattr(model, "no_embed_class"):

@@ -1,4 +1,4 @@
-"""Rows with text columns or missing cells, as inputs that a perceptron can take."""
+"""Encodes rows with categorical columns or missing values as inputs for an MLP."""
 
 from collections.abc import Sequence
 
@@ -7,19 +7,19 @@ from torch import Tensor, nn
 
 from bones.models.networks.mlp import Standardise
 
-_MOST_LEVELS = 64
+_MAX_LEVELS = 64
 
 
 def mean_imputed(sample: Tensor) -> Tensor:
-    """Rows [n, d] with each missing cell at its column's mean."""
+    """Replaces each missing value in `sample` [n, d] with its column's mean."""
     return torch.where(sample.isnan(), sample.nanmean(0).nan_to_num(0), sample)
 
 
 class ColumnEncoder(nn.Module):
-    """[N, d] -> float32 [N, E]. Each output depends on one column, which `owners` [E] names.
+    """Maps rows [N, d] to float32 features [N, E]. `owners` [E] holds the column behind each feature.
 
-    Numbers are standardised, a coded column becomes one indicator for each of its commonest levels, and a
-    column with missing cells gets an indicator of that.
+    Numeric columns are standardised. A categorical column is one-hot encoded over its most frequent levels. A
+    column with missing values gets a missing-value indicator.
     """
 
     numbers: Tensor
@@ -30,10 +30,10 @@ class ColumnEncoder(nn.Module):
 
     def __init__(self, sample: Tensor, is_coded: Sequence[bool]) -> None:
         super().__init__()
-        coded = [at for at, has_codes in enumerate(is_coded) if has_codes]
-        pairs = [(at, level) for at in coded for level in _commonest(sample[:, at])]
+        coded = [index for index, has_codes in enumerate(is_coded) if has_codes]
+        pairs = [(index, level) for index in coded for level in _most_frequent(sample[:, index])]
         self.register_buffer("numbers", (~torch.tensor(is_coded)).nonzero()[:, 0])
-        self.register_buffer("coded", torch.tensor([at for at, _ in pairs], dtype=torch.long))
+        self.register_buffer("coded", torch.tensor([index for index, _ in pairs], dtype=torch.long))
         self.register_buffer("levels", torch.tensor([level for _, level in pairs], dtype=sample.dtype))
         self.register_buffer("gaps", sample.isnan().any(0).nonzero()[:, 0])
         self.register_buffer("owners", torch.cat([self.numbers, self.coded, self.gaps]))
@@ -45,6 +45,6 @@ class ColumnEncoder(nn.Module):
         return torch.cat([numbers, *indicators], dim=-1)
 
 
-def _commonest(codes: Tensor) -> list[float]:
+def _most_frequent(codes: Tensor) -> list[float]:
     levels, counts = codes[~codes.isnan()].unique(return_counts=True)
-    return levels[counts.argsort(descending=True, stable=True)[:_MOST_LEVELS]].tolist()
+    return levels[counts.argsort(descending=True, stable=True)[:_MAX_LEVELS]].tolist()

@@ -1,4 +1,4 @@
-"""A linear layer for inference, by the fastest routine at hand."""
+"""A linear layer for inference that uses the fastest available kernel."""
 
 import torch
 from torch import Tensor
@@ -8,9 +8,9 @@ _FUSES_BF16 = _HAS_FUSED_LAYER and torch.ops.mkldnn._is_mkldnn_bf16_supported()
 
 
 def fast_linear(rows: Tensor, weight: Tensor, bias: Tensor | None = None, relu: bool = False) -> Tensor:
-    """[N, in] -> [N, out], in float32 or bf16. No gradient passes."""
+    """Maps [N, in] to [N, out], in float32 or bf16. It is not differentiable."""
     if _HAS_FUSED_LAYER and rows.is_cpu and (_FUSES_BF16 or rows.dtype != torch.bfloat16):
-        # oneDNN's kernel; torch's default product runs at half its speed on AMD processors.
+        # torch's default matrix product runs at half the speed of oneDNN's on AMD processors.
         return torch.ops.mkldnn._linear_pointwise(rows, weight, bias, "relu" if relu else "none", [], "")
     outputs = torch.nn.functional.linear(rows, weight, bias)
     return outputs.relu_() if relu else outputs

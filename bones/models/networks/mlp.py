@@ -10,7 +10,7 @@ Layers = list[tuple[Tensor, Tensor]]
 
 
 class Standardise(nn.Module):
-    """Rows in the file's units [N, d] -> float32 rows of mean 0 and deviation 1 on `sample`."""
+    """Maps raw rows [N, d] to float32 rows that have mean 0 and standard deviation 1 on `sample`."""
 
     mean: Tensor
     scale: Tensor
@@ -26,7 +26,7 @@ class Standardise(nn.Module):
 
 
 class Cast(nn.Module):
-    """A copy in the type that a user's module works in."""
+    """Copies its input to the dtype of a user's module."""
 
     def __init__(self, dtype: torch.dtype) -> None:
         super().__init__()
@@ -39,7 +39,7 @@ class Cast(nn.Module):
 def dense_layers(
     widths: Sequence[int], activation: Callable[[], nn.Module], dropout: float = 0
 ) -> list[nn.Module]:
-    """Linear layers from `widths[0]` inputs to `widths[-1]` outputs, with nothing after the last."""
+    """Returns linear layers from `widths[0]` inputs to `widths[-1]` outputs, with no final activation."""
     layers: list[nn.Module] = []
     for inputs, outputs in pairwise(widths[:-1]):
         layers += [nn.Linear(inputs, outputs), activation()]
@@ -49,10 +49,10 @@ def dense_layers(
 
 
 def affine_layers(network: nn.Module) -> Layers | None:
-    """A ReLU perceptron as float64 (weight [out, in], bias [out]) pairs with a ReLU between neighbours.
+    """Converts a ReLU MLP to float64 (weight [out, in], bias [out]) pairs with a ReLU between them.
 
-    Standardisation, batch norm and linear layers in a row are folded into one. Any other network gives
-    None; so does a subclass or a module with hooks, since either may compute something else.
+    Consecutive standardisation, batch norm and linear layers are folded into one. The result is None for any
+    other network, and for a subclass or a module with hooks, which may compute something else.
     """
     modules = _leaves(network)
     layers: Layers = []

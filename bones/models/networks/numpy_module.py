@@ -1,4 +1,4 @@
-"""A model that is not torch's, behind torch's interface."""
+"""Wraps a model that does not use torch as a torch module."""
 
 from collections.abc import Callable
 from typing import Any
@@ -16,9 +16,9 @@ Floats = NDArray[np.float64]
 
 
 class NumpyModule(nn.Module):
-    """A function of a float64 array [N, ...], as a module. No gradient passes through it.
+    """A module that calls a function on a float64 array [N, ...]. It is not differentiable.
 
-    With a `cache`, the function gets each distinct row once.
+    With a `cache`, the function is evaluated once for each distinct row.
     """
 
     def __init__(self, function: Callable[[Floats], Any], cache: RowCache | None = None) -> None:
@@ -42,11 +42,11 @@ class NumpyModule(nn.Module):
                 )
             if outputs.dtype.kind == "c":
                 raise BonesError("The model returns complex numbers. Give a function that returns real ones.")
-            return self._in_usual_shape(outputs.astype(np.float64))
+            return self._reshaped(outputs.astype(np.float64))
 
-    def _in_usual_shape(self, outputs: Floats) -> Floats:
-        """Every call gives a row the shape that the first one did."""
+    def _reshaped(self, outputs: Floats) -> Floats:
+        """Reshapes each row's output to the shape that the first call returned."""
         self._row_shape = outputs.shape[1:] if self._row_shape is None else self._row_shape
-        if (width := outputs[0].size) != (usual := int(np.prod(self._row_shape))):
-            raise BonesError(f"The model returns {usual} output(s) for some rows, and {width} for others.")
+        if (width := outputs[0].size) != (expected := int(np.prod(self._row_shape))):
+            raise BonesError(f"The model returns {expected} output(s) for some rows, and {width} for others.")
         return outputs.reshape(len(outputs), *self._row_shape)

@@ -1,4 +1,4 @@
-"""Takes a model's scores out of whatever it returns."""
+"""Extracts the scores from a model's return value."""
 
 import math
 from collections.abc import Mapping
@@ -13,7 +13,7 @@ _ADVICE = "Wrap it in a function that returns the scores to explain."
 
 
 def main_output(returned: Any, rows: int) -> Any:
-    """The array or tensor [rows] or [rows, K] that a model `returned` for that many rows."""
+    """Returns the array or tensor [rows] or [rows, K] in what a model `returned` for that many rows."""
     if hasattr(returned, "_asdict"):
         returned = returned._asdict()
     if isinstance(returned, Mapping):
@@ -22,7 +22,7 @@ def main_output(returned: Any, rows: int) -> Any:
         returned = _first_output(returned, rows)
     outputs = returned if isinstance(returned, Tensor) else np.asarray(returned)
     if rows == 1 and outputs.shape[:1] != (1,) and outputs.ndim < 2 and returned is not None:
-        outputs = outputs[None]  # The model has squeezed the row's axis away.
+        outputs = outputs[None]  # The model squeezed the batch axis.
     if outputs.shape[:1] != (rows,) or sum(size > 1 for size in outputs.shape[1:]) > 1 or 0 in outputs.shape:
         found = f"shape {list(outputs.shape)}" if outputs.ndim else f"a single {type(returned).__name__}"
         raise BonesError(f"For {rows} rows the model returned {found}, not [rows] or [rows, classes].")
@@ -30,12 +30,12 @@ def main_output(returned: Any, rows: int) -> Any:
 
 
 def _has_rows(output: Any, rows: int) -> bool:
-    """A function may have squeezed the axis of a single row away."""
+    """Returns whether `output` has one entry per row. A model may squeeze a batch axis of size 1."""
     return hasattr(output, "shape") and (tuple(output.shape[:1]) == (rows,) or rows == 1)
 
 
 def _holds_several_outputs(returned: Any, rows: int) -> bool:
-    """A list of as many items as there are rows holds one for each."""
+    """Returns whether a tuple or list holds several outputs, rather than one item per row."""
     is_several = isinstance(returned, tuple) or (isinstance(returned, list) and len(returned) != rows)
     is_several |= isinstance(returned, list) and all(getattr(each, "ndim", 0) > 1 for each in returned)
     return is_several and len(returned) > 0 and _has_rows(returned[0], rows) and not np.isscalar(returned[0])
@@ -52,7 +52,7 @@ def _named_output(outputs: Mapping[Any, Any], rows: int) -> Any:
 
 
 def _first_output(outputs: Any, rows: int) -> Any:
-    """By torch's convention, scores come before wider features. Other outputs may be of equal standing."""
+    """Returns the first output if all others are wider, since torch models return scores before features."""
     first, *others = (each for each in outputs if _has_rows(each, rows))
     are_scores = isinstance(first, Tensor) and first.is_floating_point()
     if not all(are_scores and math.prod(each.shape) > first.numel() for each in others):

@@ -1,4 +1,4 @@
-"""A network that predicts from some of a row's columns."""
+"""The surrogate network for tables, which predicts from a subset of the columns."""
 
 import torch
 from torch import Tensor, nn
@@ -8,9 +8,10 @@ from bones.models.networks.mlp import Standardise, dense_layers
 
 
 class TableSurrogate(nn.Module):
-    """Rows [..., columns] and coalitions [..., d] -> logits [..., C]. `owners` names each column's player.
+    """Maps rows [..., columns] and coalitions [..., d] to logits [..., C].
 
-    It works in the units of a `sample` of rows [n, columns] and of their `logits` [n, C].
+    `owners` holds each column's player. Inputs and outputs are scaled by the statistics of a `sample` of rows
+    [n, columns] and of their `logits` [n, C].
     """
 
     level: Tensor

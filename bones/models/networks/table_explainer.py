@@ -8,9 +8,9 @@ from bones.models.networks.mlp import Standardise, dense_layers
 
 
 class QuantileRamps(nn.Module):
-    """Each column as a few ramps from -1 to 1 between its quantiles (Gorishniy et al., 2022).
+    """Encodes each column as ramps from -1 to 1 between its quantiles (Gorishniy et al., 2022).
 
-    They give the first layer a view of skewed and coded columns that standardising alone does not.
+    This piecewise linear encoding represents skewed and categorical columns better than standardisation.
     """
 
     starts: Tensor
@@ -31,12 +31,12 @@ class QuantileRamps(nn.Module):
 
 def _edges(column: Tensor, ramps: int) -> Tensor:
     ordered = column.sort().values
-    places = torch.linspace(0, len(ordered) - 1, ramps + 1, device=column.device).long()
-    return ordered[places].unique()
+    ranks = torch.linspace(0, len(ordered) - 1, ramps + 1, device=column.device).long()
+    return ordered[ranks].unique()
 
 
 class TableExplainer(nn.Module):
-    """Rows [B, columns] and the game's totals [B, C] -> attributions [B, d, C], before normalisation."""
+    """Maps rows [B, columns] and the game's totals [B, C] to unnormalised attributions [B, d, C]."""
 
     unit: Tensor
     gaps: Tensor

@@ -1,4 +1,4 @@
-"""The loss that black boxes are trained by."""
+"""The loss that trains black boxes."""
 
 from torch import Tensor, nn
 
@@ -6,7 +6,7 @@ from bones.models.training.loop import Learner
 
 
 class SupervisedLearner(Learner[tuple[Tensor, Tensor]]):
-    """A batch is the network's inputs [B, ...] and labels [B]: class numbers, or values to regress on."""
+    """Trains on batches of inputs [B, ...] and labels [B], which are class indices or regression targets."""
 
     def loss(self, batch: tuple[Tensor, Tensor]) -> Tensor:
         x, labels = batch

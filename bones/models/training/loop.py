@@ -1,4 +1,4 @@
-"""The one place that builds a Lightning Trainer. Importing it takes seconds, so samplers never do."""
+"""The training loop, and the only importer of Lightning. Samplers avoid this import, which takes seconds."""
 
 import copy
 import logging
@@ -28,13 +28,16 @@ from bones.support.gpu import driver_fault, repeatable_gradients
 Batch = TypeVar("Batch")
 Optimizer = Literal["adamw", "soap"]
 
-_CLEAR_STANDARD_ERRORS = 3
+_SIGNIFICANT_STANDARD_ERRORS = 3
 _SECONDS_BETWEEN_REPORTS = 1
 
 
 @dataclass(frozen=True)
 class Schedule:
-    """An optimizer under a one-cycle learning rate. Curves get `points` values. Only AdamW can resume."""
+    """An optimizer with a one-cycle learning rate.
+
+    Each learning curve has `points` values. Training can be resumed only with AdamW.
+    """
 
     steps: int
     learning_rate: float
@@ -44,14 +47,14 @@ class Schedule:
 
     @property
     def interval(self) -> int:
-        """The steps between two points of a curve."""
+        """The number of steps between two points of a learning curve."""
         return max(1, self.steps // self.points)
 
     def optimizer_of(self, parameters: list[nn.Parameter]) -> torch.optim.Optimizer:
-        """SOAP (Vyas et al., 2024) is Adam in the eigenbasis of each layer's gradients."""
+        """Builds the optimizer. SOAP (Vyas et al., 2024) is Adam in the eigenbasis of a layer's gradients."""
         rate, decay = self.learning_rate, self.weight_decay
         if self.optimizer == "soap":
-            # An eigenbasis takes cubic time, so the long side of a very wide layer does without one.
+            # An eigendecomposition takes cubic time, so very large dimensions are not preconditioned.
             return SOAP(
                 parameters,
                 rate,
@@ -63,7 +66,7 @@ class Schedule:
         return torch.optim.AdamW(parameters, lr=rate, weight_decay=decay, fused=True)
 
     def rate_factor(self, step: int) -> float:
-        """A linear rise over the first tenth, then half a cosine."""
+        """Returns the learning rate's factor: linear warm-up for a tenth of the steps, then cosine decay."""
         rise = self.steps // 10 + 1
         return min((step + 1) / rise, (1 + math.cos(math.pi * step / self.steps)) / 2)
 
@@ -71,8 +74,8 @@ class Schedule:
 class Learner(LightningModule, Generic[Batch]):
     """A network and its loss.
 
-    Given held-out batches, it goes back to the weights that did best on them, provided that they beat the
-    last ones clearly. A small held-out set is noisy, and its bare minimum often marks a worse network.
+    After training it restores the weights with the lowest held-out loss, if they are significantly better
+    than the final weights. A small held-out set is noisy, so its minimum alone often selects a worse network.
     """
 
     def __init__(self, network: nn.Module, schedule: Schedule, report: Report) -> None:
@@ -89,15 +92,15 @@ class Learner(LightningModule, Generic[Batch]):
         self._earlier_moments: dict[str, Tensor] = {}
 
     def loss(self, batch: Batch) -> Tensor:
-        """One loss per row: [B]."""
+        """Returns one loss per row: [B]."""
         raise NotImplementedError
 
     def configure_optimizers(self) -> Any:
         trained = [parameter for parameter in self.network.parameters() if parameter.requires_grad]
         optimizer = self.schedule.optimizer_of(trained)
         if self._earlier_moments:
-            places = {key.partition("/")[0] for key in self._earlier_moments}
-            moments = {int(place): tensors_under(self._earlier_moments, place) for place in places}
+            indices = {key.partition("/")[0] for key in self._earlier_moments}
+            moments = {int(index): tensors_under(self._earlier_moments, index) for index in indices}
             optimizer.load_state_dict(optimizer.state_dict() | {"state": moments})
         scheduler = torch.optim.lr_scheduler.LambdaLR(
             optimizer, lambda step: self.schedule.rate_factor(self._earlier_steps + step)
@@ -105,7 +108,7 @@ class Learner(LightningModule, Generic[Batch]):
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": scheduler, "interval": "step"}}
 
     def transfer_batch_to_device(self, batch: Any, device: torch.device, dataloader_idx: int) -> Any:
-        """Batches are made on the device, and searching them for tensors costs as much as a small step."""
+        """Skips the transfer. Batches are built on the device, and Lightning's search costs a small step."""
         return batch
 
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
@@ -138,7 +141,7 @@ class Learner(LightningModule, Generic[Batch]):
             return
         losses, weights = self._best
         gains = self._last_losses - losses
-        if gains.mean() > _CLEAR_STANDARD_ERRORS * gains.std() / math.sqrt(len(gains)):
+        if gains.mean() > _SIGNIFICANT_STANDARD_ERRORS * gains.std() / math.sqrt(len(gains)):
             self.network.load_state_dict(weights)
 
     @torch.no_grad()
@@ -153,9 +156,9 @@ class Learner(LightningModule, Generic[Batch]):
     def _state(self, step: int) -> dict[str, Tensor]:
         moments = self.trainer.optimizers[0].state_dict()["state"]
         state = named_under("weights", self.network.state_dict())
-        state |= {f"losses/{place}": loss for place, loss in enumerate(self._training_losses)}
-        for place, each in moments.items():
-            state |= named_under(f"moments/{place}", each)
+        state |= {f"losses/{index}": loss for index, loss in enumerate(self._training_losses)}
+        for index, each in moments.items():
+            state |= named_under(f"moments/{index}", each)
         if self._best:
             state |= {"best/losses": self._best[0]} | named_under("best/weights", self._best[1])
         is_cuda = self.device.type == "cuda"
@@ -168,7 +171,7 @@ class Learner(LightningModule, Generic[Batch]):
         self._training_losses = [loss.to(device) for loss in tensors_under(state, "losses").values()]
         if best := tensors_under(state, "best"):
             self._best = best["losses"].to(device), tensors_under(best, "weights")
-        # A generator's state fits its own kind of device only. On another kind, dropout draws afresh.
+        # A generator's state is specific to its device type. On another type, dropout masks are drawn anew.
         is_from_cpu = state["random"].shape == torch.get_rng_state().shape
         if device.type == "cuda" and not is_from_cpu:
             torch.cuda.set_rng_state(state["random"], device)
@@ -178,18 +181,18 @@ class Learner(LightningModule, Generic[Batch]):
     def learn_resumably(
         self, batches: Iterator[Callable[[], Batch]], device: torch.device, held_out: Sequence[Batch] = ()
     ) -> None:
-        """`learn`, with checkpoints. Each batch comes as a function, so that passing one over is free."""
+        """Runs `learn` with checkpoints. Batches are built lazily, so skipping completed steps is free."""
         self._checkpoints = checkpoints()
         if state := self._checkpoints.load("training"):
             self._restore(state, device)
         self.learn((make() for make in islice(batches, self._earlier_steps, None)), device, held_out)
 
     def learn(self, batches: Iterator[Batch], device: torch.device, held_out: Sequence[Batch] = ()) -> None:
-        """Takes `schedule.steps` batches, and leaves the network frozen on `device`."""
-        driver_fault()  # Hides the GPUs that would crash the Trainer.
+        """Trains for `schedule.steps` batches, and leaves the network frozen on `device`."""
+        driver_fault()  # This hides GPUs that would crash the Trainer.
         self._held_out = held_out
         self.network.train()
-        # A folder of its own: inside Slurm, Lightning resumes from any checkpoint that it finds there.
+        # Under Slurm, Lightning resumes from any checkpoint in its root folder, so it gets an empty one.
         with _quietly(), TemporaryDirectory() as folder, torch.enable_grad():
             trainer = Trainer(
                 accelerator=device.type,

@@ -1,1 +1,1 @@
-"""Trees in one form, whichever library trained them."""
+"""A common representation of tree ensembles, independent of the library that trained them."""

@@ -1,4 +1,4 @@
-"""The neutral form: a sum of binary trees over numbered features."""
+"""A sum of binary trees over numbered features."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -12,22 +12,22 @@ from bones.support.errors import BonesError
 Floats = NDArray[np.float64]
 Indices = NDArray[Any]
 
-_WHOLE_FIELDS = ("feature", "left", "right", "missing_left", "first_category", "end_category")
-NODE = np.dtype([("threshold", np.float64), *((name, np.int32) for name in _WHOLE_FIELDS)])
-"""The same layout as `struct node` in the kernel. A leaf's feature, and a threshold's end_category, is -1."""
+_INTEGER_FIELDS = ("feature", "left", "right", "missing_left", "first_category", "end_category")
+NODE = np.dtype([("threshold", np.float64), *((name, np.int32) for name in _INTEGER_FIELDS)])
+"""The layout of the kernel's `struct node`. `feature` is -1 in a leaf, `end_category` in a numeric split."""
 
 
 class UnreadableError(BonesError):
-    """The model holds trees that the neutral form cannot express."""
+    """The model cannot be represented as an `Ensemble`."""
 
 
 @dataclass(frozen=True)
 class Tree:
-    """Arrays by node, the root first. A leaf has a negative `left`.
+    """One tree, as arrays indexed by node. The root is node 0, and a leaf has a negative `left`.
 
-    A row goes left if its feature is at most the `threshold`, or at a node with `categories`, if it is one
-    of them. A missing feature goes left where `missing_left`. A leaf's `values` [nodes, width] are added to
-    the sums from number `output` on.
+    A row goes left if its feature is at most `threshold` or, at a categorical split, is one of `categories`.
+    A missing value goes left where `missing_left` is set. A leaf's `values` [nodes, width] are added to the
+    outputs from index `output` on.
     """
 
     left: ArrayLike
@@ -42,10 +42,10 @@ class Tree:
 
 @dataclass(frozen=True)
 class Ensemble:
-    """Trees laid end to end, whose leaves add to the K sums that start at `base` [K].
+    """Concatenated trees whose leaves are added to the K sums that start at `base` [K].
 
-    `nodes` holds a `NODE` each, and `values` is [nodes, width]. `roots` and `outputs` are by tree.
-    `categories` holds the sorted categories of one node after another.
+    `nodes` has the dtype `NODE`, and `values` is [nodes, width]. `roots` and `outputs` have one entry per
+    tree. `categories` concatenates the sorted categories of all categorical splits.
     """
 
     nodes: NDArray[np.void]
@@ -57,7 +57,7 @@ class Ensemble:
 
     @classmethod
     def of(cls, trees: Sequence[Tree]) -> "Ensemble":
-        """The sum of the `trees`, starting at zero."""
+        """Builds the sum of `trees`, with a base of zero."""
         if not trees:
             raise UnreadableError("it has no trees")
         sizes = [len(tree.values) for tree in trees]
@@ -80,7 +80,7 @@ class Ensemble:
         return cls(nodes, values.astype(np.float64), np.concatenate(categories), roots, outputs, base)
 
     def goes_left(self, nodes: Indices, cells: Floats) -> NDArray[np.bool_]:
-        """Where each of the `cells` [N] goes at its split among the `nodes` [N]."""
+        """Returns whether each of the values `cells` [N] goes left at its split in `nodes` [N]."""
         splits = self.nodes[nodes]
         left = cells <= splits["threshold"]
         if (by_category := splits["end_category"] >= 0).any():
@@ -88,17 +88,17 @@ class Ensemble:
         return np.where(np.isnan(cells), splits["missing_left"] == 1, left)
 
     def descend(self, features: Floats, starts: Indices) -> Iterator[Indices]:
-        """The node [N] of each row of `features` [N, F] after every step down from `starts` [N]."""
-        at, moving = starts.copy(), np.arange(len(starts))
-        yield at
-        while len(moving := moving[self.nodes["feature"][at[moving]] >= 0]):
-            splits, at = self.nodes[at[moving]], at.copy()
-            left = self.goes_left(at[moving], features[moving, splits["feature"]])
-            at[moving] = np.where(left, splits["left"], splits["right"])
-            yield at
+        """Yields the current node [N] of each row of `features` [N, F], step by step from `starts` [N]."""
+        current, moving = starts.copy(), np.arange(len(starts))
+        yield current
+        while len(moving := moving[self.nodes["feature"][current[moving]] >= 0]):
+            splits, current = self.nodes[current[moving]], current.copy()
+            left = self.goes_left(current[moving], features[moving, splits["feature"]])
+            current[moving] = np.where(left, splits["left"], splits["right"])
+            yield current
 
     def predict(self, features: Floats) -> Floats:
-        """[N, F] -> the sums [N, K]"""
+        """Maps features [N, F] to the sums [N, K]."""
         sums, width = np.tile(self.base, (len(features), 1)), self.values.shape[1]
         for root, output in zip(self.roots, self.outputs, strict=True):
             *_, leaves = self.descend(features, np.full(len(features), root))
@@ -106,14 +106,14 @@ class Ensemble:
         return sums
 
     def only(self, output: int) -> "Ensemble":
-        """The trees behind one of the sums."""
-        if self.values.shape[1] > 1:  # Then every tree adds to every sum.
+        """Returns the ensemble that computes one of the sums."""
+        if self.values.shape[1] > 1:  # With vector leaves, every tree adds to every sum.
             return replace(self, values=self.values[:, [output]], base=self.base[[output]])
         roots = self.roots[self.outputs == output]
         return replace(self, roots=roots, outputs=np.zeros_like(roots), base=self.base[[output]])
 
     def _is_member(self, splits: NDArray[np.void], cells: Floats) -> NDArray[np.bool_]:
-        """A binary search, in each split's own run of `categories`."""
+        """Tests membership by a binary search in each split's slice of `categories`."""
         padded, end = np.append(self.categories, np.nan), splits["end_category"]
         low, high = splits["first_category"], end
         while (is_open := low < high).any():

@@ -1,9 +1,9 @@
-"""Shapley values of a sum of leaves, in NumPy. The compiled kernel does the same, much faster.
+"""Interventional TreeSHAP in NumPy. The compiled kernel computes the same values much faster.
 
-Merge the conditions on a leaf's path by player. Against one background row, the leaf counts if no player
-fails for both rows, and then adds its value to the coalitions that hold all a players that only the
-instance passes and none of the c that only the background row passes. Each of the former gains
-(a - 1)! c! / (a + c)! of that value, and each of the latter loses a! (c - 1)! / (a + c)!.
+The conditions on a leaf's path are merged by player. For one background row, the leaf is reachable unless
+some player fails for both the instance and that row. Let a players pass only for the instance, and c only for
+the background row. The leaf's value is added to the coalitions that contain all of the a and none of the c.
+Each of the a gains (a - 1)! c! / (a + c)! of that value, and each of the c loses a! (c - 1)! / (a + c)!.
 """
 
 from collections.abc import Iterator
@@ -14,11 +14,11 @@ from numpy.typing import NDArray
 from bones.models.trees.ensemble import Ensemble, Floats, Indices
 
 Failures = dict[int, NDArray[np.bool_]]
-"""By player on a path, whether each row [N] fails one of that player's conditions."""
+"""For each player on a path, whether each row [N] fails one of that player's conditions."""
 
 
 def gain_weights(most: int) -> Floats:
-    """[a, c] for both up to `most`: the gain of each of the a players. Its transpose holds the losses."""
+    """Returns each of the a players' gain, indexed by [a, c] up to `most`. The transpose is the loss."""
     a, c = np.arange(1, most + 1)[:, None], np.arange(1, most + 1)
     steps = np.column_stack([1 / a, c / (a + c)])
     return np.vstack([np.zeros(most + 1), steps.cumprod(1)])
@@ -27,7 +27,7 @@ def gain_weights(most: int) -> Floats:
 def leaf_shapley_values(
     ensemble: Ensemble, x: Floats, background: Floats, owners: Indices, players: int
 ) -> Floats:
-    """[n, d, K], for features x [n, F] and background [b, F] that belong to the players `owners` [F]."""
+    """Returns values [n, d, K] for x [n, F] and background [b, F]. `owners` [F] maps features to players."""
     values, rows = np.zeros((len(x), players, len(ensemble.base))), np.concatenate([x, background])
     for root, output in zip(ensemble.roots, ensemble.outputs, strict=True):
         sums = values[..., output : output + ensemble.values.shape[1]]
@@ -40,19 +40,19 @@ def leaf_shapley_values(
 
 
 def _leaves(ensemble: Ensemble, root: int, rows: Floats, owners: Indices) -> Iterator[tuple[int, Failures]]:
-    waiting: list[tuple[int, Failures]] = [(root, {})]
-    while waiting:
-        at, failures = waiting.pop()
-        if (feature := (node := ensemble.nodes[at])["feature"]) < 0:
-            yield at, failures
+    stack: list[tuple[int, Failures]] = [(root, {})]
+    while stack:
+        index, failures = stack.pop()
+        if (feature := (node := ensemble.nodes[index])["feature"]) < 0:
+            yield index, failures
             continue
-        left, player = ensemble.goes_left(np.full(len(rows), at), rows[:, feature]), int(owners[feature])
+        left, player = ensemble.goes_left(np.full(len(rows), index), rows[:, feature]), int(owners[feature])
         for child, fails in ((node["left"], ~left), (node["right"], left)):
-            waiting.append((child, failures | {player: fails | failures.get(player, False)}))
+            stack.append((child, failures | {player: fails | failures.get(player, False)}))
 
 
 def _shares(x_fails: NDArray[np.bool_], background_fails: NDArray[np.bool_]) -> Floats:
-    """[n, k] and [b, k] -> each player's share [n, k] of the leaf, summed over the background."""
+    """Maps failures [n, k] and [b, k] to the players' shares [n, k] of a leaf, summed over the background."""
     losers, of_row, _ = _distinct(x_fails)
     gainers, _, counts = _distinct(background_fails)
     a, c = gainers.sum(1).astype(int), losers.sum(1).astype(int)[:, None]
@@ -62,7 +62,7 @@ def _shares(x_fails: NDArray[np.bool_], background_fails: NDArray[np.bool_]) -> 
 
 
 def _distinct(fails: NDArray[np.bool_]) -> tuple[Floats, Indices, Indices]:
-    """The distinct patterns, each row's place among them, and their counts."""
+    """Returns the distinct patterns, the index of each row's pattern, and the patterns' counts."""
     keys = fails.view(f"V{fails.shape[1]}")[:, 0]
-    _, first, places, counts = np.unique(keys, return_index=True, return_inverse=True, return_counts=True)
-    return fails[first].astype(np.float64), places, counts
+    _, first, inverse, counts = np.unique(keys, return_index=True, return_inverse=True, return_counts=True)
+    return fails[first].astype(np.float64), inverse, counts

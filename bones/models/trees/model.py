@@ -1,4 +1,4 @@
-"""A model that is made of trees: from a game's rows to features, to sums of leaves, to what it returns."""
+"""A tree model in three stages: the encoding of features, the sums of leaves, and the response function."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -15,11 +15,11 @@ ResponseName = Literal["identity", "sigmoid", "softmax", "exp"]
 
 @dataclass(frozen=True)
 class Features:
-    """How a game's row becomes the F numbers that the trees split on.
+    """Encodes a game's rows as the F features that the trees split on.
 
-    `columns` [F] is the column behind each feature. A feature in `codes` turns each of its sorted cells
-    into the number at the same place. `precisions` are floating types, each with the features [k] that are
-    rounded to it. A feature that equals `missing` counts as missing.
+    `columns` [F] holds the column behind each feature. `codes` maps a feature to its sorted cell values and
+    the numbers that replace them. `precisions` pairs floating-point types with the features [k] that are
+    rounded to them. A feature that equals `missing` is treated as missing.
     """
 
     columns: Indices
@@ -28,16 +28,16 @@ class Features:
     missing: float = np.nan
 
     def __call__(self, rows: Floats) -> Floats:
-        """[N, columns] -> [N, F]"""
+        """Maps rows [N, columns] to features [N, F]."""
         features = np.ascontiguousarray(rows[:, self.columns], dtype=np.float64)
         for feature, (known, numbers) in self.codes.items():
             cells = features[:, feature]
-            places = known.searchsorted(cells).clip(max=len(known) - 1)
-            if not np.array_equal(known[places], cells, equal_nan=True):
+            indices = known.searchsorted(cells).clip(max=len(known) - 1)
+            if not np.array_equal(known[indices], cells, equal_nan=True):
                 raise BonesError(
                     f"A row has a category in column {self.columns[feature]} that the data lacks."
                 )
-            features[:, feature] = numbers[places]
+            features[:, feature] = numbers[indices]
         with np.errstate(over="ignore"):
             for precision, rounded in self.precisions:
                 features[:, rounded] = features[:, rounded].astype(precision)
@@ -47,13 +47,13 @@ class Features:
 
 @dataclass(frozen=True)
 class Response:
-    """The function that turns the sums, times `scale`, into what a model returns."""
+    """The inverse link function, which maps the sums times `scale` to the model's prediction."""
 
     name: ResponseName = "identity"
     scale: float = 1
 
     def __call__(self, sums: Tensor) -> Tensor:
-        """[..., K] -> [..., K]"""
+        """Maps sums [..., K] to predictions [..., K]."""
         scaled = sums if self.scale == 1 else sums * self.scale
         if self.name == "softmax":
             return scaled.softmax(-1)
@@ -62,7 +62,7 @@ class Response:
 
 @dataclass(frozen=True)
 class TreeModel:
-    """Where a model of two classes has one sum, its `response` gives the second class's column."""
+    """A tree model. For a binary classifier with one sum, `response` gives the second class's output."""
 
     ensemble: Ensemble
     features: Features

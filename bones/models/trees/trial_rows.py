@@ -1,4 +1,4 @@
-"""The rows on which converted trees must agree with their model: where a conversion would go wrong."""
+"""Test rows on which converted trees must match the original model, chosen to expose conversion errors."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,18 +13,18 @@ _LARGEST_FLOAT32 = 3e38
 def trial_rows(
     trees: TreeModel, rows: Floats, is_free: NDArray[np.bool_], rng: np.random.Generator
 ) -> Floats:
-    """Some of the real `rows` [N, columns], mixtures of their cells, and rows on and beside thresholds.
+    """Returns a sample of `rows` [N, columns], mixtures of their values, and rows at and near thresholds.
 
-    Only a column that `is_free` [columns] may take a number that the data lacks.
+    Only the columns marked in `is_free` [columns] may take values that do not occur in the data.
     """
     real = rows[rng.permutation(len(rows))[:_REAL_ROWS]]
-    mixed = np.stack([_even_draws(cells, 2 * _REAL_ROWS, rng) for cells in rows.T], axis=1)
+    mixed = np.stack([_uniform_draws(cells, 2 * _REAL_ROWS, rng) for cells in rows.T], axis=1)
     starts = np.concatenate([real, mixed])
     return np.concatenate([starts, _on_thresholds(trees, starts, is_free, rng)])
 
 
-def _even_draws(cells: Floats, count: int, rng: np.random.Generator) -> Floats:
-    """Every distinct cell is as likely as another, so rare categories turn up. Missing cells always do."""
+def _uniform_draws(cells: Floats, count: int, rng: np.random.Generator) -> Floats:
+    """Draws uniformly from the distinct values, so that rare categories and missing values occur."""
     distinct = np.unique(cells)
     draws = rng.permutation(np.resize(rng.permutation(distinct), count))
     return np.where(np.isnan(distinct[-1]) & (rng.random(count) < 0.2), np.nan, draws)
@@ -33,7 +33,7 @@ def _even_draws(cells: Floats, count: int, rng: np.random.Generator) -> Floats:
 def _on_thresholds(
     trees: TreeModel, rows: Floats, is_free: NDArray[np.bool_], rng: np.random.Generator
 ) -> Floats:
-    """Each is a row whose cell is moved to a split on its own path, so that the split decides its leaf."""
+    """Moves one value of each row to a threshold on its decision path, where that split decides the leaf."""
     ensemble, features = trees.ensemble, trees.features
     rows = rows[rng.integers(len(rows), size=_SPLITS)]
     paths = np.stack(list(ensemble.descend(features(rows), rng.choice(ensemble.roots, _SPLITS))))

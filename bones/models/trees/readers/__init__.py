@@ -1,1 +1,1 @@
-"""One reader for each library of trees."""
+"""One reader for each tree library."""

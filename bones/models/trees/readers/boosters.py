@@ -1,23 +1,24 @@
-"""XGBoost and LightGBM, read by Treelite."""
+"""Reads XGBoost and LightGBM models through Treelite."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
 from scipy.sparse import issparse
 
 from bones.models.trees.ensemble import Floats, Tree, UnreadableError
-from bones.models.trees.readers.base import Reader, Varied, categorical_features, cells_of, places_among
+from bones.models.trees.readers.base import Reader, Varied, categorical_features, cells_of, indices_in
 
-_CATEGORICAL, _LESS_THAN = 2, 2  # Treelite's numbers for that type of node and for that comparison.
+_CATEGORICAL, _LESS_THAN = 2, 2  # These are Treelite's codes for a node type and a comparison.
 _LIGHTGBM_ZERO = float(np.float32(1e-35))
 
 
 class XGBoostReader(Reader):
-    """An estimator, which stops at its best iteration, or a `Booster`, which does not."""
+    """Reads an estimator, which predicts up to its best iteration, or a `Booster`, which uses all trees."""
 
     precision = np.float32
 
@@ -38,29 +39,26 @@ class XGBoostReader(Reader):
             self.missing = float(np.float32(np.nan if self.model.missing is None else self.model.missing))
             if (best := booster.attr("best_iteration")) is not None:
                 booster = booster[: int(best) + 1]
-        if issparse(varied(0)):  # XGBoost takes a cell that a sparse matrix leaves out for a missing one.
+        if issparse(varied(0)):  # XGBoost treats the implicit zeros of a sparse matrix as missing.
             self.missing = 0
         saved = json.loads(booster.save_raw("json"))
         trees = saved["learner"]["gradient_booster"]
-        trees.get("gbtree", trees).get("model", {}).pop("cats", None)  # Treelite refuses it. See `codes`.
+        trees.get("gbtree", trees).get("model", {}).pop("cats", None)  # Treelite rejects it. See `codes`.
         return _treelite_trees(treelite.frontend.from_xgboost_json(json.dumps(saved)))
 
     def codes(self, sample: Any, varied: Varied) -> dict[int, Floats]:
-        """From version 3.1 a booster remembers its categories. Before, it takes the frame's own codes."""
-        features, booster, codes = categorical_features(sample), self._booster(), {}
-        remembered: list[tuple[str, Any]] = []
-        if features and hasattr(booster, "get_categories"):
-            remembered = booster.get_categories(export_to_arrow=True).to_arrow() or []
+        """Uses the categories that a booster stores from version 3.1 on, or else the frame's own codes."""
+        features, codes = categorical_features(sample), {}
+        stored = stored_categories(self._booster()) if features else []
         for feature in features:
-            cells, known = cells_of(varied(feature), feature), remembered[feature][1] if remembered else None
-            # XGBoost 3.2 counts characters where it should count bytes, and so garbles all but ASCII.
-            is_garbled = not all(str(each).isascii() for each in cells.cat.categories)
-            own = cells.cat.categories if known is None or is_garbled else known.to_pylist()
-            codes[feature] = places_among(cells, own)
+            cells, known = cells_of(varied(feature), feature), stored[feature] if stored else None
+            own = cells.cat.categories
+            names = None if known is None else decode_categories(known, [list(map(str, own))])
+            codes[feature] = indices_in(cells, names or own)
         return codes
 
     def is_linear(self) -> bool:
-        """Whether the booster is `gblinear`, which has no trees and no `inplace_predict`."""
+        """Returns whether the booster is `gblinear`, which has no trees and no `inplace_predict`."""
         learner = json.loads(self._booster().save_config())["learner"]
         return bool(learner["gradient_booster"]["name"] == "gblinear")
 
@@ -68,15 +66,40 @@ class XGBoostReader(Reader):
         return self.model.get_booster() if hasattr(self.model, "get_booster") else self.model
 
 
+def stored_categories(booster: Any) -> list[Any]:
+    """Returns an Arrow array of categories, or None, for each feature. It is empty before XGBoost 3.1."""
+    if not hasattr(booster, "get_categories"):
+        return []
+    return [stored for _, stored in booster.get_categories(export_to_arrow=True).to_arrow() or ()]
+
+
+def decode_categories(stored: Any, candidates: Sequence[Sequence[str]]) -> list[Any] | None:
+    """Returns the categories in an array from `stored_categories`, or None if they cannot be recovered.
+
+    XGBoost 3.2 splits the UTF-8 bytes at character offsets, which garbles all text but ASCII. Garbled
+    categories are recovered only if one of the `candidates` is garbled to the same bytes.
+    """
+    pieces = stored.cast("binary").to_pylist() if "string" in str(stored.type) else []
+    if b"".join(pieces).isascii():
+        return list(stored.to_pylist())
+    if any(not name.isascii() and name.encode() in pieces for names in candidates for name in names):
+        return [piece.decode() for piece in pieces]
+    for names in candidates:
+        joined, offsets = "".join(names).encode(), accumulate(map(len, names), initial=0)
+        if pieces == [joined[start:end] for start, end in pairwise(offsets)]:
+            return list(names)
+    return None
+
+
 def predict_by_matrix(booster: Any, data: Any, **options: Any) -> Any:
-    """The `predict` of XGBoost's `Booster`, on a frame or an array."""
+    """Calls the `predict` method of an XGBoost `Booster` on a frame or an array."""
     import xgboost
 
     return booster.predict(xgboost.DMatrix(data), **options)
 
 
 class LightGBMReader(Reader):
-    """An estimator or a `Booster`."""
+    """Reads an estimator or a `Booster`."""
 
     def raw_score(self) -> Callable[[Any], Any]:
         averaged = self._averaged_rounds()
@@ -101,17 +124,17 @@ class LightGBMReader(Reader):
 
     def codes(self, sample: Any, varied: Varied) -> dict[int, Floats]:
         features, codes = categorical_features(sample), {}
-        remembered = self._booster().pandas_categorical
-        for place, feature in enumerate(features):
+        stored = self._booster().pandas_categorical
+        for index, feature in enumerate(features):
             cells = cells_of(varied(feature), feature)
-            codes[feature] = places_among(cells, remembered[place] if remembered else cells.cat.categories)
+            codes[feature] = indices_in(cells, stored[index] if stored else cells.cat.categories)
         return codes
 
     def _booster(self) -> Any:
         return getattr(self.model, "booster_", self.model)
 
     def _averaged_rounds(self) -> int:
-        """A random forest predicts from the mean of its rounds, and LightGBM's raw score is their sum."""
+        """Returns the raw score's divisor. A random forest averages the rounds that the raw score sums."""
         booster = self._booster()
         if "\naverage_output\n" not in booster.model_to_string(num_iteration=1):
             return 1
@@ -119,7 +142,7 @@ class LightGBMReader(Reader):
 
 
 def _with_lightgbm_zero(tree: Tree) -> Tree:
-    """LightGBM takes whatever is within 1e-35 of zero for zero, even a cell on its own threshold there."""
+    """Adjusts thresholds at -1e-35, because LightGBM treats every value within 1e-35 of zero as zero."""
     threshold = np.asarray(tree.threshold)
     below = np.nextafter(-_LIGHTGBM_ZERO, -np.inf)
     return replace(tree, threshold=np.where(threshold == -_LIGHTGBM_ZERO, below, threshold))

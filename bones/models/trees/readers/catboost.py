@@ -1,4 +1,4 @@
-"""CatBoost, read from the JSON that it exports."""
+"""Reads a CatBoost model from its JSON export."""
 
 import json
 from collections.abc import Callable
@@ -23,7 +23,7 @@ class _Split(NamedTuple):
 
 
 class CatBoostReader(Reader):
-    """CatBoost knows categories only by their hashes, so it is asked which way each of the data's goes."""
+    """CatBoost stores only hashes of categories, so categorical splits are recovered from leaf indices."""
 
     precision = np.float32
 
@@ -66,18 +66,20 @@ def _threshold(split: Json, info: Json) -> _Split:
 
 
 def _categorical_owners(info: Json) -> list[list[int]]:
-    """The features behind each split, in CatBoost's order: thresholds, single categories, statistics."""
+    """Returns the features behind each split, in CatBoost's order: thresholds, one-hot values, CTRs."""
     categorical = info.get("categorical_features", [])
     owners: list[list[int]] = [[] for each in info.get("float_features", []) for _ in each["borders"] or []]
     owners += [[each["flat_feature_index"]] for each in categorical for _ in each.get("values") or []]
     for statistic in info.get("ctrs", []):
-        places = (part.get("cat_feature_index", 0) for part in statistic["elements"])
-        owners += [[categorical[place]["flat_feature_index"] for place in places]] * len(statistic["borders"])
+        indices = (part.get("cat_feature_index", 0) for part in statistic["elements"])
+        owners += [[categorical[index]["flat_feature_index"] for index in indices]] * len(
+            statistic["borders"]
+        )
     return owners
 
 
 def _symmetric_tree(splits: list[_Split], leaves: Floats) -> Tree:
-    """Split i gives bit i of a leaf's number, so the root takes the last one."""
+    """Builds an oblivious tree. Split i sets bit i of the leaf index, so the root has the last split."""
     inner = [split for level, split in enumerate(reversed(splits)) for _ in range(2**level)]
     leaves = leaves.reshape(len(inner) + 1, -1)
     left = np.concatenate([2 * np.arange(len(inner)) + 1, np.full(len(leaves), -1)])
@@ -87,7 +89,7 @@ def _symmetric_tree(splits: list[_Split], leaves: Floats) -> Tree:
 
 def _nested_tree(root: Json, info: Json, scale: float) -> Tree:
     nodes, left = [root], []
-    for node in nodes:  # The list grows as the children are met.
+    for node in nodes:  # The loop appends each node's children.
         left.append(len(nodes) if "split" in node else -1)
         nodes += [node["left"], node["right"]] if "split" in node else []
     splits = [_threshold(node["split"], info) if "split" in node else _Split(0) for node in nodes]

@@ -1,4 +1,4 @@
-"""Finds a model's reader without importing a library that the model does not come from."""
+"""Selects a model's reader without importing the other tree libraries."""
 
 from typing import Any
 
@@ -22,6 +22,6 @@ _READERS: dict[tuple[str, str], type[Reader]] = {
 
 
 def reader_of(model: Any) -> Reader | None:
-    """None unless the model is one of those libraries' trees, or of a class derived from one."""
+    """Returns a reader if the model's class is, or derives from, a supported tree model. Otherwise None."""
     ancestors = ((cls.__module__.partition(".")[0], cls.__name__) for cls in type(model).__mro__)
     return next((_READERS[each](model) for each in ancestors if each in _READERS), None)

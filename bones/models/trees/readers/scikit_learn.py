@@ -1,4 +1,4 @@
-"""scikit-learn's trees, which are arrays already. Treelite takes neither a lone tree nor text categories."""
+"""Reads scikit-learn's tree arrays. Treelite supports neither a single tree nor string categories."""
 
 from collections.abc import Callable
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from bones.models.trees.ensemble import Floats, Tree, UnreadableError
-from bones.models.trees.readers.base import Reader, Varied, cells_of, places_among
+from bones.models.trees.readers.base import Reader, Varied, cells_of, indices_in
 
 
 def _tree(estimator: Any, weight: float, output: int = 0) -> Tree:
@@ -17,7 +17,7 @@ def _tree(estimator: Any, weight: float, output: int = 0) -> Tree:
 
 
 class ForestReader(Reader):
-    """The mean of a forest's trees, or a lone tree."""
+    """Reads a forest as the mean of its trees, or a single tree."""
 
     precision = np.float32
 
@@ -36,7 +36,7 @@ class _Booster(Reader):
 
 
 class BoostingReader(_Booster):
-    """`GradientBoostingClassifier` and `GradientBoostingRegressor`."""
+    """Reads `GradientBoostingClassifier` and `GradientBoostingRegressor`."""
 
     precision = np.float32
 
@@ -50,11 +50,11 @@ class BoostingReader(_Booster):
 
 
 class HistogramReader(_Booster):
-    """`HistGradientBoostingClassifier` and `HistGradientBoostingRegressor`."""
+    """Reads `HistGradientBoostingClassifier` and `HistGradientBoostingRegressor`."""
 
     def trees(self, varied: Varied) -> list[Tree]:
         features, trees = np.arange(self.model.n_features_in_), []
-        if self.model.is_categorical_ is not None:  # Its trees see the categorical features first.
+        if self.model.is_categorical_ is not None:  # The model moves its categorical features to the front.
             features = np.argsort(~self.model.is_categorical_, kind="stable")
         for stage in self.model._predictors:
             for output, predictor in enumerate(stage):
@@ -73,6 +73,6 @@ class HistogramReader(_Booster):
         known = self.model._preprocessor.named_transformers_["encoder"].categories_
         features = np.flatnonzero(self.model.is_categorical_).tolist()
         return {
-            feature: places_among(cells_of(varied(feature), feature), categories)
+            feature: indices_in(cells_of(varied(feature), feature), categories)
             for feature, categories in zip(features, known, strict=True)
         }
