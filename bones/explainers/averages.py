@@ -1,4 +1,4 @@
-"""A mean and its standard error, from samples that arrive in blocks."""
+"""Computes a mean and its standard error from samples that arrive in blocks."""
 
 from collections.abc import Iterable, Iterator
 from itertools import chain
@@ -11,23 +11,24 @@ from bones.explainers.intervals import FEWEST_SAMPLES, error_of_mean, nonzero_er
 from bones.games.game import Game
 
 _CELLS_PER_BLOCK = 2**21
-_FEW_PLAYERS = 4  # Few players show little of how large a deviation can be, and get wider intervals.
+_FEW_PLAYERS = 4  # With few players, large deviations are rarely observed, so intervals are widened.
 
 
 def block_sizes(samples: int, cells_each: int) -> Iterator[int]:
-    """Splits `samples` so that a block's memory does not grow with the budget."""
+    """Splits `samples` into blocks whose memory does not grow with the budget."""
     size = max(1, _CELLS_PER_BLOCK // cells_each)
     return (min(size, samples - start) for start in range(0, samples, size))
 
 
 def average(blocks: Iterable[Tensor], game: Game, is_exact: Tensor) -> Estimate:
-    """The mean of independent samples of the `game`'s values, which come in blocks [B, n, d].
+    """Returns the mean of independent samples of the Shapley values, which arrive in blocks [B, n, d].
 
-    `is_exact` [B, d] marks the values that every sample gets right. Too few samples give no standard errors.
+    `is_exact` [B, d] marks the values that every sample gets exactly. The estimate has no standard errors if
+    there are too few samples.
     """
     blocks = iter(blocks)
     first = next(blocks)
-    # Deviations from one sample keep the variance from drowning in rounding error.
+    # Subtracting the first sample avoids cancellation in the variance.
     origin, count, sums = first[:, :1], 0, first.new_zeros(4, *first[:, 0].shape, dtype=torch.float64)
     for block in chain([first], blocks):
         deviations = (block - origin).double()

@@ -1,4 +1,4 @@
-"""Runs an explainer over many instances: in batches, within its budget, and with its output checked."""
+"""Runs an explainer on batches of instances, enforces its budget and validates its output."""
 
 from collections.abc import Callable
 from dataclasses import fields
@@ -14,11 +14,11 @@ from bones.support.errors import BonesError
 
 
 class WrongShapeError(BonesError):
-    """An explainer or a metric returned something of another type or shape than it must."""
+    """An explainer or a metric returned the wrong type or shape."""
 
 
 class NotFiniteError(BonesError):
-    """An explainer or a metric returned a number that it must not."""
+    """An explainer or a metric returned NaN or an infinite value."""
 
 
 def explain_in_batches(
@@ -30,9 +30,10 @@ def explain_in_batches(
     size: int,
     on_batch: Callable[[float], None] = lambda done: None,
 ) -> tuple[Estimate, int]:
-    """The estimate for all of `x`, as float64 on the CPU, and the model rows that it took.
+    """Returns the estimate for `x` [n, ...], as float64 on the CPU, and the number of model rows it took.
 
-    The task's own meter is restarted, not replaced, so a game that was kept from `fit` is counted too.
+    The task's meter is restarted and not replaced, so that a game that the explainer kept from `fit` is
+    counted too.
     """
     estimates, rows, meter, name = [], 0, task.game.meter, f"Explainer {type(explainer).__name__}"
     for start in range(0, len(x), size):
@@ -46,20 +47,22 @@ def explain_in_batches(
             budget = f"{task.row_budget}rows" if task.spare_rows else task.budget
             message = f"{name} overspent budget={budget}: for {len(batch)} instance(s) {error}."
             raise OverBudgetError(message) from error
-        estimates.append(_checked(output, task, len(batch), name))
+        estimates.append(_validate(output, task, len(batch), name))
         rows += meter.rows
         meter.restart()
         on_batch((start + len(batch)) / len(x))
-    parts = {each.name: _joined([getattr(one, each.name) for one in estimates]) for each in fields(Estimate)}
+    parts = {
+        each.name: _concatenate([getattr(one, each.name) for one in estimates]) for each in fields(Estimate)
+    }
     return Estimate(**parts), rows
 
 
-def _joined(parts: list[Tensor | None]) -> Any:
+def _concatenate(parts: list[Tensor | None]) -> Any:
     given = [part for part in parts if part is not None]
     return torch.cat(given) if len(given) == len(parts) else None
 
 
-def _checked(output: Any, task: Task, instances: int, name: str) -> Estimate:
+def _validate(output: Any, task: Task, instances: int, name: str) -> Estimate:
     given, players = output if isinstance(output, Estimate) else Estimate(output), task.players
     shape = {"instances": instances, "players": len(players)}
     values, pixels = checked_array(given.values, shape, f"{name} returned values"), None
@@ -79,7 +82,10 @@ def _checked(output: Any, task: Task, instances: int, name: str) -> Estimate:
 
 
 def checked_array(array: object, shape: dict[str, int], subject: str, allow_nan: bool = False) -> Tensor:
-    """A float64 copy on the CPU of what a user's code returned. `subject` starts the message of a refusal."""
+    """Validates an array that a user's code returned, and returns a float64 copy on the CPU.
+
+    `subject` is the start of the error message.
+    """
     if not isinstance(array, Tensor | np.ndarray):
         raise WrongShapeError(f"{subject} of type {type(array).__name__}, not a tensor or an array.")
     if tuple(array.shape) != tuple(shape.values()):

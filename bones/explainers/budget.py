@@ -1,4 +1,4 @@
-"""A budget as a user states it: in coalitions, per player, or in model rows. Light to import."""
+"""Parses a budget in coalitions, in coalitions per player or in model rows. It does not import torch."""
 
 import re
 from dataclasses import dataclass
@@ -13,14 +13,14 @@ PATTERN = r"[0-9]+rows|[0-9]+(?:\.[0-9]+)?d|[0-9]+"
 
 @dataclass(frozen=True)
 class Budget:
-    """An `amount` per instance, whose `unit` is nothing for coalitions, `d` for players, or `rows`."""
+    """An `amount` per instance. The `unit` is empty for coalitions, `d` for players, or `rows`."""
 
     amount: Decimal
     unit: str = ""
 
     @classmethod
     def of(cls, asked: object) -> "Budget":
-        """From 128, `8d` or `20000rows`."""
+        """Parses a budget such as 128, `8d` or `20000rows`."""
         if not isinstance(asked, str):
             asked = int(asked) if isinstance(asked, Integral) and not isinstance(asked, bool) else asked
             check_value("budget", asked, Count)
@@ -31,7 +31,7 @@ class Budget:
         return cls(Decimal(number), text.removeprefix(number))
 
     def coalitions(self, players: int, components: int) -> int:
-        """The whole coalitions that it pays for, where each costs `components` model rows."""
+        """Returns the number of coalitions that the budget covers, at `components` model rows each."""
         return (
             int(self.amount) // components
             if self.unit == "rows"
@@ -39,10 +39,10 @@ class Budget:
         )
 
     def spare_rows(self, components: int) -> int:
-        """The model rows that are left over after those."""
+        """Returns the number of model rows that remain after the last whole coalition."""
         return int(self.amount) % components if self.unit == "rows" else 0
 
     @property
     def asked(self) -> int | str:
-        """In one spelling, and as a number if it is one."""
+        """The canonical form of the budget: an integer if it has no unit, and a string otherwise."""
         return f"{self.amount.normalize():f}{self.unit}" if self.unit else int(self.amount)

@@ -1,4 +1,4 @@
-"""What the samplers of whole coalitions share: they may be given a sample of the background."""
+"""The base class of estimators that sample whole coalitions."""
 
 from dataclasses import replace
 
@@ -9,10 +9,12 @@ _MOST_CELLS = 10**8
 
 
 class CoalitionSampler(Explainer):
-    """A coalition costs a model row for each background row, so a large background leaves it few.
+    """An estimator that evaluates each coalition against the whole background.
 
-    With `background_rows`, a run draws that many, and the method plays the game on those. It is still
-    scored against the whole game. This is no dataclass, so that a user's subclass may be a frozen one.
+    A coalition costs one model row per background row, so a large background leaves few coalitions. With
+    `background_rows`, a run samples that many rows and the estimator uses the game on those rows. It is still
+    scored against the whole game. This class is not a dataclass, so that a user's subclass can be a frozen
+    one.
     """
 
     background_rows: Count | None = None
@@ -22,7 +24,7 @@ class CoalitionSampler(Explainer):
         self.background_rows = background_rows
 
     def most_coalitions(self, players: int) -> int:
-        """A regression holds all coalitions of an instance at once, at about 20 bytes for each player."""
+        """Limits the budget, since a regression holds all coalitions at about 20 bytes per player."""
         most = super().most_coalitions(players)
         return min(most, _MOST_CELLS // players) if self.enumerates else most
 

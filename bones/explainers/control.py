@@ -1,3 +1,5 @@
+"""The control that every estimator should beat."""
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -8,7 +10,11 @@ _JITTER = 1e-6
 
 
 class Random(Explainer):
-    """The control: equal shares of the total, nudged into a random order for the AUCs. Kendall sees ties."""
+    """Gives each player an equal share of the total.
+
+    A small perturbation puts the players in a random order for the AUCs. Kendall's tau still treats them as
+    tied.
+    """
 
     family = "control"
     estimand = "proxy"
@@ -17,5 +23,5 @@ class Random(Explainer):
     def explain(self, task: Task, x: Tensor, target: Tensor, rng: np.random.Generator) -> Estimate:
         total, players = task.game.total(x, target)[:, None], task.game.players
         noise = torch.from_numpy(rng.random((len(x), players))).to(x.device)
-        nudges = _JITTER * total.abs().clamp(min=_JITTER) * (noise - noise.mean(1, keepdim=True))
-        return Estimate((total + nudges) / players)
+        jitter = _JITTER * total.abs().clamp(min=_JITTER) * (noise - noise.mean(1, keepdim=True))
+        return Estimate((total + jitter) / players)

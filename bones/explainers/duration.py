@@ -1,4 +1,4 @@
-"""Says how long an explainer's work will take, before it starts and while it lasts."""
+"""Predicts how long an explainer will run, and reports its progress."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -12,11 +12,11 @@ from bones.games.speed import rows_per_second
 from bones.support.console import duration, require_time, say
 
 _FEWEST_CHUNKS, _LONG_SECONDS = 1000, 60
-_SECONDS_BETWEEN_LOOKS = 0.5
+_SECONDS_BETWEEN_UPDATES = 0.5
 
 
 def announce_explaining(game: Game, x: Tensor, rows: float) -> None:
-    """Times the model on the instance `x` [1, ...], unless the `rows` are too few to be worth that."""
+    """Prints the expected time of `rows` model rows if it is long. It times the model on `x` [1, ...]."""
     if rows < _FEWEST_CHUNKS * game.chunk_rows:
         return
     require_time("Explaining", seconds := rows / rows_per_second(game, x))
@@ -26,16 +26,16 @@ def announce_explaining(game: Game, x: Tensor, rows: float) -> None:
 
 @contextmanager
 def watched(meter: Meter, show: Callable[[int], None]) -> Iterator[None]:
-    """Inside, `show` gets the meter's finished rows twice a second, even within a call of the game."""
+    """Calls `show` with the meter's row count twice a second, even during one call of the game."""
     shown = time.monotonic()
 
-    def look(rows: int) -> None:
+    def update(rows: int) -> None:
         nonlocal shown
-        if time.monotonic() - shown >= _SECONDS_BETWEEN_LOOKS:
+        if time.monotonic() - shown >= _SECONDS_BETWEEN_UPDATES:
             shown = time.monotonic()
             show(rows)
 
-    meter.watcher = look
+    meter.watcher = update
     try:
         yield
     finally:

@@ -1,4 +1,4 @@
-"""An explainer's two phases, training and explaining, each under the clock and the meter."""
+"""Times an explainer's two phases, training and explaining, and counts their model rows."""
 
 import sys
 from collections.abc import Callable
@@ -17,7 +17,7 @@ from bones.support.checkpoints import resumable
 from bones.support.console import progress
 from bones.support.runtime import Stopwatch, stream
 
-_MOST_ROWS = int(sys.float_info.max)  # A closed form can stand for more rows than a float holds.
+_MOST_ROWS = int(sys.float_info.max)  # A closed form can count as more rows than a float can hold.
 
 Numbers = dict[str, float]
 CurveLogger = Callable[[int, Numbers], None]
@@ -26,7 +26,7 @@ CurveLogger = Callable[[int, Numbers], None]
 def timed_fit(
     explainer: Explainer, task: Task, seed: int, log_curves: CurveLogger, checkpoints: Path | None
 ) -> Numbers:
-    """The costs of training. Until the explainer reports a step, its progress is read off the meter."""
+    """Runs `fit` and returns its costs. Progress follows the meter until the explainer reports a step."""
     clock, meter = Stopwatch(task.device), task.game.meter
     expected = explainer.training_rows(task.game)[0] if isinstance(explainer, TrainsOnModelRows) else 0
     meter.restart()
@@ -55,8 +55,8 @@ def timed_fit(
 def timed_explain(
     explainer: Explainer, task: Task, x: Tensor, target: Tensor, seed: int
 ) -> tuple[Estimate, Numbers]:
-    """The estimate for the instances `x` [n, ...] and their classes [n], and its costs per instance."""
-    row, its_class, warm_up_rng = _warm_up(task, x, target, seed)
+    """Returns the estimate for `x` [n, ...] and its classes `target` [n], and the costs per instance."""
+    row, row_target, warm_up_rng = _warm_up(task, x, target, seed)
     rows_each, count = (explainer.expected_rows(task, x) or 0) / len(x), 1 + len(x)
     announce_explaining(task.game, row, count * rows_each)
     clock, finished, shown = Stopwatch(task.device), 0.0, 0.0
@@ -76,7 +76,7 @@ def timed_explain(
             show(finished := 1 + done * len(x))
 
         with watched(task.game.meter, show_rows):
-            _, rows = explain_in_batches(explainer, task, row, its_class, warm_up_rng, size=1)
+            _, rows = explain_in_batches(explainer, task, row, row_target, warm_up_rng, size=1)
             rng, size = stream(seed, "explain"), explainer.instances_at_once(task, rows)
             on_batch(0)
             with clock.running():
@@ -86,9 +86,9 @@ def timed_explain(
 
 
 def _warm_up(task: Task, x: Tensor, target: Tensor, seed: int) -> tuple[Tensor, Tensor, np.random.Generator]:
-    """The instance [1, ...], class [1] and random stream of the run that precedes the timed one."""
-    if task.game.has_row_cache:  # The timed run asks for the same coalitions, so they are not paid for twice.
+    """Returns the instance [1, ...], the class [1] and the random stream of the untimed first run."""
+    if task.game.has_row_cache:  # The timed run then finds the warm-up's coalitions in the cache.
         return x[:1], target[:1], stream(seed, "explain")
-    # A training row leaves the explainer nothing about an explained instance to remember.
+    # A training row is used so that the explainer cannot cache anything about a timed instance.
     row = task.train[:1] if len(task.train) else x[:1]
     return row, torch.zeros(1, dtype=torch.long, device=task.device), stream(seed, "warm-up")

@@ -9,9 +9,9 @@ import bones
 from bones.explainers.traditional.leverage_shap import LeverageSHAP
 from bones.explainers.traditional.odd_gp import OddGP
 from bones.explainers.traditional.odd_gp.design import extend_design, further_pairs
-from bones.explainers.traditional.odd_gp.fitting import misfit_gradients
+from bones.explainers.traditional.odd_gp.fitting import likelihood_gradients
 from bones.explainers.traditional.odd_gp.posterior import ExactCovariance, LowRankCovariance
-from bones.explainers.traditional.odd_gp.process import GaussianProcess, own_weights
+from bones.explainers.traditional.odd_gp.process import GaussianProcess, shapley_weights
 from bones.explainers.traditional.odd_gp.terms import term_columns, term_shapley
 from bones.games.strata import draw_pairs
 from bones.support.runtime import CPU
@@ -59,7 +59,7 @@ def test_terms_and_single_pairs_have_the_definitions_values():
     signs, terms = all_signs(5), torch.tensor([[2, 5, 5], [0, 1, 4], [1, 2, 3]])
     table = term_columns(signs, terms) @ normal(3)
     assert_close(term_shapley(terms, normal(3), 5), table_shapley(table))
-    assert_close(table[16:] @ own_weights(signs[16:]), table_shapley(table))
+    assert_close(table[16:] @ shapley_weights(signs[16:]), table_shapley(table))
 
 
 def test_the_likelihoods_gradient_matches_autograd():
@@ -71,7 +71,7 @@ def test_the_likelihoods_gradient_matches_autograd():
         covariance = stated(process, signs, signs) + sign * stated(process, signs, -signs)
         covariance = covariance + process.noise * torch.eye(26)
         (13 * (observed @ covariance.inverse() @ observed).log() + covariance.logdet() / 2).backward()
-    found = misfit_gradients(process, signs[None], odd[None], even[None])
+    found = likelihood_gradients(process, signs[None], odd[None], even[None])
     assert_close(found, tuple(each.grad for each in settings), atol=1e-4, rtol=1e-5)
 
 

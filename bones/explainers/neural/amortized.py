@@ -1,3 +1,5 @@
+"""Stochastic amortization: a network that is trained on noisy estimates of Shapley values."""
+
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -22,9 +24,9 @@ _MOST_DRAWS_PER_LABEL = 4
 
 
 class LabelledBatch(NamedTuple):
-    """Rows [B, columns], their totals [B, C] and estimated Shapley values [B, d, C].
+    """Rows [B, columns], their totals [B, C] and their estimated Shapley values [B, d, C].
 
-    Labels are `precise` if they are row-wise and cover the whole background, which leaves little noise.
+    The labels are `precise` if they are row-wise estimates on the whole background, which have little noise.
     """
 
     x: Tensor
@@ -34,7 +36,7 @@ class LabelledBatch(NamedTuple):
 
 
 class AmortizedModule(Learner[LabelledBatch]):
-    """The L1 distance from precise labels. Others get the squared distance, which is least at their mean."""
+    """Uses the L1 loss on precise labels. Noisy ones get the squared loss, which their mean minimises."""
 
     network: TableExplainer
 
@@ -49,8 +51,8 @@ class AmortizedModule(Learner[LabelledBatch]):
 class Amortized(NeuralExplainer, TrainsOnModelRows):
     """Stochastic amortization (Covert et al., 2024): regression on cheap, unbiased labels.
 
-    Up to `labelled_rows` distinct rows are labelled once, each by `walks` plays that take the background rows
-    in turn. `labels` says whether a play is a row-wise design or a permutation walk.
+    Up to `labelled_rows` distinct rows are labelled once. A label is the mean of `walks` samples, which cycle
+    through the background rows. `labels` sets whether a sample is a row-wise design or a permutation walk.
     """
 
     steps: Count = 3000
@@ -86,9 +88,9 @@ class Amortized(NeuralExplainer, TrainsOnModelRows):
         drawn = torch.cat(list(islice(rows, math.ceil(_MOST_DRAWS_PER_LABEL * wanted / self.batch_size))))
         distinct, counts = _first_distinct(drawn, wanted)
         pool = self.reusable_batch(game, distinct, rng)
-        # A common row matters more than a rare one, but is also learnt sooner.
-        places = torch.arange(len(distinct)).repeat_interleave(counts.sqrt().round().long())
-        chosen = (places[each] for each in shuffled_batches(len(places), self.batch_size, rng))
+        # Rows are drawn by the square root of their counts: a common row matters more, but is learnt sooner.
+        indices = torch.arange(len(distinct)).repeat_interleave(counts.sqrt().round().long())
+        chosen = (indices[each] for each in shuffled_batches(len(indices), self.batch_size, rng))
         return (
             LabelledBatch(pool.x[each], pool.totals[each], pool.labels[each], pool.precise) for each in chosen
         )
@@ -96,12 +98,12 @@ class Amortized(NeuralExplainer, TrainsOnModelRows):
     def reusable_batch(self, game: Game, x: Tensor, rng: np.random.Generator) -> LabelledBatch:
         is_rowwise = self.labels == "rowwise"
         labels = (rowwise_labels if is_rowwise else walk_labels)(game, x, self.walks, rng)
-        # A label from a sample of the background is skewed wherever a rare row matters.
+        # A label from a sample of the background has a skewed distribution if a rare row matters.
         return LabelledBatch(x, game.totals(x), labels, is_rowwise and self.walks >= game.components)
 
 
 def _first_distinct(rows: Tensor, most: int) -> tuple[Tensor, Tensor]:
-    """The first `most` distinct rows [u, columns], and how often each came up before the next one did [u]."""
+    """Returns the first `most` distinct rows [u, columns], and their counts [u] before the next one."""
     first, inverse = equal_rows(rows)
     order = first.argsort()
     end = first[order[most]] if len(first) > most else len(rows)

@@ -1,4 +1,4 @@
-"""What the neural explainers share: the network, its normalisation and the course of training."""
+"""The base class of the neural explainers: the network, its normalisation and its training."""
 
 from abc import abstractmethod
 from collections.abc import Iterator
@@ -25,24 +25,27 @@ def efficient_values(values: Tensor, totals: Tensor) -> Tensor:
 
 
 def swapped_players(rng: np.random.Generator, instances: int, players: int, mix: float) -> Tensor:
-    """[B, d]: the players that come from another instance. The share `mix` of instances swaps up to half."""
+    """Returns a mask [B, d] of the players that are copied from another instance.
+
+    A fraction `mix` of the instances has up to half of its players swapped.
+    """
     rates = rng.uniform(0, 0.5, (instances, 1)) * (rng.random((instances, 1)) < mix)
     return torch.from_numpy(rng.random((instances, players)) < rates)
 
 
 def component_empties(game: Game, x: Tensor) -> Tensor:
-    """[components, C]: each component's value of the empty coalition, which no instance changes."""
+    """Returns the value [components, C] of the empty coalition in each component, for any instance."""
     index = torch.arange(game.components, device=x.device)[None]
-    nobody = torch.zeros(1, game.components, game.players, dtype=torch.bool, device=x.device)
-    return game.component(x[:1], nobody, index)[0]
+    empty = torch.zeros(1, game.components, game.players, dtype=torch.bool, device=x.device)
+    return game.component(x[:1], empty, index)[0]
 
 
 @dataclass
 class NeuralExplainer(Explainer, Settings, section="explainer"):
-    """Subclasses say how a batch is made from rows, and which learner holds its loss.
+    """A subclass defines how rows become a batch, and which learner computes the loss.
 
-    `mix` is the share of training rows that take some of their players from another row. The game gives
-    true values for such rows too, so they add training data to a small table without adding errors.
+    `mix` is the fraction of training rows that take some of their players from another row. The game gives
+    correct values for such rows too, so they augment a small table without adding label errors.
     """
 
     steps: Count = 4000
@@ -59,14 +62,14 @@ class NeuralExplainer(Explainer, Settings, section="explainer"):
 
     @abstractmethod
     def batches(self, game: Game, rows: Iterator[Tensor], rng: np.random.Generator) -> Iterator[Any]:
-        """The learner's batches, from a stream of rows [batch_size, columns]."""
+        """Yields the learner's batches from a stream of rows [batch_size, columns]."""
 
     @abstractmethod
     def reusable_batch(self, game: Game, x: Tensor, rng: np.random.Generator) -> Any:
-        """A batch of the rows `x` that is made once and used many times."""
+        """Returns a batch of the rows `x` that is computed once and used many times."""
 
     def schedule(self) -> Schedule:
-        """The optimizer and its learning rate."""
+        """Returns the optimizer and its learning rate."""
         return Schedule(self.steps, self.learning_rate)
 
     def unsupported(self, task: Task) -> str | None:

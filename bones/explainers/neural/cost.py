@@ -1,4 +1,4 @@
-"""Tells the user when a slow model will make training long. Light to import."""
+"""Warns the user when a slow model will make training long. It does not import Lightning."""
 
 from abc import abstractmethod
 
@@ -13,15 +13,15 @@ _FEWEST_ROWS, _FEWEST_SECONDS = 10_000, 30
 
 
 class TrainsOnModelRows(Explainer):
-    """An explainer that knows beforehand how much of the model's work its `fit` takes."""
+    """An explainer that knows in advance how many model rows its `fit` evaluates."""
 
     @abstractmethod
     def training_rows(self, game: Game) -> tuple[float, str]:
-        """About how many model rows that is, and the setting that they are in proportion to."""
+        """Returns the approximate number of model rows, and the name of the setting that scales it."""
 
 
 def announce_training(explainer: Explainer, task: Task) -> None:
-    """Times the model, so it belongs before the clock starts."""
+    """Prints the expected training time if it is long. It times the model, so call it off the clock."""
     if not isinstance(explainer, TrainsOnModelRows) or not isinstance(task.train, Tensor):
         return
     rows, setting = explainer.training_rows(task.game)

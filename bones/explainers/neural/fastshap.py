@@ -1,3 +1,5 @@
+"""FastSHAP: a network that is trained on KernelSHAP's weighted least-squares loss."""
+
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import chain
@@ -18,9 +20,9 @@ _HELD_OUT_PAIRS = 256
 
 
 class PairBatch(NamedTuple):
-    """Network inputs [B, ...], totals [B, C], one half of each pair [B, n, d] and its odd part [B, n, C].
+    """Network inputs [B, ...], totals [B, C], one coalition of each pair [B, n, d] and odd parts [B, n, C].
 
-    `weight` [B, n] is for pairs that were not drawn in proportion to the Shapley kernel.
+    `weight` [B, n] corrects for pairs that were not sampled in proportion to the Shapley kernel.
     """
 
     x: Tensor
@@ -31,9 +33,9 @@ class PairBatch(NamedTuple):
 
 
 class FastSHAPModule(Learner[PairBatch]):
-    """d times the mean of (v(S) - v(none) - z.phi)^2 over paired coalitions.
+    """The loss is d times the mean of (v(S) - v(empty) - z.phi)^2 over paired coalitions.
 
-    Only the pairs' odd parts are kept: the even part adds a constant that no phi can change.
+    It uses only the odd part of each pair, since the even part adds a constant that does not depend on phi.
     """
 
     def loss(self, batch: PairBatch) -> Tensor:
@@ -65,10 +67,10 @@ class FastSHAP(NeuralExplainer, TrainsOnModelRows):
 
 
 def _pair_batch(game: Game, x: Tensor, pairs: int, empties: Tensor, rng: np.random.Generator) -> PairBatch:
-    """Each pair is played in one component, which is unbiased and costs two model rows.
+    """Evaluates each pair in one random component, which is unbiased and costs two model rows.
 
-    Taking (1 - s / d) of the gap between the component's empty value and the game's off each value
-    removes noise and leaves the mean alone.
+    As a control variate, each value is reduced by (1 - s / d) times the difference between the component's
+    empty value and the game's.
     """
     keep = shapley_kernel_coalitions(rng.random((len(x), pairs, game.players + 1))).to(x.device)
     index = torch.from_numpy(rng.integers(game.components, size=(len(x), pairs))).to(x.device)

@@ -1,6 +1,7 @@
-"""Unbiased estimates of many rows' Shapley values for every class, which a network is then fitted to.
+"""Unbiased estimates of many rows' Shapley values for every class, used as training labels.
 
-A label is the mean of several plays, each in one component of the game. They take the components in turn.
+A label is the mean of several samples. Each sample uses one component of the game, and the samples cycle
+through the components.
 """
 
 import numpy as np
@@ -16,25 +17,25 @@ from bones.games.game import Game
 from bones.games.marginal.game import MarginalGame, exact_rows
 
 _SPARE_PAIRS = 20
-_MOST_EXACT_COST = 4  # In model rows, which enumeration gets through about three times as fast.
+_MOST_EXACT_COST = 4  # In model rows, which enumeration evaluates about three times as fast.
 
 
-def walk_labels(game: Game, x: Tensor, plays: int, rng: np.random.Generator) -> Tensor:
-    """[B, d, C], where a play is a walk through a random order of the players."""
+def walk_labels(game: Game, x: Tensor, samples: int, rng: np.random.Generator) -> Tensor:
+    """Returns labels [B, d, C], where each sample walks through a random permutation of the players."""
     players, empties, labels = game.players, component_empties(game, x), []
-    for rows in x.split(list(block_sizes(len(x), plays * players**2))):
-        positions = torch.from_numpy(rng.random((len(rows), plays, players)).argsort()).to(x.device)
-        index = _components_in_turn(game, rows, plays, rng)
+    for rows in x.split(list(block_sizes(len(x), samples * players**2))):
+        positions = torch.from_numpy(rng.random((len(rows), samples, players)).argsort()).to(x.device)
+        index = _components_in_turn(game, rows, samples, rng)
         prefixes = inner_prefixes(positions).flatten(1, 2)
         inner = game.component(rows, prefixes, index.repeat_interleave(players - 1, 1))
-        ends = game.ends(rows)[1][:, None, None].expand(-1, plays, 1, -1)
-        gains = inner.unflatten(1, (plays, -1)).diff(dim=2, prepend=empties[index][:, :, None], append=ends)
+        ends = game.ends(rows)[1][:, None, None].expand(-1, samples, 1, -1)
+        gains = inner.unflatten(1, (samples, -1)).diff(dim=2, prepend=empties[index][:, :, None], append=ends)
         labels.append(gains.gather(2, positions[..., None].expand_as(gains)).mean(1).float())
     return torch.cat(labels)
 
 
 def paired_walk_labels(game: Game, x: Tensor, walks: int, streams: Streams) -> Tensor:
-    """[B, d, C], from walks through whole coalitions. Each order of the players is also walked backwards."""
+    """Returns labels [B, d, C] from antithetic permutations, evaluated on the whole game."""
     positions = torch.from_numpy(uniforms(streams, walks, game.players).argsort()).to(x.device)
     positions = torch.cat([positions, game.players - 1 - positions], dim=1)
     inner = game(x, inner_prefixes(positions).flatten(1, 2)).unflatten(1, (2 * walks, -1))
@@ -43,22 +44,22 @@ def paired_walk_labels(game: Game, x: Tensor, walks: int, streams: Streams) -> T
     return gains.gather(2, positions[..., None].expand_as(gains)).mean(1)
 
 
-def rows_per_label(game: Game, plays: int) -> int:
-    """The most model rows that a row-wise label takes, unless it is exact."""
-    count = min(plays, game.components)
-    return count * 2 * int(_design_lengths(np.array([game.players]), plays // count)[0])
+def rows_per_label(game: Game, samples: int) -> int:
+    """Returns the largest number of model rows that a sampled row-wise label takes."""
+    count = min(samples, game.components)
+    return count * 2 * int(_design_lengths(np.array([game.players]), samples // count)[0])
 
 
-def rowwise_labels(game: Game, x: Tensor, plays: int, rng: np.random.Generator) -> Tensor:
-    """[B, d, C], where a play is a row-wise design among the players that tell a row from the background's.
+def rowwise_labels(game: Game, x: Tensor, samples: int, rng: np.random.Generator) -> Tensor:
+    """Returns labels [B, d, C], where each sample is a row-wise design on the non-null players.
 
-    Where there are fewer components than plays, each gets one longer design. Where the plays would cover
-    the background and cost a good part of what enumeration does, the labels are exact. A closed form does not
-    change that choice, since it is counted as the enumeration.
+    If there are fewer components than samples, each component gets one longer design. If the samples would
+    cover the background and cost a large part of an enumeration, the labels are exact. A closed form does not
+    change that choice, since it is counted as an enumeration.
     """
-    count, empties, designs = min(plays, game.components), component_empties(game, x), Designs()
-    lengths = _design_lengths(np.arange(game.players + 1), plays // count)
-    affordable = _MOST_EXACT_COST * len(x) * rows_per_label(game, plays)
+    count, empties, designs = min(samples, game.components), component_empties(game, x), Designs()
+    lengths = _design_lengths(np.arange(game.players + 1), samples // count)
+    affordable = _MOST_EXACT_COST * len(x) * rows_per_label(game, samples)
     if (
         isinstance(game, MarginalGame)
         and count == game.components
@@ -74,41 +75,43 @@ def rowwise_labels(game: Game, x: Tensor, plays: int, rng: np.random.Generator) 
         differing = _differing_players(game, rows, index).flatten(0, 1)
         sizes = differing.sum(1, keepdim=True)
         keys = torch.from_numpy(rng.random(differing.shape)).to(x.device) + ~differing
-        seats = keys.argsort(1).argsort(1).minimum(sizes)  # The null players share the last seat.
+        positions = keys.argsort(1).argsort(1).minimum(sizes)  # The null players share the last position.
         values = totals.new_zeros(len(totals), game.players + 1, game.classes)
         for size in sizes[sizes > 0].unique().tolist():
-            alike = (sizes[:, 0] == size).nonzero()[:, 0]
-            played = rows[alike // count], index.flatten()[alike], seats[alike], totals[alike]
-            values[alike, :size] = _play(game, designs.get(size, int(lengths[size])), *played)
-        by_player = values.gather(1, seats[..., None].expand(-1, -1, game.classes))
+            of_size = (sizes[:, 0] == size).nonzero()[:, 0]
+            games = rows[of_size // count], index.flatten()[of_size], positions[of_size], totals[of_size]
+            values[of_size, :size] = _evaluate_design(game, designs.get(size, int(lengths[size])), *games)
+        by_player = values.gather(1, positions[..., None].expand(-1, -1, game.classes))
         labels.append(by_player.unflatten(0, index.shape).mean(1).float())
     return torch.cat(labels)
 
 
 def _design_lengths(players: Counts, repeats: int) -> Counts:
-    """The pairs of one play among that many `players`, which stands for `repeats` plays."""
+    """Returns the number of pairs in one design on that many `players` that replaces `repeats` samples."""
     wanted, every = repeats * (players + _SPARE_PAIRS), every_pair(players)
     return np.where(wanted < every, wanted.clip(max=longest_design(players)), every)
 
 
 def _components_in_turn(game: Game, x: Tensor, count: int, rng: np.random.Generator) -> Tensor:
-    """[B, count], from a random start for each row."""
+    """Returns consecutive component indices [B, count], from a random start for each row."""
     first = rng.integers(game.components, size=(len(x), 1))
     return torch.from_numpy((first + np.arange(count)) % game.components).to(x.device)
 
 
 def _differing_players(game: Game, x: Tensor, index: Tensor) -> Tensor:
-    """[B, M, d]: who may matter to each row in the components at `index` [B, M]."""
+    """Returns a mask [B, M, d] of the players that may be non-null in the components `index` [B, M]."""
     if isinstance(game, MarginalGame):
         return game.differing_players(x[:, None], index)
     return torch.ones(*index.shape, game.players, dtype=torch.bool, device=x.device)
 
 
-def _play(game: Game, design: Design, x: Tensor, index: Tensor, seats: Tensor, totals: Tensor) -> Tensor:
-    """The values [P, k, C] of each seat, in P games of a row `x` and a component `index` [P]."""
+def _evaluate_design(
+    game: Game, design: Design, x: Tensor, index: Tensor, positions: Tensor, totals: Tensor
+) -> Tensor:
+    """Returns the values [P, k, C] by position, in P games of a row `x` and a component `index` [P]."""
     odd = totals[:, None] / 2
     if len(design.members) > 1:
-        keep = torch.from_numpy(design.by_seat()).to(x.device)[seats].mT
+        keep = torch.from_numpy(design.by_position()).to(x.device)[positions].mT
         odd = torch.cat(
             [odd, odd_part(game.component(x, keep, index[:, None].expand(keep.shape[:2])))], dim=1
         )

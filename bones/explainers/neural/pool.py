@@ -1,4 +1,4 @@
-"""Labels that are made once and trained on many times, for games that cost far more than a training step."""
+"""Labels that are computed once and reused, for games that cost far more than a training step."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -20,7 +20,10 @@ Batch = TypeVar("Batch", bound=tuple[Tensor, ...])
 def played_pairs(
     task: Task, x: Tensor, inputs: Callable[[Task, Tensor], Tensor], pairs: int, streams: Streams
 ) -> PairBatch:
-    """Distinct pairs for each instance, stratified by size. `inputs` gives what the network reads of `x`."""
+    """Evaluates distinct pairs of coalitions for each instance, stratified by size.
+
+    `inputs` converts `x` to the network's inputs.
+    """
     drawn = draw_pairs(streams, task.game.players, pairs, shapley_kernel_share, x.device)
     odd = odd_part(task.game(x, with_complements(drawn.keep)))
     weight = drawn.weight / drawn.weight.mean()
@@ -30,7 +33,7 @@ def played_pairs(
 def labelled_batches(
     name: str, kind: type[Batch], labellings: Sequence[Callable[[], Any]], task: Task
 ) -> list[Batch]:
-    """The batch of that `kind` that each function returns, with progress and checkpoints under `name`."""
+    """Calls each function for a batch of that `kind`, with progress and with checkpoints under `name`."""
 
     def tensors(make: Callable[[], Any]) -> dict[str, Tensor]:
         return dict(make()._asdict())
@@ -43,20 +46,20 @@ def labelled_batches(
 
 
 def concatenated(batches: Sequence[Batch]) -> Batch:
-    """Several batches as one."""
+    """Concatenates several batches."""
     return type(batches[0])(*(torch.cat(parts) for parts in zip(*batches, strict=True)))
 
 
 def rows_of(pool: Batch, rows: Tensor) -> Batch:
-    """Some of a batch's instances."""
+    """Selects instances from a batch."""
     return type(pool)(*(part[rows] for part in pool))
 
 
 class SizeTrend:
-    """The part of a pair's odd value that its size alone predicts, beyond what equal values do.
+    """The part of a pair's odd value that its size predicts, beyond what equal attributions predict.
 
-    Attributions with a fixed sum cannot fit it, so taking it off leaves the best network as it is and
-    makes the labels less noisy.
+    Attributions with a fixed sum cannot fit this trend. Subtracting it therefore leaves the optimal network
+    unchanged and makes the labels less noisy.
     """
 
     def __init__(self, sample: PairBatch) -> None:
@@ -67,17 +70,17 @@ class SizeTrend:
         self.slopes = bins.bincount(products, length) / bins.bincount(squares, length).clamp(min=1e-12)
 
     def removed(self, batch: PairBatch) -> PairBatch:
-        """The batch with the trend taken off its labels."""
-        # Halves of one size have no trend, and their draw need not treat the players alike.
+        """Returns the batch with the trend subtracted from its labels."""
+        # A pair of equal sizes has no trend, and its sampling need not be symmetric in the players.
         uneven = 2 * batch.keep.sum(2) != batch.keep.shape[2]
         trend = (self.slopes[_size_bins(batch.keep)] * uneven)[..., None] * batch.totals[:, None]
         return batch._replace(odd=batch.odd - trend)
 
     def removed_from(self, make: Callable[[], PairBatch]) -> PairBatch:
-        """The same for a batch that is still to be labelled."""
+        """Labels a batch with `make`, and subtracts the trend."""
         return self.removed(make())
 
 
 def _size_bins(keep: Tensor) -> Tensor:
-    """Each pair's smaller half [..., d] -> its bin; sizes up to 4 have one each."""
+    """Returns the size bin of each pair's smaller coalition [..., d]. Sizes up to 4 have one bin each."""
     return (2 * keep.sum(-1).log2()).round().long()

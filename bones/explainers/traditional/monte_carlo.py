@@ -12,10 +12,10 @@ from bones.games.game import Game
 
 
 class MonteCarlo(Explainer):
-    """Štrumbelj and Kononenko (2014): each sample is one player joining a random order's predecessors.
+    """Štrumbelj and Kononenko (2014): each sample is one marginal contribution in a random permutation.
 
-    A sample is evaluated against a single background row, so it costs two model rows, and the method
-    takes as many as `task.row_budget` pays for.
+    A sample is evaluated against a single background row, so it costs two model rows. The method takes as
+    many samples as `task.row_budget` allows.
     """
 
     def minimum_budget(self, players: int, components: int) -> int:
@@ -33,7 +33,7 @@ class MonteCarlo(Explainer):
 
 
 def _contributions(game: Game, x: Tensor, target: Tensor, streams: Streams, samples: int) -> Tensor:
-    """[B, samples, d], each with an order and a background row of its own."""
+    """Returns marginal contributions [B, samples, d], each with its own permutation and background row."""
     players = game.players
     noise = torch.from_numpy(uniforms(streams, samples, players, players + 1)).to(x.device)
     arrivals, index = noise[..., 1:], (noise[..., 0] * game.components).long().flatten(1)

@@ -10,7 +10,7 @@ from bones.games.coalitions import inner_prefixes, odd_part, uniforms, with_comp
 
 
 class Permutation(CoalitionSampler):
-    """Walks whole orders through the game (Castro et al., 2009), each with its reverse."""
+    """Permutation sampling (Castro et al., 2009), where each permutation is paired with its reverse."""
 
     def minimum_budget(self, players: int, components: int) -> int:
         return 2 * players

@@ -1,4 +1,4 @@
-"""Shapley values as a weighted least-squares fit to paired coalitions."""
+"""Estimates Shapley values by a weighted least-squares fit to paired coalitions."""
 
 from abc import abstractmethod
 
@@ -17,13 +17,13 @@ _HIGHEST_LEVERAGE = 1 - 1e-6
 
 
 class PairedRegression(CoalitionSampler):
-    """Draws distinct pairs, evaluates them and solves. Methods differ in how sizes share the budget."""
+    """Samples distinct pairs, evaluates them and solves. Subclasses divide the budget among the sizes."""
 
     enumerates = True
 
     @abstractmethod
     def share(self, sizes: NDArray[np.int64], players: int) -> NDArray[np.float64]:
-        """Each size's part of the budget, up to a factor."""
+        """Returns each coalition size's share of the budget, up to a constant factor."""
 
     def minimum_budget(self, players: int, components: int) -> int:
         return 2 * players
@@ -35,8 +35,6 @@ class PairedRegression(CoalitionSampler):
             return Estimate(total[:, None], 0 * total[:, None])
         pairs = draw_pairs(rng.spawn(len(x)), game.players, (task.budget - 2) // 2, self.share, x.device)
         odd = odd_part(game.worth(x, with_complements(pairs.keep), target))
-        if type(self).solve is not PairedRegression.solve:  # Our standard errors are not another solver's.
-            return Estimate(self.solve(pairs, odd, total))
         fit = PairedFit(pairs, odd, total)
         errors, count = fit.standard_errors(), odd.shape[1]
         if errors is not None:
@@ -44,16 +42,12 @@ class PairedRegression(CoalitionSampler):
             errors = nonzero_errors(game, fit.values, errors, count, is_exact)
         return Estimate(fit.values, errors)
 
-    def solve(self, pairs: Pairs, odd: Tensor, total: Tensor) -> Tensor:
-        """The values [B, d] alone. A subclass may put its own solver here."""
-        return PairedFit(pairs, odd, total).values
-
 
 class PairedFit:
-    """The `values` phi [B, d] that sum to `total` [B] and best fit u.phi / 2 to `odd` [B, n], for signs u.
+    """Finds the `values` phi [B, d] that sum to `total` [B] and best fit u.phi / 2 to `odd` [B, n].
 
-    Writing phi as total / d plus a vector that sums to zero removes the constraint. Directions that
-    the sample leaves undetermined stay at zero.
+    Here u are the coalitions' signs. Writing phi as total / d plus a vector that sums to zero removes the
+    constraint. Directions that the sample leaves undetermined stay at zero.
     """
 
     def __init__(self, pairs: Pairs, odd: Tensor, total: Tensor) -> None:
@@ -69,23 +63,27 @@ class PairedFit:
         self.values = self._shifts + total[:, None] / members.shape[2]
 
     def standard_errors(self) -> Tensor | None:
-        """[B, d], by the jackknife over the pairs that were left to chance. Too few pairs give none."""
+        """Returns jackknife errors [B, d] over the randomly sampled pairs, or None if there are too few."""
         _, count, players = self._design.shape
         if count == 2 ** (players - 1) - 1:
             return torch.zeros_like(self.values)
-        if (spare := count - (players - 1)) < FEWEST_SAMPLES:
+        if (residual_degrees := count - (players - 1)) < FEWEST_SAMPLES:
             return None
         residuals = self._observed - (self._design @ self._shifts[..., None])[..., 0]
         leverages = (self._design * self._influence.mT).sum(2)
-        is_checked = leverages < _HIGHEST_LEVERAGE
-        left_out = torch.where(is_checked, residuals / (1 - leverages), 0).square()
-        # The fit passes through a pair that alone settles a direction, so it gets the others' mean error.
-        left_out = left_out.where(is_checked, (left_out.sum(1) / is_checked.sum(1))[:, None])
+        has_residual = leverages < _HIGHEST_LEVERAGE
+        left_out = torch.where(has_residual, residuals / (1 - leverages), 0).square()
+        # A pair with leverage 1 has no residual, so it is given the mean error of the other pairs.
+        left_out = left_out.where(has_residual, (left_out.sum(1) / has_residual.sum(1))[:, None])
         parts = self._influence.square() * (left_out * self._pairs.unsampled)[:, None]
         sampling = parts.sum(2)
         # A variance that rests on a few pairs has few degrees of freedom, as in Satterthwaite's formula.
-        degrees = (2 * sampling.square() / parts.square().sum(2)).nan_to_num(spare).clamp(2, spare)
-        # A direction that is undetermined is expected to be as large as the others.
+        degrees = (
+            (2 * sampling.square() / parts.square().sum(2))
+            .nan_to_num(residual_degrees)
+            .clamp(2, residual_degrees)
+        )
+        # An undetermined direction is assumed to be as large as the determined ones.
         undetermined = 1 - 1 / players - self._determined
         guessed = undetermined.where(undetermined > 1e-6, 0) * self._shifts.square().mean(1, keepdim=True)
         return (sampling + guessed).sqrt() * sampling.new_tensor(student_factor(degrees.numpy(force=True)))

@@ -1,4 +1,4 @@
-"""shap's model-agnostic explainers, on our game and meter."""
+"""Runs shap's model-agnostic explainers on a BONES game, so that the meter counts their work."""
 
 import math
 import warnings
@@ -23,7 +23,7 @@ from bones.support.errors import BonesError
 from bones.support.schema import Count, Settings
 
 Floats = NDArray[np.float64]
-Play = Callable[[Floats], Floats]
+ValueFunction = Callable[[Floats], Floats]
 
 _SPARE_SAMPLES = 1  # shap rounds its second round of samples to an even number, which may be one more.
 
@@ -32,8 +32,8 @@ _SPARE_SAMPLES = 1  # shap rounds its second round of samples to an even number,
 class Shap(CoalitionSampler, Settings, section="explainer"):
     """Runs shap (Lundberg and Lee, 2017) one instance at a time.
 
-    shap explains a row of zeros against background rows that are filled with their own number, from 1. So
-    each row that it asks about names a coalition and a component of the game.
+    shap explains a row of zeros against background rows that are filled with their own number, from 1. Each
+    row that it evaluates therefore encodes a coalition and a component of the game.
     """
 
     algorithm: Literal["kernel", "permutation", "sampling"] = "kernel"
@@ -60,47 +60,47 @@ class Shap(CoalitionSampler, Settings, section="explainer"):
         if task.game.players == 1:
             return Estimate(task.game.total(x, target)[:, None])
         run = {"kernel": _kernel, "permutation": _permutation, "sampling": _sampling}[self.algorithm]
-        play, values = _play_components if self.algorithm == "sampling" else _play, []
-        for instance, its_class, stream in zip(x.split(1), target.split(1), rng.spawn(len(x)), strict=True):
+        evaluate, values = _evaluate_components if self.algorithm == "sampling" else _evaluate, []
+        for instance, row_target, stream in zip(x.split(1), target.split(1), rng.spawn(len(x)), strict=True):
             with _seeded_numpy(stream):
-                values.append(run(partial(play, task.game, instance, its_class), task))
+                values.append(run(partial(evaluate, task.game, instance, row_target), task))
         return Estimate(torch.from_numpy(np.stack(values)))
 
 
-def _kernel(play: Play, task: Task) -> Floats:
-    """`l1_reg=0`, since by default shap keeps ten players and gives the others zero."""
+def _kernel(evaluate: ValueFunction, task: Task) -> Floats:
+    """Runs KernelExplainer with `l1_reg=0`, since by default it gives all but ten players zero."""
     import shap
 
     game, budget = task.game, task.budget
-    explainer = shap.KernelExplainer(play, np.ones((1, game.players)))
+    explainer = shap.KernelExplainer(evaluate, np.ones((1, game.players)))
     explainer.solve = _singular_fits_caught()(explainer.solve)
     return np.ravel(explainer.shap_values(np.zeros(game.players), nsamples=budget - 2, l1_reg=0, silent=True))
 
 
-def _permutation(play: Play, task: Task) -> Floats:
+def _permutation(evaluate: ValueFunction, task: Task) -> Floats:
     import shap
 
     game, budget = task.game, task.budget
-    explainer = shap.PermutationExplainer(play, np.ones((1, game.players)), seed=np.random.randint(2**31))
+    explainer = shap.PermutationExplainer(evaluate, np.ones((1, game.players)), seed=np.random.randint(2**31))
     return np.ravel(explainer(np.zeros((1, game.players)), max_evals=budget, silent=True).values)
 
 
-def _sampling(play: Play, task: Task) -> Floats:
-    """It first evaluates every background row and the instance. Then a sample costs two model rows."""
+def _sampling(evaluate: ValueFunction, task: Task) -> Floats:
+    """Runs SamplingExplainer, which evaluates the background and the instance, then two rows per sample."""
     import shap
 
     game = task.game
     background = np.arange(1.0, game.components + 1)[:, None].repeat(game.players, axis=1)
     samples = (task.row_budget - game.components - 1) // 2 - _SPARE_SAMPLES
-    explainer = shap.SamplingExplainer(play, background)
+    explainer = shap.SamplingExplainer(evaluate, background)
     return np.ravel(explainer.shap_values(np.zeros(game.players), nsamples=samples, silent=True))
 
 
-def _play(game: Game, x: Tensor, target: Tensor, rows: Floats) -> Floats:
+def _evaluate(game: Game, x: Tensor, target: Tensor, rows: Floats) -> Floats:
     return game.worth(x, torch.from_numpy(rows == 0).to(x.device)[None], target)[0].numpy(force=True)
 
 
-def _play_components(game: Game, x: Tensor, target: Tensor, rows: Floats) -> Floats:
+def _evaluate_components(game: Game, x: Tensor, target: Tensor, rows: Floats) -> Floats:
     keep, index = torch.from_numpy(rows == 0), torch.from_numpy(rows.max(1) - 1).long().clamp(min=0)
     return game.component_worth(x, keep.to(x.device)[None], index.to(x.device)[None], target)[0].numpy(
         force=True
@@ -109,17 +109,18 @@ def _play_components(game: Game, x: Tensor, target: Tensor, rows: Floats) -> Flo
 
 @contextmanager
 def _singular_fits_caught() -> Iterator[None]:
-    """shap has a least-norm fallback, but waits for NumPy to refuse the normal equations.
+    """Makes shap use its least-norm solution whenever the normal equations are singular.
 
-    Rounding often hides that they are singular, and the answer is then about 1e14.
+    shap relies on NumPy to raise an error for them. Rounding often hides the singularity, and the values are
+    then about 1e14.
     """
 
     def solve(matrix: Floats, right_side: Floats) -> Any:
         if np.linalg.matrix_rank(matrix, hermitian=True) < len(matrix):
             raise np.linalg.LinAlgError
-        return own_solve(matrix, right_side)
+        return numpy_solve(matrix, right_side)
 
-    own_solve = np.linalg.solve
+    numpy_solve = np.linalg.solve
     with patch.object(np.linalg, "solve", solve), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Linear regression equation is singular")
         yield
@@ -127,7 +128,7 @@ def _singular_fits_caught() -> Iterator[None]:
 
 @contextmanager
 def _seeded_numpy(rng: np.random.Generator) -> Iterator[None]:
-    """shap draws from NumPy's global generator, which is put back afterwards."""
+    """Seeds NumPy's global generator, which shap uses, and restores its state afterwards."""
     state = np.random.get_state()
     np.random.seed(rng.integers(2**32))
     try:

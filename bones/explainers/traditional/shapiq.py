@@ -1,4 +1,4 @@
-"""shapiq's Shapley value approximators, on our game and meter."""
+"""Runs shapiq's approximators on a BONES game, so that the meter counts their work."""
 
 import inspect
 import sys
@@ -31,9 +31,9 @@ _NEWER_THAN_1_4 = ("LeverageSHAP", "OddSHAP", "PolySHAP", "RegressionMSR", "Shap
 
 @dataclass
 class Shapiq(CoalitionSampler, Settings, section="explainer"):
-    """Runs shapiq (Muschalik et al., 2024) one instance at a time. `options` go to the approximator.
+    """Runs shapiq (Muschalik et al., 2024) one instance at a time. `options` are passed to the approximator.
 
-    Coalitions are paired wherever the approximator offers it, as they are in our own samplers.
+    Coalitions are paired if the approximator supports it, as they are in the built-in samplers.
     """
 
     approximator: str = "KernelSHAP"
@@ -69,12 +69,12 @@ class Shapiq(CoalitionSampler, Settings, section="explainer"):
             self._require_readable_trees()
 
     def _require_readable_trees(self) -> None:
-        """shapiq 1.8.0 reads the leaves of XGBoost 3.5 without their learning rate, and says nothing."""
+        """Detects that shapiq 1.8.0 silently reads XGBoost 3.5's leaves without their learning rate."""
         effects, arguments = np.arange(1.0, 7), {"index": "SV", "random_state": 0}
         found = self._class(n=6, **arguments).approximate(budget=64, game=lambda kept: kept @ effects)
         if not np.allclose([found[(player,)] for player in range(6)], effects, rtol=0.1):
             raise BonesError(
-                f"shapiq's {self.approximator} gets a sum of six numbers wrong, as it does when it misreads "
+                f"shapiq's {self.approximator} gives wrong values for an additive game, because it misreads "
                 'XGBoost\'s trees. Run: pip install "xgboost<3.5"'
             )
 
@@ -83,11 +83,11 @@ class Shapiq(CoalitionSampler, Settings, section="explainer"):
         if game.players == 1:
             return Estimate(game.total(x, target)[:, None])
         values = []
-        for instance, its_class, stream in zip(x.split(1), target.split(1), rng.spawn(len(x)), strict=True):
+        for instance, row_target, stream in zip(x.split(1), target.split(1), rng.spawn(len(x)), strict=True):
             approximator = self._create(game.players, seed=int(stream.integers(2**31)))
-            play = partial(_play, game, instance, its_class)
+            evaluate = partial(_evaluate, game, instance, row_target)
             with _singular_fits_caught():
-                found = approximator.approximate(budget=task.budget, game=play)
+                found = approximator.approximate(budget=task.budget, game=evaluate)
             values.append([float(found[(player,)]) for player in range(game.players)])
         return Estimate(torch.tensor(values, dtype=torch.float64))
 
@@ -101,30 +101,30 @@ class Shapiq(CoalitionSampler, Settings, section="explainer"):
                 message = f"shapiq's {self.approximator} lacks a library. {_INSTALL}. shapiq says: {error}"
                 raise BonesError(message) from error
             except (TypeError, ValueError) as error:
-                raise BonesError(f"shapiq's {self.approximator} refuses its options: {error}") from error
+                raise BonesError(f"shapiq's {self.approximator} rejects its options: {error}") from error
 
 
 @contextmanager
 def _singular_fits_caught() -> Iterator[None]:
-    """Sends a regression whose coalitions leave it underdetermined to the least-norm solution.
+    """Makes shapiq use the least-norm solution whenever a regression is underdetermined.
 
-    shapiq means to do so, but waits for NumPy to refuse the normal equations. Rounding often hides that they
-    are singular, and the answer is then in the millions. Pairing makes such samples common at small budgets.
+    shapiq relies on NumPy to raise an error for singular normal equations. Rounding often hides the
+    singularity, and the values are then in the millions. Pairing makes such samples common at small budgets.
     """
     from shapiq.approximator.regression import base
 
     def solve(X: Floats, y: Floats, kernel_weights: Floats, **options: Any) -> Any:
         if np.linalg.matrix_rank(X.T @ X, hermitian=True) == X.shape[1]:
-            return own_solve(X, y, kernel_weights, **options)
+            return shapiq_solve(X, y, kernel_weights, **options)
         roots = np.sqrt(kernel_weights)
         return np.linalg.lstsq(roots[:, None] * X, roots * y)[0]
 
-    own_solve = base.solve_regression
+    shapiq_solve = base.solve_regression
     with patch.object(base, "solve_regression", solve):
         yield
 
 
-def _play(game: Game, x: Tensor, target: Tensor, coalitions: NDArray[Any]) -> Floats:
+def _evaluate(game: Game, x: Tensor, target: Tensor, coalitions: NDArray[Any]) -> Floats:
     keep = torch.from_numpy(np.atleast_2d(coalitions).astype(bool)).to(x.device)
     return game.worth(x, keep[None], target)[0].cpu().numpy()
 

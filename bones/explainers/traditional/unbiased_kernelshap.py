@@ -9,10 +9,10 @@ from bones.games.coalitions import odd_part, shapley_kernel_coalitions, uniforms
 
 
 class UnbiasedKernelSHAP(CoalitionSampler):
-    """Covert and Lee (2021): KernelSHAP's regression with its design matrix known instead of sampled.
+    """Covert and Lee (2021): KernelSHAP's regression with the exact second-moment matrix, not a sampled one.
 
-    That leaves a plain mean over independent pairs: phi = D / d + H (v(S) - v(not S)) (z - s / d), with
-    H = 1 + 1/2 + ... + 1/(d - 1).
+    The estimate is then a mean over independent pairs: phi = D / d + H (v(S) - v(not S)) (z - s / d), with H
+    = 1 + 1/2 + ... + 1/(d - 1).
     """
 
     def minimum_budget(self, players: int, components: int) -> int:

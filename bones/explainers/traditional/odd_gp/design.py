@@ -3,28 +3,28 @@
 import torch
 from torch import Tensor
 
-from bones.explainers.traditional.odd_gp.process import JITTER, GaussianProcess, own_weights
+from bones.explainers.traditional.odd_gp.process import JITTER, GaussianProcess, shapley_weights
 from bones.games.strata import Pairs
 
 
 def extend_design(
     process: GaussianProcess, candidates: Tensor, tie_breaks: Tensor, chosen: Tensor, count: int
 ) -> Tensor:
-    """Extends `chosen` [B, n], which index the signs `candidates` [B, c, d], to [B, count].
+    """Extends the indices `chosen` [B, n] into the signs `candidates` [B, c, d] to [B, count].
 
-    Each step takes the pair that most lowers the summed posterior variance of the Shapley values. That
-    needs no evaluation, only a step of a pivoted Cholesky factorisation. `tie_breaks` [B, c] is nearly 1, and
-    settles ties that rounding would otherwise decide.
+    Each step takes the pair that most reduces the summed posterior variance of the Shapley values. That needs
+    no evaluation of the game, only a step of a pivoted Cholesky factorisation. `tie_breaks` [B, c] is close
+    to 1, and breaks the ties that rounding would otherwise decide.
     """
     each, known = torch.arange(len(candidates), device=candidates.device), chosen.shape[1]
     prior = process.odd_covariance(candidates, candidates)
     with_values = (
-        process.shapley_sections(candidates) + process.noise[..., None] * own_weights(candidates)
+        process.shapley_sections(candidates) + process.noise[..., None] * shapley_weights(candidates)
     ).mT
     variance = prior.diagonal(dim1=1, dim2=2)
     floor = 10 * JITTER * variance.mean(1, keepdim=True) + process.noise
 
-    # The steps for the pairs that are chosen already are taken all at once.
+    # The pairs that are already chosen are factorised in one block.
     factor = candidates.new_empty(len(candidates), count, candidates.shape[1])
     rows = prior[each[:, None], chosen]
     root = process.factor(rows.take_along_dim(chosen[:, None], dim=2))
@@ -49,9 +49,10 @@ def extend_design(
 
 
 def further_pairs(drawn: Pairs, chosen: Tensor, keys: Tensor) -> Tensor:
-    """The signs [B, n - m, d] of those among n `drawn` pairs that join the `chosen` [B, m, d].
+    """Returns the signs [B, n - m, d] of the `drawn` pairs that are added to the `chosen` ones [B, m, d].
 
-    None is taken twice, sizes that were drawn in full stay so, and uniform `keys` [B, n] decide the rest.
+    No pair is taken twice, and a size that was enumerated stays complete. The uniform `keys` [B, n] select
+    the other pairs.
     """
     signs = drawn.keep.double() * 2 - 1
     is_taken = (signs @ chosen.mT).abs().amax(2) == signs.shape[2]

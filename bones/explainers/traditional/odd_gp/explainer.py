@@ -23,10 +23,11 @@ _CELLS_PER_PART = 2**22
 
 @dataclass
 class OddGP(LeverageSHAP, Settings, section="explainer"):
-    """The Shapley values of a Gaussian process and a few triples, fitted to the game's odd part.
+    """Fits a Gaussian process and a few triples to the game's odd part, and returns their Shapley values.
 
-    It picks its first pairs from Leverage SHAP's: half under a kernel that treats all players alike, the
-    rest under the kernel that those taught it. Any further pairs are Leverage SHAP's as they come.
+    It selects its first pairs from Leverage SHAP's candidates: half under a kernel that is symmetric in the
+    players, and the rest under the kernel that it fitted to the first half. Any further pairs are sampled as
+    in Leverage SHAP.
     """
 
     max_budget: Count = 32768
@@ -50,7 +51,7 @@ class OddGP(LeverageSHAP, Settings, section="explainer"):
         return Estimate(torch.cat(values))
 
     def _estimate(self, game: Game, x: Tensor, target: Tensor, streams: Streams, pairs: int) -> Tensor:
-        """`pairs` counts the pair of everyone and no one, which is the first candidate and always chosen."""
+        """Returns values [B, d]. `pairs` includes the full and empty pair, which is always chosen first."""
         picked, players = min(pairs, _MOST_PICKED), game.players
         drawn = draw_pairs(streams, players, _CANDIDATES_PER_PAIR * picked, self.share, x.device).keep
         candidates = torch.cat([torch.ones_like(drawn[:, :1]), drawn], dim=1).double() * 2 - 1
@@ -61,16 +62,16 @@ class OddGP(LeverageSHAP, Settings, section="explainer"):
         rates = torch.full_like(candidates[:, 0], _FIRST_TOTAL_RATE / players)
         process = GaussianProcess(rates, torch.zeros_like(rates), torch.zeros_like(rates[:, :1]))
 
-        def with_played(signs: Tensor) -> Tensor:
+        def evaluate_more(signs: Tensor) -> Tensor:
             found = game.worth(x, with_complements(signs > 0), target)
             return torch.cat([values, found.unflatten(1, (2, -1))], dim=2)
 
         for count in sorted({min(max(players, picked // 2), picked), picked}):
             chosen = extend_design(process, candidates, tie_breaks, chosen, count)
             signs = candidates.take_along_dim(chosen[..., None], dim=1)
-            values = with_played(signs[:, values.shape[2] :])
+            values = evaluate_more(signs[:, values.shape[2] :])
             odd, even = (values[:, 0] - values[:, 1]) / 2, values.mean(1)
-            # A fit takes cubic time, so it sees an even spread of the pairs, and more as the budget grows.
+            # A fit takes cubic time, so it uses an evenly spaced subset, which grows with the budget.
             fitted = min(count, max(_FEWEST_FITTED, pairs // 2, 3 * players))
             some = torch.arange(fitted, device=x.device) * count // fitted
             rough, steps = (
@@ -82,6 +83,6 @@ class OddGP(LeverageSHAP, Settings, section="explainer"):
         if pairs > picked:
             keys = torch.from_numpy(uniforms(streams, pairs)).to(x.device)
             further = further_pairs(draw_pairs(streams, players, pairs, self.share, x.device), signs, keys)
-            values, signs = with_played(further), torch.cat([signs, further], dim=1)
+            values, signs = evaluate_more(further), torch.cat([signs, further], dim=1)
         each = enumerate(zip(signs, (values[:, 0] - values[:, 1]) / 2, strict=True))
-        return torch.stack([shapley_estimate(process.of(place), *played) for place, played in each])
+        return torch.stack([shapley_estimate(process.of(index), *observed) for index, observed in each])

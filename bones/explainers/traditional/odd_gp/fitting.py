@@ -7,16 +7,18 @@ from bones.explainers.traditional.odd_gp.process import GaussianProcess
 
 _SUM_OF_LEARNING_RATES = 4.8
 _USUAL_LOG_NOISE = -7
-# Prior deviations, chosen on problem seed 0: of the four overall settings, and of each player's own two.
+# These prior standard deviations, of the four shared parameters and of each player's two, were chosen on
+# problem seed 0.
 _OVERALL, _OWN_RATE, _OWN_DIRECTION = 1.5, 0.7, 0.7
 _TINY = 1e-30
 
 
 def fit_process(signs: Tensor, odd: Tensor, even: Tensor, rough: Tensor, steps: int) -> GaussianProcess:
-    """From the game's odd and even parts [B, n] at `signs` [B, n, d], and `rough` Shapley values [B, d].
+    """Fits the kernel to the game's `odd` and `even` parts [B, n] at `signs` [B, n, d].
 
-    The prior expects players with large values to interact most, and the game to bend along the values.
-    The even part has no bearing on Shapley values, but it doubles the evidence about the kernel.
+    `rough` [B, d] are preliminary Shapley values. The prior expects players with large values to interact
+    most, and the game to be nonlinear in the direction of the values. The even part does not affect Shapley
+    values, but it doubles the evidence about the kernel.
     """
     even = even - even.mean(1, keepdim=True)
     players = signs.shape[2]
@@ -40,19 +42,22 @@ def fit_process(signs: Tensor, odd: Tensor, even: Tensor, rough: Tensor, steps: 
             point.grad = point.detach() / deviations.square()
             process = process_at(point)
             settings = process.rates, process.direction, process.noise
-            torch.autograd.backward(settings, misfit_gradients(process, signs, odd, even))
+            torch.autograd.backward(settings, likelihood_gradients(process, signs, odd, even))
             optimizer.step()
     return process_at(point.detach())
 
 
 @torch.no_grad()
-def misfit_gradients(
+def likelihood_gradients(
     process: GaussianProcess, signs: Tensor, odd: Tensor, even: Tensor
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """Of both parts' negative log-likelihood, in the rates and the direction [B, d] and the noise [B, 1]."""
+    """Returns the gradients of the negative log-likelihood of both parts.
+
+    They are with respect to the rates [B, d], the direction [B, d] and the noise [B, 1].
+    """
     same, opposite = process.correlations(signs, signs)
-    of_odd = _in_covariance(process.factor(same - opposite), odd)
-    of_even = _in_covariance(process.factor(same + opposite), even)
+    of_odd = _covariance_gradient(process.factor(same - opposite), odd)
+    of_even = _covariance_gradient(process.factor(same + opposite), even)
     both = of_even + of_odd
     same, opposite = same.mul_(both), opposite.mul_(of_even.sub_(of_odd))
     sums = same.sum(2, keepdim=True) + opposite.sum(2, keepdim=True)
@@ -62,8 +67,8 @@ def misfit_gradients(
     return in_rates, in_direction[..., 0], both.diagonal(dim1=1, dim2=2).sum(1, keepdim=True)
 
 
-def _in_covariance(factor: Tensor, observed: Tensor) -> Tensor:
-    """The gradient in K of (n / 2) log(y' K^-1 y) + (1 / 2) log det K, the misfit at K's best scale."""
+def _covariance_gradient(factor: Tensor, observed: Tensor) -> Tensor:
+    """Returns the gradient in K of (n / 2) log(y' K^-1 y) + (1 / 2) log det K, the profile likelihood."""
     inverse = torch.cholesky_inverse(factor).mT
     coefficients = inverse @ observed[..., None]
     fit = observed[:, None] @ coefficients + _TINY

@@ -1,11 +1,11 @@
-"""The Shapley values of the posterior mean of one instance's Gaussian process and terms together."""
+"""Computes the Shapley values of the joint posterior mean of one instance's Gaussian process and terms."""
 
 from dataclasses import replace
 
 import torch
 from torch import Tensor
 
-from bones.explainers.traditional.odd_gp.process import JITTER, GaussianProcess, own_weights
+from bones.explainers.traditional.odd_gp.process import JITTER, GaussianProcess, shapley_weights
 from bones.explainers.traditional.odd_gp.terms import ROUNDING, TermRegression, term_shapley
 from bones.explainers.traditional.odd_gp.triples import find_terms
 from bones.explainers.traditional.regression import PairedFit
@@ -16,43 +16,46 @@ _UPDATES, _LEAST_EVIDENCE = 4, 4.0
 
 
 def shapley_estimate(process: GaussianProcess, signs: Tensor, odd: Tensor) -> Tensor:
-    """[d], from a batch of one process and the odd part [n] at `signs` [n, d], with everyone first."""
+    """Returns the values [d] of one instance, from its process and the odd part [n] at `signs` [n, d].
+
+    The process is a batch of one, and the first coalition is the full one.
+    """
     count, players = signs.shape
     values, scale = odd.new_zeros(players), odd.abs().max()
     if not scale:
         return values
-    left = odd = odd / scale
+    residuals = odd = odd / scale
     terms, alone = find_terms(signs, odd)
     covariance = (ExactCovariance if count <= MOST_EXACT_PAIRS else LowRankCovariance)(process, signs)
     if len(terms) > players:
-        fit = _beside_process(alone, covariance)
-        values, left = term_shapley(terms, fit.coefficients, players), fit.left
-    values = values + covariance.shapley(left)
-    # The jitter leaves the sum a hair short of the total.
+        fit = _refit_with_process(alone, covariance)
+        values, residuals = term_shapley(terms, fit.coefficients, players), fit.residuals
+    values = values + covariance.shapley(residuals)
+    # The jitter leaves the sum slightly short of the total.
     return scale * (values + (2 * odd[0] - values.sum()) / players)
 
 
 class ExactCovariance:
-    """That of the process and its noise at `signs` [n, d]."""
+    """The covariance of the process and its noise at `signs` [n, d]."""
 
     def __init__(self, process: GaussianProcess, signs: Tensor) -> None:
         self._process, self._signs = process, signs[None]
         self._factor = process.factor(process.odd_covariance(self._signs, self._signs))[0]
 
     def solve(self, columns: Tensor) -> Tensor:
-        """The inverse covariance times `columns` [n, p]."""
+        """Returns the inverse covariance times `columns` [n, p]."""
         return torch.cholesky_solve(columns, self._factor)
 
     def shapley(self, odd: Tensor) -> Tensor:
-        """The Shapley values [d] of the posterior mean, given the `odd` part [n]."""
-        sections = self._process.shapley_sections(self._signs) + self._process.noise * own_weights(
+        """Returns the Shapley values [d] of the posterior mean, given the `odd` part [n]."""
+        sections = self._process.shapley_sections(self._signs) + self._process.noise * shapley_weights(
             self._signs
         )
         return self.solve(odd[:, None])[:, 0] @ sections[0]
 
 
 class LowRankCovariance:
-    """The same through the first `rank` pairs (Nystrom's method). What they miss counts as more noise."""
+    """A Nystrom approximation on the first `rank` pairs. The remaining variance is treated as noise."""
 
     def __init__(self, process: GaussianProcess, signs: Tensor, rank: int = _RANK) -> None:
         self._process, self._signs, self._basis = process, signs, signs[None, :rank]
@@ -69,28 +72,32 @@ class LowRankCovariance:
         return (columns - self._features.T @ self._weights(columns)) / self._noise
 
     def shapley(self, odd: Tensor) -> Tensor:
-        """What was missed is no true noise, so a regression on the residuals corrects for it."""
+        """Returns the values [d]. The remainder is not really noise, so a regression corrects for it."""
         weights = self._weights(odd[:, None])
         of_sections = torch.linalg.solve_triangular(self._root.T, weights, upper=True)[:, 0]
-        left = odd - weights[:, 0] @ self._features
-        correction = PairedFit(weighted_by_size(self._signs[1:] > 0), left[None, 1:], 2 * left[:1]).values
+        residuals = odd - weights[:, 0] @ self._features
+        correction = PairedFit(
+            weighted_by_size(self._signs[1:] > 0), residuals[None, 1:], 2 * residuals[:1]
+        ).values
         return of_sections @ self._process.shapley_sections(self._basis)[0] + correction[0]
 
     def _weights(self, columns: Tensor) -> Tensor:
         return torch.cholesky_solve(self._features @ columns, self._factor)
 
 
-def _beside_process(alone: TermRegression, covariance: ExactCovariance | LowRankCovariance) -> TermRegression:
-    """The terms fitted again, with the process as their noise. Those that it explains as well fade away."""
+def _refit_with_process(
+    alone: TermRegression, covariance: ExactCovariance | LowRankCovariance
+) -> TermRegression:
+    """Refits the terms with the process as their noise, which shrinks the terms that it also explains."""
     columns, odd = alone.columns, alone.odd
     solved = covariance.solve(torch.column_stack([columns, odd]))
     weighted, weighted_odd = solved[:, :-1], solved[:, -1]
-    misfit = (alone.left @ (weighted_odd - weighted @ alone.coefficients)).minimum(odd @ weighted_odd)
+    misfit = (alone.residuals @ (weighted_odd - weighted @ alone.coefficients)).minimum(odd @ weighted_odd)
     noise = (misfit / len(odd)).clamp(min=ROUNDING)
     fit = TermRegression(columns, odd, weighted, weighted_odd, columns.T @ weighted, alone.variances, noise)
     fit.refit()
     for _ in range(_UPDATES):
-        fading = (1 - _LEAST_EVIDENCE / fit.evidence()).clamp(min=1e-3)
-        fit.variances = fading * fit.likeliest_variances()
+        shrinkage = (1 - _LEAST_EVIDENCE / fit.evidence()).clamp(min=1e-3)
+        fit.variances = shrinkage * fit.likeliest_variances()
         fit.refit()
     return fit

@@ -1,11 +1,11 @@
 """A Gaussian process over coalitions, whose Shapley values have a closed form.
 
-Coalitions are signs u in {-1, 1}^d. Two of them correlate by
+Coalitions are signs u in {-1, 1}^d. The correlation between two of them is
 
     k(u, u') = exp(-(sum of the rates of the players on which they differ) - (w.u - w.u')^2 / 2).
 
-The first term allows any interaction. The second favours games that bend along one direction w, as a
-classifier's probability does along its logit. Beside those, each pair's value has independent noise.
+The first term allows any interaction. The second favours games that are nonlinear in one direction w, as a
+classifier's probability is in its logit. Each pair's value also has independent noise.
 """
 
 import math
@@ -17,7 +17,7 @@ from torch import Tensor
 
 JITTER = 1e-8
 _MOST_NODES = 16
-_GAUSSIAN_REACH = 8  # In deviations: exp(-32) is below what the jitter lets a solve amplify.
+_GAUSSIAN_REACH = 8  # In standard deviations: exp(-32) is below what the jitter lets a solve amplify.
 
 
 @dataclass(frozen=True)
@@ -29,9 +29,9 @@ class GaussianProcess:
     noise: Tensor
 
     def correlations(self, first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
-        """Signs u [B, n, d] and u' [B, m, d] -> k(u, u') and k(u, -u'), each [B, n, m].
+        """Returns k(u, u') and k(u, -u'), each [B, n, m], for signs u [B, n, d] and u' [B, m, d].
 
-        Their difference is the covariance of a game's odd part, and their sum that of its even part.
+        Their difference is the covariance of a game's odd part, and their sum is that of its even part.
         """
         along_first, along_second = (signs @ self.direction[..., None] for signs in (first, second))
         # Each exponent is a single product, in which only the `agreeing` columns change sign with u'.
@@ -45,7 +45,7 @@ class GaussianProcess:
         return same.exp_(), opposite.exp_()
 
     def odd_covariance(self, first: Tensor, second: Tensor) -> Tensor:
-        """[B, n, m], without the noise."""
+        """Returns the covariance [B, n, m] of the odd part, without the noise."""
         same, opposite = self.correlations(first, second)
         return same.sub_(opposite)
 
@@ -56,21 +56,22 @@ class GaussianProcess:
         return torch.linalg.cholesky(covariance)
 
     def of(self, instance: int) -> "GaussianProcess":
-        """That instance's kernel, as a batch of one."""
+        """Returns one instance's kernel, as a batch of one."""
         return GaussianProcess(*(each[instance, None] for each in (self.rates, self.direction, self.noise)))
 
     def odd_variance(self, signs: Tensor) -> Tensor:
-        """The diagonal of the odd covariance: [B, n]."""
+        """Returns the diagonal [B, n] of the odd covariance."""
         along = (signs @ self.direction[..., None])[..., 0]
         return -torch.expm1(-self.rates.sum(1, keepdim=True) - 2 * along.square())
 
     def shapley_sections(self, signs: Tensor) -> Tensor:
-        """[B, n, d]: the Shapley values of the game u -> odd covariance of u with each of `signs`.
+        """Returns the Shapley values [B, n, d] of each game u -> odd covariance of u with one of `signs`.
 
         As a Fourier integral, the Gaussian factor makes k a mixture of product games, in which player j
         contributes P_j if present and Q_j if absent. Such a game gives player i (P_i - Q_i) times the
-        integral over t in [0, 1] of the others' product of t P_j + (1 - t) Q_j, which Gauss-Legendre
-        quadrature gets exactly up to 31 players. More players make it no rougher, and get no more nodes.
+        integral over t in [0, 1] of the others' product of t P_j + (1 - t) Q_j. Gauss-Legendre quadrature is
+        exact for up to 31 players. With more players the integrand is no less smooth, so the number of nodes
+        stays the same.
         """
         frequencies, masses = self._spectrum()
         nodes, weights = np.polynomial.legendre.leggauss(min(signs.shape[2] // 2 + 1, _MOST_NODES))
@@ -91,21 +92,21 @@ class GaussianProcess:
         return 2 * values.unflatten(2, (2, -1)).sum(2)
 
     def _spectrum(self) -> tuple[Tensor, Tensor]:
-        """The trapezoid rule for exp(-x^2 / 2) as a sum of cosines, for every x that w.u - w.u' can be."""
+        """Returns frequencies and weights that write exp(-x^2 / 2) as cosines, for any x = w.u - w.u'."""
         step = 2 * math.pi / (2 * self.direction.abs().sum(1).max().item() + _GAUSSIAN_REACH)
         frequencies = torch.arange(0, _GAUSSIAN_REACH, step, dtype=self.rates.dtype, device=self.rates.device)
         density = torch.exp(-frequencies.square() / 2) / math.sqrt(2 * math.pi)
         return frequencies, step * density * (1 + (frequencies > 0))
 
 
-def own_weights(signs: Tensor) -> Tensor:
-    """[..., d]: the weights that the odd part at `signs` [..., d] has in the Shapley values' definition."""
+def shapley_weights(signs: Tensor) -> Tensor:
+    """Returns the weights [..., d] of the odd part at `signs` [..., d] in the Shapley value formula."""
     players, inside = signs.shape[-1], (signs > 0).sum(-1, keepdim=True)
-    side = torch.where(signs > 0, inside, players - inside).double()  # The size of the player's own half.
+    side = torch.where(signs > 0, inside, players - inside).double()  # The size of its coalition.
     return 2 * signs * (side.lgamma() + (players - side + 1).lgamma() - math.lgamma(players + 1)).exp()
 
 
 def rough_shapley(process: GaussianProcess, signs: Tensor, odd: Tensor) -> Tensor:
-    """The Shapley values [B, d] of the process alone, given the odd part [B, n] at `signs` [B, n, d]."""
+    """Returns the Shapley values [B, d] of the process alone, given `odd` [B, n] at `signs` [B, n, d]."""
     coefficients = torch.cholesky_solve(odd[..., None], process.factor(process.odd_covariance(signs, signs)))
     return (coefficients * process.shapley_sections(signs)).sum(1)

@@ -20,10 +20,10 @@ _DEVIATIONS_PER_MEDIAN = 1.48
 
 
 def find_terms(signs: Tensor, odd: Tensor) -> tuple[Tensor, TermRegression]:
-    """The terms [p, 3] of the odd part [n] at `signs` [n, d], the d single ones first, and their fit.
+    """Returns the terms [p, 3] of the odd part [n] at `signs` [n, d], and their fit.
 
-    Each round tries the triples that correlate most with what is left. One stays if its evidence outweighs
-    the prior odds against it.
+    The d single-player terms come first. Each round tries the triples that correlate most with the residuals,
+    and keeps a triple if its evidence outweighs the prior odds against it.
     """
     search = _Search(signs, odd)
     count, players = signs.shape
@@ -34,7 +34,7 @@ def find_terms(signs: Tensor, odd: Tensor) -> tuple[Tensor, TermRegression]:
 
 
 class _Search:
-    """`triples` [t, 3] are all those among the strongest players, and `chosen` indexes them."""
+    """A greedy search. `triples` [t, 3] lists the strongest players' triples, and `chosen` indexes it."""
 
     def __init__(self, signs: Tensor, odd: Tensor) -> None:
         self._signs, self._players, size = signs, signs.shape[1], odd.square().mean()
@@ -43,21 +43,21 @@ class _Search:
         self.fit.refit()
         effects = self.fit.coefficients.abs()
         self._strongest = effects.argsort(descending=True, stable=True)[:_MOST_PLAYERS].sort().values
-        places = torch.arange(len(self._strongest), device=signs.device)
-        is_ordered = (places[:, None, None] < places[:, None]) & (places[:, None] < places)
-        self.triples, self.chosen = self._strongest[is_ordered.nonzero()], places[:0]
+        indices = torch.arange(len(self._strongest), device=signs.device)
+        is_ordered = (indices[:, None, None] < indices[:, None]) & (indices[:, None] < indices)
+        self.triples, self.chosen = self._strongest[is_ordered.nonzero()], indices[:0]
         self._by_strength = (effects / effects.mean().clamp(min=ROUNDING) + 0.1).log()[self.triples].sum(
             1
         ) / 2
 
     def improve(self) -> bool:
-        """One round. Returns whether the chosen triples changed."""
+        """Runs one round, and returns whether the chosen triples changed."""
         before, log_odds = self.chosen, self._log_odds()
-        found = _correlations(self._signs[:, self._strongest], self.fit.left).abs()
-        promise = (found / (_DEVIATIONS_PER_MEDIAN * found.median()).clamp(min=1e-6)).square() + 2 * log_odds
-        promise[before] = -torch.inf
+        found = _correlations(self._signs[:, self._strongest], self.fit.residuals).abs()
+        scores = (found / (_DEVIATIONS_PER_MEDIAN * found.median()).clamp(min=1e-6)).square() + 2 * log_odds
+        scores[before] = -torch.inf
         trials = min(len(self._signs) // _PAIRS_PER_TRIAL, _MOST_TRIALS, len(self.triples) - len(before))
-        if not self._add(promise.topk(trials).indices, log_odds):
+        if not self._add(scores.topk(trials).indices, log_odds):
             return False
         for _ in range(_PRUNINGS):
             self.fit.refit()
@@ -66,7 +66,7 @@ class _Search:
         return not torch.equal(before, self.chosen)
 
     def _log_odds(self) -> Tensor:
-        """[t]: higher among strong players, and for pairs that are in a chosen triple already."""
+        """Returns prior log odds [t], which favour strong players and the pairs of chosen triples."""
         members = term_members(self.triples[self.chosen], self._players)
         of_pair, (first, second, third) = (_HEREDITY * members.T @ members).log1p(), self.triples.T
         log_odds = self._by_strength + of_pair[first, second] + of_pair[first, third] + of_pair[second, third]
@@ -74,12 +74,12 @@ class _Search:
         return (log_odds.log_softmax(0) + math.log(expected)).clamp(max=0)
 
     def _add(self, trials: Tensor, log_odds: Tensor) -> bool:
-        """Takes those of the `trials` that would each stay if it were the only new one."""
+        """Adds each of the `trials` that would be kept if it were the only new triple."""
         fit, new = self.fit, term_columns(self._signs, self.triples[trials])
         cross = fit.columns.T @ new
         explained = torch.linalg.solve_triangular(fit.factor, cross, upper=False).square().sum(0)
         unexplained = (len(new) - explained).clamp(min=1e-6)
-        squares = (fit.left @ new / unexplained).square()
+        squares = (fit.residuals @ new / unexplained).square()
         stays = squares * unexplained / fit.noise > 1 - log_odds[trials]
         if not stays.any():
             return False
@@ -98,11 +98,11 @@ class _Search:
         fit.columns = fit.weighted = fit.columns[:, kept]
 
 
-def _correlations(signs: Tensor, left: Tensor) -> Tensor:
-    """Each triple's product with `left` [n], in lexicographic order, up to a factor and only roughly."""
-    signs, left, found = signs.T.float().contiguous(), (left / left.abs().max()).float(), []
+def _correlations(signs: Tensor, residuals: Tensor) -> Tensor:
+    """Returns each triple's approximate, unnormalised product with `residuals` [n], in sorted order."""
+    signs, residuals, found = signs.T.float().contiguous(), (residuals / residuals.abs().max()).float(), []
     is_above = torch.ones(len(signs), len(signs), dtype=torch.bool, device=signs.device).triu(1)
     for first in range(len(signs) - 2):
         later = signs[first + 1 :]
-        found.append(((later * (left * signs[first])) @ later.T)[is_above[first + 1 :, first + 1 :]])
+        found.append(((later * (residuals * signs[first])) @ later.T)[is_above[first + 1 :, first + 1 :]])
     return torch.cat(found).double()

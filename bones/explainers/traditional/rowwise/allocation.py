@@ -1,4 +1,8 @@
-"""How many pairs each background row's game gets. A game's first pair, its two ends, costs nothing."""
+"""Divides the budget among the background rows' games.
+
+A run is one evaluation of a design in one row's game, and its length is the design's number of pairs. The
+first pair, the full and empty coalitions, costs nothing.
+"""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -7,50 +11,55 @@ from bones.explainers.traditional.rowwise.prior import Floats
 
 Counts = NDArray[np.int64]
 
-# Few lengths mean few designs to solve and few batches to play.
-_LADDER = np.unique(np.ceil(1.25 ** np.arange(160))).astype(np.int64)
+# Allowing few lengths keeps the number of designs and of batches small.
+_ALLOWED_LENGTHS = np.unique(np.ceil(1.25 ** np.arange(160))).astype(np.int64)
 _MOST_SPARE_PAIRS = 1024
 
 
 def every_pair(players: Counts) -> Counts:
-    """The pairs that solve games of that many players exactly, or more than any budget."""
+    """Returns the number of pairs that enumerate a game of that many players, capped above any budget."""
     return np.left_shift(1, np.clip(players - 1, 0, 56))
 
 
 def fewest_pairs(players: Counts) -> Counts:
-    """Enough to fit an additive game, and to tell the error from what is left."""
+    """Returns the number of pairs that fit an additive game and leave residuals to estimate the error."""
     return np.minimum(players + np.clip(players // 4, 2, 256), every_pair(players))
 
 
-def share_pairs(players: Counts, claims: Floats, played: Counts, pairs: int) -> Counts:
-    """Lengths [u] for games of `players` [u], which cost `pairs` at most. A length of 1 is no play.
+def share_pairs(players: Counts, priorities: Floats, evaluated: Counts, pairs: int) -> Counts:
+    """Returns run lengths [u] for games of `players` [u], at a total cost of at most `pairs`.
 
-    With what they have `played`, lengths follow the `claims`. A game with none played gets its fewest pairs
-    first, so the caller must have left room for that.
+    A length of 1 means no run. The lengths, added to the pairs already `evaluated`, are in proportion to the
+    `priorities`. A game that was never evaluated first gets its minimum, for which the caller must leave
+    room.
     """
     least, most = fewest_pairs(players), every_pair(players)
     if len(players) == 1:
-        return np.minimum(pairs + 1, most) if pairs + 1 >= least[0] or not played[0] else np.ones_like(most)
-    first = np.where(played == 0, least, 1)
-    rungs = _LADDER[np.searchsorted(_LADDER, least.min()) : np.searchsorted(_LADDER, pairs + 1) + 1]
-    lengths = np.column_stack([first, least, np.clip(rungs, least[:, None], most[:, None])])
-    order = ((played[:, None] + lengths[:, 1:]) / claims[:, None]).argsort(axis=None, kind="stable")
-    is_paid = np.diff(lengths).ravel()[order].cumsum() <= pairs - (first - 1).sum()
-    steps = np.bincount(order[is_paid] // (lengths.shape[1] - 1), minlength=len(players))
+        return (
+            np.minimum(pairs + 1, most) if pairs + 1 >= least[0] or not evaluated[0] else np.ones_like(most)
+        )
+    first = np.where(evaluated == 0, least, 1)
+    allowed = _ALLOWED_LENGTHS[
+        np.searchsorted(_ALLOWED_LENGTHS, least.min()) : np.searchsorted(_ALLOWED_LENGTHS, pairs + 1) + 1
+    ]
+    lengths = np.column_stack([first, least, np.clip(allowed, least[:, None], most[:, None])])
+    order = ((evaluated[:, None] + lengths[:, 1:]) / priorities[:, None]).argsort(axis=None, kind="stable")
+    is_affordable = np.diff(lengths).ravel()[order].cumsum() <= pairs - (first - 1).sum()
+    steps = np.bincount(order[is_affordable] // (lengths.shape[1] - 1), minlength=len(players))
     return lengths[np.arange(len(players)), steps]
 
 
 def repeats(players: Counts, lengths: Counts, is_alone: bool = False) -> Counts:
-    """A design takes cubic time to solve, so a long play is cut into this many independent ones.
+    """Returns the number of independent runs into which a long run is split, since a design takes cubic time.
 
-    A play that `is_alone` in its instance's estimate has the only design to solve, and may be longer.
+    A run that `is_alone` in its instance's estimate needs only one design, so it may be longer.
     """
     long_enough = players + _MOST_SPARE_PAIRS if is_alone else _long_enough(players)
     return np.where(lengths == every_pair(players), 1, np.maximum(1, lengths // long_enough))
 
 
 def longest_design(players: Counts) -> Counts:
-    """The most pairs in one play that leaves some out."""
+    """Returns the largest number of pairs in a run that does not enumerate the game."""
     return np.minimum(2 * _long_enough(players), every_pair(players)) - 1
 
 

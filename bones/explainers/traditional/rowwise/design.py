@@ -1,4 +1,4 @@
-"""Fixed pairs of coalitions, with the weights that turn their odd parts into Shapley values."""
+"""Designs: fixed pairs of coalitions, with the weights that map their odd parts to Shapley values."""
 
 from dataclasses import dataclass
 from functools import cache
@@ -21,12 +21,12 @@ _thread_pools = cache(ThreadpoolController)
 
 @dataclass(frozen=True)
 class Design:
-    """n pairs among k players, of which the first is everyone against no one.
+    """A design of n pairs among k players, whose first pair is the full and the empty coalition.
 
-    `members` [n, k] is one half of each, and `weights` [n, k] map their odd parts to the values.
-    `variances` [k] are the squared errors that the prior expects. `contrasts` [n, c] map the odd parts to
-    numbers that are zero for an additive game, and have a variance of 1 under the prior. `rough_contrasts`
-    [n, r] are scaled for a game whose interactions are independent noise, and have `degrees` of freedom.
+    `members` [n, k] is one coalition of each pair, and `weights` [n, k] map the odd parts to the values.
+    `variances` [k] are the expected squared errors under the prior. `contrasts` [n, c] map the odd parts to
+    numbers that are zero for an additive game and have a variance of 1 under the prior. `rough_contrasts` [n,
+    r] are scaled for a game whose interactions are independent noise, and have `degrees` of freedom.
     """
 
     members: NDArray[np.bool_]
@@ -36,15 +36,19 @@ class Design:
     rough_contrasts: Floats
     degrees: float
 
-    def by_seat(self) -> NDArray[np.bool_]:
-        """[k + 1, 2 (n - 1)]: each pair but the first, then their complements. The last seat is in none."""
+    def by_position(self) -> NDArray[np.bool_]:
+        """Returns the membership [k + 1, 2 (n - 1)] of each position in each coalition.
+
+        The columns are every pair but the first, then their complements. The last position, for null players,
+        is in no coalition.
+        """
         members = self.members[1:].T
         return np.vstack([np.hstack([members, ~members]), np.zeros(2 * members.shape[1], dtype=bool)])
 
     def estimate(self, odd: Floats) -> tuple[Floats, Floats]:
-        """Odd parts [P, n] -> values and their variances [P, k], which are NaN if there is no contrast.
+        """Maps odd parts [P, n] to values and variances [P, k]. The variances are NaN without contrasts.
 
-        The prior expects a smooth game, and alone would understate the error on one that moves in steps.
+        The prior expects a smooth game, and on its own would underestimate the error on a step function.
         """
         if self.contrasts.size:
             smooth, rough = (
@@ -57,19 +61,19 @@ class Design:
 
 
 def _product(left: Floats, right: Floats) -> Floats:
-    """By torch, since NumPy's idle threads would spin while the model needs the cores."""
+    """Multiplies in torch, since NumPy's idle threads would spin while the model needs the cores."""
     return (torch.from_numpy(left) @ torch.from_numpy(right)).numpy()
 
 
 class Designs:
-    """Builds each design once."""
+    """A cache that builds each design once."""
 
     def __init__(self) -> None:
         self._built: dict[tuple[int, int], Design] = {}
         self._sequences: dict[int, Floats] = {}
 
     def get(self, players: int, pairs: int) -> Design:
-        """From k pairs, which determine an additive game, to all 2^(k - 1)."""
+        """Returns a design of between k pairs, which determine an additive game, and all 2^(k - 1)."""
         if (key := (players, pairs)) not in self._built:
             with _thread_pools().limit(limits=1, user_api="blas"):  # NumPy ignores hardware.threads.
                 self._built[key] = _exact(players) if pairs == 2 ** (players - 1) else self._sampled(*key)
@@ -78,7 +82,7 @@ class Designs:
     def _sampled(self, players: int, pairs: int) -> Design:
         prior = Prior(players)
         if (known := len(self._sequences.get(players, ()))) < pairs:
-            # The work starts again each time, so a sequence grows by a half at least.
+            # A sequence is recomputed from the start, so it grows by at least a half each time.
             self._sequences[players] = pair_sequence(
                 prior, min(max(pairs, known * 3 // 2), 2 ** (players - 1))
             )
@@ -92,17 +96,18 @@ def _exact(players: int) -> Design:
 
 
 def _shapley_weights(members: NDArray[np.bool_]) -> Floats:
-    """[n, k]: the weights that these pairs' odd parts have in the exact values."""
+    """Returns the weights [n, k] of these pairs' odd parts in the exact Shapley values."""
     inside, players = members.sum(1, keepdims=True), members.shape[1]
-    side = np.where(members, inside, players - inside)  # The size of the half that the player is in.
+    side = np.where(members, inside, players - inside)  # The size of the player's coalition.
     return np.where(members, 2, -2) * beta(side, players - side + 1)
 
 
 def _best_unbiased(prior: Prior, signs: Floats) -> Design:
-    """The weights of least expected error among those that meet three conditions.
+    """Returns the design whose weights have the least expected error under three constraints.
 
-    The values add up to the total. They are exact for an additive game. And each size of coalition has the
-    weight that it has in the Shapley value, so that the mean over all ways to seat the players is exact.
+    The values add up to the total, and they are exact for an additive game. Each coalition size also has the
+    weight that it has in the Shapley value, which makes the estimate unbiased over random assignments of
+    players to positions.
     """
     pairs, players = signs.shape
     factor = cholesky(prior.covariance(signs, signs) + _JITTER * np.eye(pairs), lower=True)
@@ -113,7 +118,7 @@ def _best_unbiased(prior: Prior, signs: Floats) -> Design:
     def unwhitened(columns: Floats) -> Floats:
         return np.asarray(solve_triangular(factor, columns, lower=True, trans="T"))
 
-    # In whitened terms, the expected error is the squared distance from `ideal`, and a constant.
+    # After whitening, the expected error is the squared distance from `ideal` plus a constant.
     basis, triangle = qr(whitened(signs))
     additive, rest = basis[:, :players], basis[:, players:]
     ideal, contrasts = whitened(prior.with_values(signs)), unwhitened(rest)
@@ -136,24 +141,24 @@ def _best_unbiased(prior: Prior, signs: Floats) -> Design:
 
 
 def _rough_contrasts(members: NDArray[np.bool_], weights: Floats, residual: Floats) -> Floats:
-    """[n, r]: contrasts whose squares add up to the values' squared error, on average over rough games.
+    """Returns contrasts [n, r] whose squares sum to the values' squared error, on average over rough games.
 
-    Each pair's `residual` [n, n] measures the noise near it. That noise reaches the values through the gap
-    between the pair's weights and its exact ones, and through the pairs of its size that are left out.
+    Each pair's `residual` [n, n] measures the noise near it. That noise affects the values through the
+    difference between the pair's weights and its exact weights, and through the omitted pairs of its size.
     """
     (pairs, players), exact = members.shape, _shapley_weights(members)
     sizes = np.minimum(members.sum(1), players - members.sum(1))
-    # The cap keeps the count finite on wide games, where such sizes' exact weights are next to 0.
+    # The cap keeps the count finite on wide games, where such sizes' exact weights are close to 0.
     available = np.minimum(comb(players, sizes), 1e300) / np.where(2 * sizes == players, 2, 1)
     left_out = available / np.bincount(sizes)[sizes] - 1
     effects = np.square(weights - exact).sum(1) + left_out * np.square(exact).sum(1)
     lengths = np.square(residual).sum(0)
-    # The fit passes through a pair that alone settles a direction, so the others speak for it.
-    is_checked = lengths > 1e-16 * lengths.max()
-    if not is_checked.any():
+    # A pair with leverage 1 has no residual, so the other pairs are scaled up to account for it.
+    has_residual = lengths > 1e-16 * lengths.max()
+    if not has_residual.any():
         return np.zeros((pairs, 0))
-    effects *= effects.sum() / effects[is_checked].sum()
-    contrasts = residual[:, is_checked] * np.sqrt(effects[is_checked] / lengths[is_checked])
+    effects *= effects.sum() / effects[has_residual].sum()
+    contrasts = residual[:, has_residual] * np.sqrt(effects[has_residual] / lengths[has_residual])
     if (count := contrasts.shape[1]) <= _MOST_CONTRASTS:
         return contrasts
     mixture = qr(np.random.default_rng(0).normal(size=(count, _MOST_CONTRASTS)), mode="economic")[0]
@@ -161,7 +166,7 @@ def _rough_contrasts(members: NDArray[np.bool_], weights: Floats, residual: Floa
 
 
 def _unbiasing(signs: Floats, weights: Floats, residual: Floats) -> Floats:
-    """The least change [n, k] that gives each size its weight, within the span of `residual` [n, n]."""
+    """Returns the smallest change [n, k] in the span of `residual` [n, n] that gives each size its weight."""
     players = signs.shape[1]
     sizes = np.arange(1, players // 2 + 1)
     of_size = ((signs > 0).sum(1)[:, None] == sizes).astype(np.float64)

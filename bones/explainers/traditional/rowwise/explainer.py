@@ -8,25 +8,25 @@ from torch import Tensor
 from bones.explainers.base import Estimate, Explainer, Task
 from bones.explainers.intervals import nonzero_errors, saw_no_variance
 from bones.explainers.traditional.rowwise.allocation import longest_design
-from bones.explainers.traditional.rowwise.rows import BackgroundRows, Plays, Rows, rows_of
+from bones.explainers.traditional.rowwise.rows import BackgroundRows, Rows, Runs, rows_of
 from bones.explainers.traditional.rowwise.tally import Summary, Tally
 from bones.games.game import Game
 from bones.support.schema import Positive, Settings
 
-_REHEARSED_PAIRS_OF_ROWS, _MOST_REHEARSALS = 25_600, 256
+_PRECOMPUTED_PAIRS_OF_ROWS, _MOST_TRAINING_ROWS = 25_600, 256
 _MOST_QUICK_PLAYERS = 8
 _FIRST_ROWS, _FIRST_SPARE_PAIRS = 100, 32
-_EVIDENCE_PAIRS, _MEETINGS, _SURELY_WIDE = 2**16, 3, 32
-_ADDITIVE_CELLS = 2**24  # The most pairs times players for a game that looks additive. It bounds the time.
+_EVIDENCE_PAIRS, _EXPECTED_HITS, _SURELY_WIDE = 2**16, 3, 32
+_ADDITIVE_CELLS = 2**24  # This caps pairs times players, and so the time, for a game that looks additive.
 _LEAST_GROWTH, _MOST_GROWTH = 0.5, 4.0
 
 
 @dataclass
 class RowWise(Explainer, Settings, section="explainer"):
-    """Gives each background row coalitions of its own, among the players that tell it from the instance.
+    """Samples separate coalitions for each background row, among the players that differ from the instance.
 
-    With a `tolerance`, an instance gets more rounds until its relative L1 error is likely to be under that.
-    `at_cap` marks the instances for which this could not be shown.
+    With a `tolerance`, an instance gets more rounds until its relative L1 error is likely to be below it.
+    `at_cap` marks the instances for which this could not be shown within the budget.
     """
 
     tolerance: Positive | None = None
@@ -36,7 +36,7 @@ class RowWise(Explainer, Settings, section="explainer"):
     def __post_init__(self) -> None:
         super().__post_init__()
         self._rows: Rows | None = None
-        if self.tolerance is not None:  # Only the stopping rule has changed since version 1.
+        if self.tolerance is not None:  # The stopping rule has a version of its own.
             self.method_version = 2
 
     def minimum_rows(self, players: int, components: int) -> int:
@@ -46,15 +46,18 @@ class RowWise(Explainer, Settings, section="explainer"):
         return -(-2 * players // components)
 
     def fit(self, task: Task, rng: np.random.Generator) -> None:
-        """Solves the designs that training rows would need. The model is not called."""
+        """Precomputes the designs that the training rows would need. It does not call the model."""
         rows = self._rows_of(task)
-        needed, count = set(), min(_MOST_REHEARSALS, 1 + _REHEARSED_PAIRS_OF_ROWS // task.game.components)
+        needed, count = (
+            set(),
+            min(_MOST_TRAINING_ROWS, 1 + _PRECOMPUTED_PAIRS_OF_ROWS // task.game.components),
+        )
         for x in task.train[:count] if isinstance(rows, BackgroundRows) else torch.zeros(1, 1):
             total = rng.choice(rows.offsets[:, 0])
             tally = Tally(rows, x, 0, total, rows.pairs(task.row_budget), rng)
-            plays = tally.plan(self._first_round(tally))
-            needed |= set(zip(plays.players.tolist(), plays.length.tolist(), strict=True))
-        # Long designs are rare and slow to solve, so each size of game is ready for the longest play seen.
+            runs = tally.plan(self._first_round(tally))
+            needed |= set(zip(runs.players.tolist(), runs.length.tolist(), strict=True))
+        # Long designs are rare and slow to solve, so each game size gets one of the longest length seen.
         longest = max((length for _, length in needed), default=0)
         for players in {players for players, _ in needed if players > _MOST_QUICK_PLAYERS}:
             needed.add((players, min(longest, int(longest_design(np.array(players))))))
@@ -73,18 +76,18 @@ class RowWise(Explainer, Settings, section="explainer"):
         pairs = rows.pairs(task.row_budget)
         each = zip(x, target.tolist(), totals.tolist(), rng.spawn(len(x)), strict=True)
         tallies = [
-            Tally(rows, row, its_class, total, pairs, stream) for row, its_class, total, stream in each
+            Tally(rows, row, row_target, total, pairs, stream) for row, row_target, total, stream in each
         ]
 
         wanted = {index: self._first_round(tally) for index, tally in enumerate(tallies)}
         summaries = {}
         while wanted:
             plans = {index: tallies[index].plan(count) for index, count in wanted.items()}
-            _play(rows, x, target, tallies, plans)
+            _evaluate(rows, x, target, tallies, plans)
             wanted = {}
-            for index, plays in plans.items():
+            for index, runs in plans.items():
                 summaries[index] = summary = tallies[index].summary()
-                if len(plays.row) and (count := self._next_round(task.game, tallies[index], summary)):
+                if len(runs.row) and (count := self._next_round(task.game, tallies[index], summary)):
                     wanted[index] = count
 
         values, errors, is_exact = (
@@ -93,14 +96,14 @@ class RowWise(Explainer, Settings, section="explainer"):
         spent = torch.tensor([[max(1, tally.spent)] for tally in tallies])
         errors = nonzero_errors(task.game, values, errors, spent, is_exact)
         backgrounds = [part for tally in tallies if (part := tally.background_errors()) is not None]
-        is_shown = [
-            self._is_shown(task.game, *pair) for pair in zip(tallies, summaries.values(), strict=True)
+        converged = [
+            self._meets_tolerance(task.game, *pair) for pair in zip(tallies, summaries.values(), strict=True)
         ]
         return Estimate(
             values,
             None if errors.isnan().any() else errors,
             background_errors=torch.stack(backgrounds) if len(backgrounds) == len(x) else None,
-            at_cap=None if self.tolerance is None else ~torch.tensor(is_shown),
+            at_cap=None if self.tolerance is None else ~torch.tensor(converged),
         )
 
     def _rows_of(self, task: Task) -> Rows:
@@ -114,7 +117,7 @@ class RowWise(Explainer, Settings, section="explainer"):
         return max(tally.least_cost(_FIRST_ROWS) + _FIRST_SPARE_PAIRS, _least_evidence(tally))
 
     def _next_round(self, game: Game, tally: Tally, summary: Summary) -> int:
-        """The pairs to play next, or 0 to stop."""
+        """Returns the number of pairs to evaluate next, or 0 to stop."""
         if self.tolerance is None or summary.is_exact.all():
             return 0
         if _looks_additive(game, summary):
@@ -125,46 +128,46 @@ class RowWise(Explainer, Settings, section="explainer"):
         growth = np.clip(excess**1.5 - 1, _LEAST_GROWTH, _MOST_GROWTH)
         return max(int(growth * tally.spent), 2 * game.players)
 
-    def _is_shown(self, game: Game, tally: Tally, summary: Summary) -> bool:
-        """Whether the instance's error is shown to be within the tolerance."""
+    def _meets_tolerance(self, game: Game, tally: Tally, summary: Summary) -> bool:
+        """Returns whether there is enough evidence that the instance's error is within the tolerance."""
         if self.tolerance is None or summary.is_exact.all():
             return True
         has_evidence = tally.pairs >= _least_evidence(tally) and not _looks_additive(game, summary)
         return has_evidence and self._excess(summary) <= 1
 
     def _excess(self, summary: Summary) -> float:
-        """How many times the likely error is the tolerated one."""
+        """Returns the ratio of the likely error to the tolerated error."""
         assert self.tolerance is not None
         error, tolerated = summary.likely_l1(), self.tolerance * np.abs(summary.values).sum()
         return np.inf if np.isnan(error) else error / max(tolerated, 1e-9 * error)
 
 
 def evidence_pairs(players: int) -> int:
-    """The pairs that must be played before a small error counts, since fewer may miss a rare interaction.
+    """Returns the number of pairs that must be evaluated before a small error estimate is trusted.
 
-    A small game needs only enough to meet its rarest coalition.
+    Fewer pairs may miss a rare interaction. A small game needs only enough to sample its rarest coalition.
     """
     others = int(np.clip(players - 1, 0, _SURELY_WIDE))
-    rarest = others * math.comb(others, others // 2)  # About one pair in this many is that coalition's.
-    return min(_EVIDENCE_PAIRS, _MEETINGS * rarest)
+    rarest = others * math.comb(others, others // 2)  # About one pair in this many contains it.
+    return min(_EVIDENCE_PAIRS, _EXPECTED_HITS * rarest)
 
 
 def _least_evidence(tally: Tally) -> int:
-    """Every background row must be played too, as far as the same limit allows."""
+    """Returns the minimum number of pairs, which also covers every background row up to the same limit."""
     return max(min(_EVIDENCE_PAIRS, tally.least_cost()), evidence_pairs(tally.most_players))
 
 
 def _looks_additive(game: Game, summary: Summary) -> bool:
-    """Whether no variance was seen. A rare interaction may still hide among the coalitions not played."""
+    """Returns whether no variance was observed. A rare interaction may still have been missed."""
     values, errors = torch.from_numpy(summary.values[None]), torch.from_numpy(summary.errors[None])
     return bool(saw_no_variance(game, values, errors).all())
 
 
-def _play(rows: Rows, x: Tensor, target: Tensor, tallies: list[Tally], plans: dict[int, Plays]) -> None:
-    counts = [len(plays.row) for plays in plans.values()]
-    joined = Plays(*map(np.concatenate, zip(*plans.values(), strict=True)))
-    found = rows.play(x, target, np.repeat(list(plans), counts), joined)
+def _evaluate(rows: Rows, x: Tensor, target: Tensor, tallies: list[Tally], plans: dict[int, Runs]) -> None:
+    counts = [len(runs.row) for runs in plans.values()]
+    joined = Runs(*map(np.concatenate, zip(*plans.values(), strict=True)))
+    found = rows.evaluate(x, target, np.repeat(list(plans), counts), joined)
     values, variances = (np.split(part, np.cumsum(counts)[:-1]) for part in found)
-    for (place, plays), *results in zip(plans.items(), values, variances, strict=True):
-        if len(plays.row):
-            tallies[place].record(plays, *results)
+    for (index, runs), *results in zip(plans.items(), values, variances, strict=True):
+        if len(runs.row):
+            tallies[index].record(runs, *results)

@@ -1,7 +1,8 @@
-"""What is expected of a game before any of it is seen: all players are alike, and high orders are weak.
+"""The prior over games: the players are exchangeable, and higher-order terms are weak.
 
-Coalitions are signs u in {-1, 1}^k. A game's odd part is a sum of the products of 1, 3, 5, ... signs, and
-the prior gives those terms independent weights. It shapes the estimator, which is unbiased whatever the game.
+Coalitions are signs u in {-1, 1}^k. A game's odd part is a sum of the products of 1, 3, 5, ... signs, and the
+prior gives those terms independent coefficients. The prior affects only the variance of the estimator, which
+is unbiased for any game.
 """
 
 import numpy as np
@@ -10,11 +11,11 @@ from numpy.typing import NDArray
 Floats = NDArray[np.float64]
 
 _HIGHEST_ORDER = 21
-_ADDITIVE_MASS, _DECAY = 100, 0.3  # An order's total variance, where the third's is 1. Chosen on seed 0.
+_ADDITIVE_MASS, _DECAY = 100, 0.3  # These variances by order, relative to order 3, were chosen on seed 0.
 
 
 class Prior:
-    """For a game of k `players`. `value_variance` is that of each one's Shapley value."""
+    """The prior for a game of k `players`. `value_variance` is the variance of each Shapley value."""
 
     def __init__(self, players: int) -> None:
         self.players = players
@@ -25,17 +26,17 @@ class Prior:
         self.variance, self.value_variance = masses.sum(), (4 * masses / orders).sum() / players
 
     def covariance(self, first: Floats, second: Floats) -> Floats:
-        """Signs [n, k] and [m, k] -> the covariance [n, m] of the odd part at those coalitions."""
+        """Returns the covariance [n, m] of the odd part at the signs `first` [n, k] and `second` [m, k]."""
         return self._by_distance[((self.players - first @ second.T) / 2).astype(np.intp)]
 
     def with_values(self, signs: Floats) -> Floats:
-        """[n, k]: the covariance of the odd part at each coalition with each player's Shapley value."""
+        """Returns the covariance [n, k] of the odd part at each coalition with each Shapley value."""
         absent = signs < 0
         return signs * self._by_others_absent[absent.sum(1, keepdims=True) - absent]
 
 
 def _krawtchouk(players: int, highest: int) -> Floats:
-    """[highest + 1, players + 1]: at [j, h], the mean product of j of the signs, if h signs are negative."""
+    """Returns [highest + 1, players + 1]: at [j, h], the mean product of j signs if h signs are negative."""
     sums = players - 2.0 * np.arange(players + 1)
     rows = [np.zeros(players + 1), np.ones(players + 1)]
     for order in range(highest):

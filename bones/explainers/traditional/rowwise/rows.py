@@ -1,4 +1,4 @@
-"""A game as the mean of one game per background row, and how those are played."""
+"""Splits a game into one game per background row, and evaluates designs in those games."""
 
 from typing import NamedTuple
 
@@ -17,25 +17,25 @@ from bones.games.marginal.game import MarginalGame, equal_rows
 _CELLS_AT_ONCE = 2**22
 
 
-class Plays(NamedTuple):
-    """P plays, each of a design of some `length` in the game of one background `row`, whose `total` is known.
+class Runs(NamedTuple):
+    """P runs, each of a design of some `length` in the game of one background `row` with a known `total`.
 
-    `seats` [P, d] is each player's column in the design, or `players` for one that the row has in common
-    with the instance.
+    `positions` [P, d] is each player's column in the design. It equals `players` for a null player, on which
+    the row and the instance agree.
     """
 
     row: Counts
     total: Floats
     players: Counts
     length: Counts
-    seats: Counts
+    positions: Counts
 
 
 class Rows:
-    """Any game, as a single row in which all players differ.
+    """Treats any game as a single row in which no player is null.
 
-    `first_equal` [b] is the first row that equals each one. `offsets` [b, C] is how far each row's empty
-    coalition lies above the game's, and `distinct` the number of different rows.
+    `first_equal` [b] is the index of the first row that equals each row. `offsets` [b, C] is each row's empty
+    value minus the game's, and `distinct` is the number of distinct rows.
     """
 
     def __init__(self, game: Game) -> None:
@@ -44,46 +44,46 @@ class Rows:
         self.distinct = 1
 
     def pairs(self, model_rows: int) -> int:
-        """How many pairs that many model rows pay for, after the game's two ends."""
+        """Returns how many pairs that many model rows cover, after the full and the empty coalition."""
         return (model_rows // self.game.components - 2) // 2
 
     def differing(self, x: Tensor, rows: Counts) -> NDArray[np.bool_]:
-        """[u, d]: the players that tell one instance `x` from each of the `rows` [u]."""
+        """Returns a mask [u, d] of the players on which the instance `x` differs from each of `rows` [u]."""
         return np.ones((len(rows), self.game.players), dtype=bool)
 
-    def play(self, x: Tensor, target: Tensor, instance: Counts, plays: Plays) -> tuple[Floats, Floats]:
-        """The values and their variances [P, d], where `instance` [P] indexes `x` and `target`."""
+    def evaluate(self, x: Tensor, target: Tensor, instance: Counts, runs: Runs) -> tuple[Floats, Floats]:
+        """Returns the runs' values and variances [P, d]. `instance` [P] indexes `x` and `target`."""
         values, variances = np.zeros((2, len(instance), self.game.players + 1))
-        for length in np.unique(plays.length).tolist():
-            alike = np.flatnonzero(plays.length == length)
-            alike = alike[plays.players[alike].argsort(kind="stable")]
+        for length in np.unique(runs.length).tolist():
+            of_length = np.flatnonzero(runs.length == length)
+            of_length = of_length[runs.players[of_length].argsort(kind="stable")]
             size = max(1, _CELLS_AT_ONCE // (2 * length * self.game.players))
-            for part in np.split(alike, range(size, len(alike), size)):
+            for part in np.split(of_length, range(size, len(of_length), size)):
                 chosen = torch.from_numpy(instance[part]).to(x.device)
-                groups = np.split(part, np.flatnonzero(np.diff(plays.players[part])) + 1)
-                keep = np.concatenate([self._coalitions(plays, group, length) for group in groups])
-                worth = self._worth(
-                    x[chosen], torch.from_numpy(keep).to(x.device).mT, plays.row[part], target[chosen]
+                groups = np.split(part, np.flatnonzero(np.diff(runs.players[part])) + 1)
+                keep = np.concatenate([self._coalitions(runs, group, length) for group in groups])
+                outputs = self._coalition_values(
+                    x[chosen], torch.from_numpy(keep).to(x.device).mT, runs.row[part], target[chosen]
                 )
-                odd = np.column_stack([plays.total[part] / 2, odd_part(worth).numpy(force=True)])
+                odd = np.column_stack([runs.total[part] / 2, odd_part(outputs).numpy(force=True)])
                 for group, own in zip(
                     groups, np.split(odd, np.cumsum(list(map(len, groups)))[:-1]), strict=True
                 ):
-                    players = int(plays.players[group[0]])
+                    players = int(runs.players[group[0]])
                     found = self.designs.get(players, length).estimate(own)
                     values[group, :players], variances[group, :players] = found
-        return np.take_along_axis(values, plays.seats, 1), np.take_along_axis(variances, plays.seats, 1)
+        return np.take_along_axis(values, runs.positions, 1), np.take_along_axis(variances, runs.positions, 1)
 
-    def _coalitions(self, plays: Plays, group: Counts, length: int) -> NDArray[np.bool_]:
-        """[P, d, 2 (n - 1)] for plays of one design."""
-        return self.designs.get(int(plays.players[group[0]]), length).by_seat()[plays.seats[group]]
+    def _coalitions(self, runs: Runs, group: Counts, length: int) -> NDArray[np.bool_]:
+        """Returns the coalitions [P, d, 2 (n - 1)] of runs that share one design."""
+        return self.designs.get(int(runs.players[group[0]]), length).by_position()[runs.positions[group]]
 
-    def _worth(self, x: Tensor, keep: Tensor, rows: Counts, target: Tensor) -> Tensor:
+    def _coalition_values(self, x: Tensor, keep: Tensor, rows: Counts, target: Tensor) -> Tensor:
         return self.game.worth(x, keep, target)
 
 
 class BackgroundRows(Rows):
-    """The rows of a marginal game."""
+    """Splits a marginal game into its background rows."""
 
     game: MarginalGame
 
@@ -99,11 +99,11 @@ class BackgroundRows(Rows):
     def differing(self, x: Tensor, rows: Counts) -> NDArray[np.bool_]:
         return self.game.differing_players(x, torch.from_numpy(rows).to(x.device)).numpy(force=True)
 
-    def _worth(self, x: Tensor, keep: Tensor, rows: Counts, target: Tensor) -> Tensor:
+    def _coalition_values(self, x: Tensor, keep: Tensor, rows: Counts, target: Tensor) -> Tensor:
         index = torch.from_numpy(rows).to(x.device)[:, None].expand(keep.shape[:2])
         return self.game.component_worth(x, keep, index, target)
 
 
 def rows_of(game: Game) -> Rows:
-    """The finest split of the game that there is."""
+    """Returns the finest available split of the game."""
     return BackgroundRows(game) if isinstance(game, MarginalGame) else Rows(game)

@@ -1,4 +1,4 @@
-"""Chooses the pairs of coalitions to play in a game of k players. No game is looked at."""
+"""Chooses the pairs of coalitions for a game of k players, from the prior alone."""
 
 import math
 from collections.abc import Iterator
@@ -15,45 +15,45 @@ _MOST_PLAYERS_TO_CHOOSE = 256
 
 
 def pair_sequence(prior: Prior, pairs: int) -> Floats:
-    """The signs [pairs, k] of everyone, and then of distinct pairs' smaller halves.
+    """Returns the signs [pairs, k] of the full coalition, then of the smaller coalition of distinct pairs.
 
-    A longer sequence starts with a shorter one. Sizes take turns, and in each turn the candidate is taken
-    that most lowers the posterior variance of the Shapley values.
+    A shorter sequence is a prefix of a longer one. The sequence cycles through the sizes, and at each step
+    takes the candidate that most reduces the posterior variance of the Shapley values.
     """
     players, rng = prior.players, np.random.default_rng(0)
-    supply, signs = _Supply(players, rng), np.ones((pairs, players))
-    turns = enumerate(islice(supply.sizes(), pairs - 1), 1)
+    remaining, signs = _Candidates(players, rng), np.ones((pairs, players))
+    turns = enumerate(islice(remaining.sizes(), pairs - 1), 1)
     if players > _MOST_PLAYERS_TO_CHOOSE:
-        for place, size in turns:
-            signs[place] = supply.offer(size, 1)[0]
-            supply.take(size, 0)
+        for index, size in turns:
+            signs[index] = remaining.offer(size, 1)[0]
+            remaining.take(size, 0)
         return signs
 
     # The inverse of the covariance's Cholesky factor, and the same applied to `with_values`.
     whitening, whitened = np.zeros((pairs, pairs)), np.zeros((pairs, players))
     whitening[0, 0] = prior.variance**-0.5
     whitened[0] = whitening[0, 0] * prior.with_values(signs[:1])
-    for place, size in turns:
-        offered = supply.offer(size, _CANDIDATES)
-        known = prior.covariance(offered, signs[:place]) @ whitening[:place, :place].T
+    for index, size in turns:
+        offered = remaining.offer(size, _CANDIDATES)
+        known = prior.covariance(offered, signs[:index]) @ whitening[:index, :index].T
         variance = np.maximum(prior.variance - np.square(known).sum(1), 1e-9)
-        with_values = prior.with_values(offered) - known @ whitened[:place]
-        # Earlier candidates get a slight lead, so that rounding does not settle ties.
+        with_values = prior.with_values(offered) - known @ whitened[:index]
+        # Earlier candidates are slightly favoured, so that rounding does not break ties.
         best = (np.square(with_values).sum(1) / variance * (1 - 1e-5 * np.arange(len(offered)))).argmax()
-        supply.take(size, int(best))
+        remaining.take(size, int(best))
         deviation = math.sqrt(variance[best])
-        whitening[place, : place + 1] = np.append(-known[best] @ whitening[:place, :place], 1) / deviation
-        signs[place], whitened[place] = offered[best], with_values[best] / deviation
+        whitening[index, : index + 1] = np.append(-known[best] @ whitening[:index, :index], 1) / deviation
+        signs[index], whitened[index] = offered[best], with_values[best] / deviation
     return signs
 
 
 def all_pairs(players: int) -> Floats:
-    """The signs [2^(k - 1), k] of one half of every pair, with everyone first."""
+    """Returns the signs [2^(k - 1), k] of one coalition of every pair, with the full coalition first."""
     return 1.0 - 2 * (np.arange(2 ** (players - 1))[:, None] >> np.arange(players) & 1)
 
 
-class _Supply:
-    """The pairs that are not yet taken, by the size of their smaller half."""
+class _Candidates:
+    """The pairs that have not been chosen yet, by the size of their smaller coalition."""
 
     def __init__(self, players: int, rng: np.random.Generator) -> None:
         self._players, self._rng = players, rng
@@ -65,13 +65,13 @@ class _Supply:
             self._left[size] = np.array(list(islice(combinations(range(players), size), count)))
 
     def sizes(self) -> Iterator[int]:
-        """Each of the sizes 1 to k - 1 in turn, as its smaller half's. One that is used up is passed over."""
+        """Cycles through the sizes 1 to k - 1, folded to min(s, k - s), and skips exhausted sizes."""
         turn = [min(size, self._players - size) for size in range(1, self._players)]
-        # In the first turn large halves come last, as they are the likeliest to complete the rank.
+        # In the first cycle large coalitions come last, as they are the most likely to complete the rank.
         return (size for size in chain(sorted(turn), cycle(turn)) if len(self._left.get(size, turn)))
 
     def offer(self, size: int, count: int) -> Floats:
-        """The signs [count or fewer, k] of random candidates."""
+        """Returns the signs [count or fewer, k] of random candidates."""
         if size in self._left:
             self._left[size] = self._rng.permutation(self._left[size])
             members = self._left[size][:count]
@@ -80,7 +80,7 @@ class _Supply:
         np.put_along_axis(signs := -np.ones((len(members), self._players)), members, 1, axis=1)
         return signs
 
-    def take(self, size: int, place: int) -> None:
-        """Removes that candidate of the last offer."""
+    def take(self, size: int, index: int) -> None:
+        """Removes the candidate at `index` in the last offer."""
         if size in self._left:
-            self._left[size] = np.delete(self._left[size], place, axis=0)
+            self._left[size] = np.delete(self._left[size], index, axis=0)
