@@ -27,43 +27,40 @@ plugins:
             show_signature_annotations: true
             merge_init_into_class: true
             docstring_options: {warnings: false}
-            # What the harness alone calls is no part of the public API.
+            # Members that only BONES itself calls are not public.
             filters: ["!^_[^_]", "!^(traits_of|metered|totals|copy|task|facts)$"]
 
 nav:
-  - Start: index.md
-  - Tutorial: tutorial.md
-  - Glossary: glossary.md
+  - Get started:
+      - Overview and glossary: index.md
+      - Tutorial: tutorial.md
   - Explain a model:
       - The library: library.md
       - Plots: explanations.md
       - Error bars: errors.md
       - Your own data: own_data.md
       - Your own model: own_model.md
-      - API reference: api.md
-  - Compare estimators:
-      - The suite: suite.md
+      - Tree models: trees.md
+  - Benchmark a method:
       - Your own explainer: own_explainer.md
       - Your own metric: own_metric.md
-      - Configuration: configuration.md
+      - The suite: suite.md
       - Reports: report.md
+      - Results: results.md
+  - Run at scale:
+      - Parallel runs and clusters: scale.md
       - Runs in MLflow: mlflow.md
-      - Sharing runs: sharing.md
-      - Running at scale: scale.md
+      - Sharing results: sharing.md
       - GPUs and other systems: machines.md
-  - What is built in:
+      - Performance: performance.md
+  - Reference:
+      - Configuration: configuration.md
+      - API reference: api.md
       - Explainers: explainers.md
       - Row-wise: rowwise.md
       - Odd GP: odd_gp.md
       - Metrics: metrics.md
-      - Tables: data.md
-      - Trees: trees.md
+      - Tables and plain games: data.md
       - Images: images.md
       - Text: text.md
-      - Plain games: games.md
-  - Measurements:
-      - Results: results.md
-      - Performance: performance.md
-  - The project:
       - Architecture: architecture.md
-      - References: references.md
