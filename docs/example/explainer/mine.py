@@ -8,7 +8,7 @@ from bones import Estimate, Explainer, Task
 
 @dataclass
 class SampledContributions(Explainer):
-    """Averages what each player adds to random coalitions whose sizes are uniform."""
+    """Averages each player's marginal contribution to random coalitions of uniform size."""
 
     paired: bool = True
 

@@ -7,7 +7,7 @@ from bones import Estimate, Metric, Problem
 
 @dataclass
 class SignAgreement(Metric):
-    """The share of the players that matter whose value has the right sign."""
+    """The fraction of the important players whose attribution has the correct sign."""
 
     threshold: float = 0.01
 
