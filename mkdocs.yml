@@ -7,6 +7,8 @@ theme:
   font: false
   features: [navigation.sections, content.code.copy]
 
+extra_css: [site.css]
+
 markdown_extensions:
   - tables
   - toc: {permalink: true}
@@ -26,6 +28,7 @@ plugins:
             separate_signature: true
             show_signature_annotations: true
             merge_init_into_class: true
+            docstring_section_style: list
             docstring_options: {warnings: false}
             # Members that only BONES itself calls are not public.
             filters: ["!^_[^_]", "!^(traits_of|metered|totals|copy|task|facts)$"]
