@@ -10,10 +10,10 @@ from torch import Tensor, nn
 
 from bones.explainers.base import Explainer
 from bones.explainers.batches import NotFiniteError, WrongShapeError, explain_in_batches
-from bones.games.meter import OverBudgetError
 from bones.modalities.table.user_models.in_memory import user_rows
 from bones.models.blackbox import BlackBox
 from bones.models.dataset import Split
+from bones.models.meter import OverBudgetError
 from bones.models.networks.mlp import Standardise, dense_layers
 from bones.problem.problem import build_problem
 from bones.problem.settings import GameSettings
@@ -26,12 +26,12 @@ from bones.support.tensor_files import digest
 PASS, FAIL, NOT_RUN, NOT_APPLICABLE = "pass", "FAIL", "not run", "n/a"
 
 _PLAYERS, _CLASSES, _INSTANCES, _BACKGROUND = 10, 3, 24, 8
-_DUMMY, _TWINS = 2, (4, 7)
+_DUMMY, _SYMMETRIC = 2, (4, 7)
 _COLUMNS = torch.arange(_PLAYERS)
 _SHUFFLED = torch.tensor([3, 8, 0, 9, 1, 7, 4, 2, 6, 5])
 _FIRST_BUDGET, _GROWTH = 63, 8  # Odd, to catch an explainer that rounds its pairs up.
 _NEGLIGIBLE = 1e-4
-_FAULTS: dict[type, str] = {
+_CHECK_OF_ERROR: dict[type, str] = {
     WrongShapeError: "shape",
     NotFiniteError: "finite values",
     OverBudgetError: "budget",
@@ -67,7 +67,7 @@ class Verdict:
 
 
 class _CheckProblem:
-    """A ReLU network that ignores one column and cannot tell two others apart, in a given column order.
+    """A ReLU network that ignores one column and is symmetric in two others, in a given column order.
 
     `failed` collects the checks that an explainer fails by writing into its task.
     """
@@ -75,13 +75,13 @@ class _CheckProblem:
     def __init__(self, order: Tensor) -> None:
         rng = stream(0, "check")
         rows = torch.from_numpy(rng.normal(size=(_INSTANCES + 1000, _PLAYERS)))
-        rows[:, _TWINS[1]] = rows[:, _TWINS[0]]
+        rows[:, _SYMMETRIC[1]] = rows[:, _SYMMETRIC[0]]
         x, train = rows[:_INSTANCES, order], rows[_INSTANCES:, order]
         with seeded_torch(rng):
             layers = dense_layers([_PLAYERS, 16, _CLASSES], nn.ReLU)
         network = nn.Sequential(Standardise(train), *layers).eval().requires_grad_(False)
         first, _, last, _ = network.parameters()
-        first[:, _DUMMY], first[:, _TWINS[1]] = 0, first[:, _TWINS[0]]
+        first[:, _DUMMY], first[:, _SYMMETRIC[1]] = 0, first[:, _SYMMETRIC[0]]
         first.copy_(3 * first[:, order])
         last.mul_(3)
         given = user_rows(x, train[:_BACKGROUND], train)
@@ -108,7 +108,7 @@ class _CheckProblem:
 
 
 def _contents(holder: object, *tensors: object) -> str:
-    """A digest of the object's own numbers and flags, of every tensor within it, and of `tensors`."""
+    """Returns a digest of the object's integer attributes, of every tensor in it, and of `tensors`."""
     copies: dict[int, object] = {}
     deepcopy(holder, copies)  # Copying finds all the tensors, wherever they are kept.
     numbers = [value for value in vars(holder).values() if isinstance(value, int)]
@@ -116,7 +116,7 @@ def _contents(holder: object, *tensors: object) -> str:
 
 
 def check_explainer(make: Callable[[], Explainer]) -> list[Verdict]:
-    """A verdict for every check. `make` returns a fresh, unfitted explainer."""
+    """Returns a verdict for every check. `make` returns a fresh, unfitted explainer."""
     explainer, checked = make(), _CheckProblem(_COLUMNS)
     budget = max(_FIRST_BUDGET, explainer.minimum_budget(_PLAYERS, _BACKGROUND))
     explainer.validate(checked.problem.plan.workload(budget))
@@ -126,7 +126,7 @@ def check_explainer(make: Callable[[], Explainer]) -> list[Verdict]:
     try:
         behaviour = _behaviour(make, checked, budgets)
     except Exception as error:
-        failed = _FAULTS.get(type(error), "runs")
+        failed = _CHECK_OF_ERROR.get(type(error), "runs")
         others = [Verdict(name, NOT_RUN) for name in (*_CONTRACT, *_BEHAVIOUR) if name != failed]
         return [Verdict(failed, FAIL, describe(error)), *others]
     contract = [Verdict(name, PASS, detail) for name, detail in _CONTRACT.items()]
@@ -143,7 +143,7 @@ def _behaviour(make: Callable[[], Explainer], checked: _CheckProblem, budgets: l
     errors = [((values - truth).abs().mean() / typical).item() for values in by_budget]
     repeated = checked.explained(make(), budgets[0], seed=0)
 
-    # The axioms are tried where sampling still errs, with two seeds to tell bias from noise.
+    # The axioms are tested at a budget with sampling error. Two seeds separate bias from noise.
     middle = len(budgets) // 2
     seeds = torch.stack([by_budget[middle], checked.explained(make(), budgets[middle], seed=1)])
     reordered = _CheckProblem(_SHUFFLED)
@@ -151,7 +151,7 @@ def _behaviour(make: Callable[[], Explainer], checked: _CheckProblem, budgets: l
     violations = {
         "efficiency": ("the sum misses the total", seeds.sum(2) - truth.sum(1)),
         "dummy": ("an ignored column gets", seeds[..., _DUMMY]),
-        "symmetry": ("twin columns differ", seeds[..., _TWINS[0]] - seeds[..., _TWINS[1]]),
+        "symmetry": ("twin columns differ", seeds[..., _SYMMETRIC[0]] - seeds[..., _SYMMETRIC[1]]),
         "column order": ("shuffling moves a value", seeds[..., _SHUFFLED] - shuffled),
     }
     should_vary = explainer.uses_budget and explainer.estimand == "game" and errors[middle] > _NEGLIGIBLE
@@ -178,7 +178,7 @@ def _seeding(repeats: bool, ignores_seed: bool) -> Verdict:
 
 
 def _axiom(name: str, words: str, violations: Tensor, explainer: Explainer) -> Verdict:
-    """`violations` [2, ...] come from two seeds. Mere noise has a mean as large as half the gap."""
+    """Judges the `violations` [2, ...] of two seeds. Pure noise has a mean of about half their gap."""
     bias = violations.mean(0).abs().mean().item()
     noise = (violations[0] - violations[1]).abs().mean().item() / 2
     allowed = 2 * noise + (0.1 if explainer.family == "neural" else 0.01)
@@ -191,10 +191,10 @@ def _axiom(name: str, words: str, violations: Tensor, explainer: Explainer) -> V
 
 
 def _convergence(errors: list[float], budgets: list[int], explainer: Explainer) -> list[Verdict]:
-    course = ", ".join(f"{error:.1%} at {budget}" for error, budget in zip(errors, budgets, strict=True))
+    trend = ", ".join(f"{error:.1%} at {budget}" for error, budget in zip(errors, budgets, strict=True))
     # Eight times the budget should leave 0.35 of the error.
     falls = all(later < max(0.6 * earlier, _NEGLIGIBLE) for earlier, later in pairwise(errors))
-    falling = Verdict("error falls with budget", PASS if falls else FAIL, f"relative L1 {course}")
+    falling = Verdict("error falls with budget", PASS if falls else FAIL, f"relative L1 {trend}")
     last = f"relative L1 {errors[-1]:.1%}"
     accuracy = Verdict("accuracy", PASS if errors[-1] < 0.25 else FAIL, f"{last}, 25% allowed")
     if explainer.estimand == "proxy":

@@ -1,4 +1,4 @@
-"""One explainer on one problem: fit, warm up, explain, score."""
+"""Runs one explainer on one problem: it fits, warms up, explains and scores."""
 
 from collections.abc import Mapping
 from copy import deepcopy
@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -22,7 +23,7 @@ from bones.support.errors import as_list
 from bones.support.gpu import strict_arithmetic
 from bones.support.runtime import seeded_torch, stream
 
-# A method may try the black box on a few rows to see whether it suits. More than that is work.
+# `unsupported` may call the black box on this many rows for free. More are counted as training.
 _FREE_PROBE_ROWS = 10
 
 
@@ -39,7 +40,7 @@ class Result:
     curves: dict[str, Tensor] = field(default_factory=dict)
 
     def arrays(self, problem: Problem) -> dict[str, NDArray[np.generic]]:
-        """The contents of `attributions.npz`."""
+        """Returns the contents of `attributions.npz`."""
         parts = {
             "values": self.estimate.values,
             "standard_errors": self.estimate.standard_errors,
@@ -59,7 +60,7 @@ class Result:
 
 @dataclass(frozen=True)
 class Skipped:
-    """The explainer declined the problem."""
+    """The explainer does not support the problem."""
 
     reason: str
 
@@ -75,7 +76,7 @@ def run_experiment(
 ) -> Result | Skipped:
     """Fits, explains and scores.
 
-    A long fit saves its progress in the folder `checkpoints`, and goes on from what it finds there.
+    A long fit saves its progress in the folder `checkpoints`, and resumes from there.
     """
     with strict_arithmetic(problem.x.device):
         return _run(problem, explainer, metrics, budget, seed, log_curves, checkpoints)
@@ -91,10 +92,10 @@ def _run(
     checkpoints: Path | None,
 ) -> Result | Skipped:
     explainer.validate(problem.plan.workload(budget))
-    sample = _sampled_background(problem, explainer, seed)
+    sample = _sampled_components(problem, explainer, seed)
     task = problem.task(budget, sample)
     task.game.meter.restart()
-    if reason := _starved(explainer, task) or explainer.unsupported(task):
+    if reason := _budget_too_small(explainer, task) or explainer.unsupported(task):
         return Skipped(reason)
     rows_to_decide = task.game.meter.rows
     announce_training(explainer, task)
@@ -103,7 +104,7 @@ def _run(
         estimate, inference_costs = timed_explain(explainer, task, problem.x, problem.target, seed)
     if rows_to_decide > _FREE_PROBE_ROWS:
         costs["train_model_rows"] += rows_to_decide
-    if sample is not None:  # The method knows nothing of the larger error, which is that of the draw.
+    if sample is not None:  # The method's errors omit the larger error from sampling the components.
         estimate = replace(estimate, standard_errors=None)
     scores, curves = scored(estimate, problem, metrics)
     gap = (estimate.values.sum(1) - (problem.full - problem.empty)).abs().mean().item()
@@ -117,7 +118,7 @@ def _run(
 def scored(
     estimate: Estimate, problem: Problem, metrics: Mapping[str, Metric]
 ) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
-    """Each measurable metric's scores [n], and the curves [n, K] of those that are areas."""
+    """Returns each measurable metric's scores [n], and the curves [n, K] of the metrics that are areas."""
     scores, curves = {}, {}
     for name, metric in measurable(metrics, problem, estimate).items():
         if isinstance(metric, CurveArea):
@@ -135,22 +136,22 @@ def scored(
 def measurable(
     metrics: Mapping[str, Metric], problem: Problem, estimate: Estimate | None = None
 ) -> dict[str, Metric]:
-    """Leaves out the metrics that need what the problem lacks, or what the estimate does if there is one."""
+    """Returns the metrics whose needs the problem meets, and the estimate too if one is given."""
     has = {"reference": problem.reference is not None}
     has["standard_errors"] = estimate is None or estimate.standard_errors is not None
     return {name: each for name, each in metrics.items() if all(has[need] for need in as_list(each.needs))}
 
 
-def _sampled_background(problem: Problem, explainer: Explainer, seed: int) -> Tensor | None:
+def _sampled_components(problem: Problem, explainer: Explainer, seed: int) -> Tensor | None:
     count = explainer.background_rows if isinstance(explainer, CoalitionSampler) else None
     if count is None or count >= problem.game.components:
         return None
-    background = problem.plan.background
-    return background[stream(seed, "background rows").choice(len(background), count, replace=False)]
+    chosen = stream(seed, "background rows").choice(problem.game.components, count, replace=False)
+    return torch.from_numpy(chosen).to(problem.x.device)
 
 
-def _starved(explainer: Explainer, task: Task) -> str | None:
-    """Why a budget in model rows is too small for the method, if it is."""
+def _budget_too_small(explainer: Explainer, task: Task) -> str | None:
+    """Returns the reason why a budget in model rows is too small for the method, or None."""
     components = task.game.components
     least = explainer.minimum_rows(task.game.players, components)
     if not explainer.uses_budget or task.row_budget >= least:
@@ -163,7 +164,7 @@ def _starved(explainer: Explainer, task: Task) -> str | None:
 
 
 def summaries(scores: Mapping[str, Tensor]) -> Numbers:
-    """Instances where a metric is undefined are left out of its mean and its median, and counted."""
+    """Returns each metric's mean and median. Instances where it is undefined are omitted and counted."""
     means = {}
     for name, values in scores.items():
         undefined = values.isnan()

@@ -1,4 +1,4 @@
-"""What an explainer is, what it is given and what it returns."""
+"""The interface of an explainer: its base class, its task and its estimate."""
 
 import math
 from abc import ABC, abstractmethod
@@ -13,10 +13,10 @@ from torch import Tensor
 from bones.explainers.budget import Budget
 from bones.games.enumeration import enumerated_rows
 from bones.games.game import Game
-from bones.games.meter import Meter
-from bones.games.model import Model
 from bones.games.players import Players
 from bones.models.dataset import LazyInstances
+from bones.models.meter import Meter
+from bones.models.model import Model
 from bones.support.console import Report
 from bones.support.errors import BonesError
 
@@ -25,13 +25,19 @@ _MOST_COALITIONS = 10**7
 
 @dataclass(frozen=True)
 class Task:
-    """All that an explainer may see. Work done through `game` and `blackbox` is counted.
+    """Everything that an explainer may see. It is a copy, so an explainer cannot change the problem.
 
-    `blackbox` maps whole rows to the game's output, differentiably. `background` is [b, ...] and `train`
-    [n, ...]. `budget` is the whole coalitions allowed per instance, and `row_budget` the model rows. During
-    `fit`, `report(step, steps, curves)` moves the progress bar and logs the curves, off the clock. On images
-    `regions` are the players, and `train` reads its files when it is indexed. Everything here is a copy, so
-    the problem cannot be changed.
+    Attributes:
+        game: The value function. Its model rows are counted.
+        blackbox: Maps whole instances [N, ...] to the game's output [N, C], with gradients. Its model rows
+            are counted too.
+        background: The background instances [b, ...].
+        train: The training instances [n, ...]. Images are read from their files when they are indexed.
+        budget: The number of whole coalitions allowed per instance.
+        report: During `fit`, `report(step, steps, curves)` moves the progress bar and logs the curves. Its
+            time is not counted.
+        regions: The players of an image, and None for any other problem.
+        spare_rows: The model rows allowed per instance beyond `budget`, which are fewer than a coalition's.
 
     Examples:
         >>> import bones, torch
@@ -54,7 +60,7 @@ class Task:
 
     @property
     def row_budget(self) -> int:
-        """The model rows allowed per instance: those of `budget`, and `spare_rows` too few for one more."""
+        """The model rows allowed per instance: `budget` times the game's components, plus `spare_rows`."""
         return self.budget * self.game.components + self.spare_rows
 
     @property
@@ -64,21 +70,28 @@ class Task:
 
     @property
     def device(self) -> torch.device:
-        """Where the game, the black box and the instances are."""
+        """The device of the game, the black box and the instances."""
         return self.background.device
 
     def metered(self, meter: Meter) -> "Task":
-        """The same task, with `game` and `blackbox` both charging `meter`."""
+        """Returns a shallow copy of the task that charges another meter.
+
+        Args:
+            meter: The meter that counts the model rows of both `game` and `blackbox`.
+        """
         return replace(self, game=self.game.metered(meter), blackbox=replace(self.blackbox, meter=meter))
 
 
 @dataclass(frozen=True)
 class Estimate:
-    """Attributions [B, d], with their standard errors [B, d] where the method has them.
+    """An explainer's result for B instances and d players.
 
-    A method that attributes to pixels also gives `pixels` [B, H, W], whose sums by region are the values.
-    `background_errors` [B, d] are the standard errors that come from the background's being a sample.
-    A method that samples to a tolerance marks in `at_cap` [B] the instances that were not shown to meet it.
+    Attributes:
+        values: The attributions [B, d].
+        standard_errors: Their standard errors [B, d], if the method has them.
+        pixels: Attributions [B, H, W] to an image's pixels, whose sums by region are the values.
+        background_errors: The standard errors [B, d] that come from the background being a sample.
+        at_cap: For a method with a tolerance, the instances [B] that ran out of budget before they met it.
 
     Examples:
         >>> import bones, torch
@@ -100,7 +113,7 @@ class Workload:
 
     `exact_rows` is the cost of all instances' exact values, and `most_exact_rows` the modality's limit.
     `advice` is a sentence on what would make exact values affordable, if anything would.
-    `budget` is in coalitions, and `asked` is the same as the user gave it, if that was in another unit.
+    `budget` is in coalitions, and `asked` is the budget that the user gave, if that had another unit.
     """
 
     players: int
@@ -139,30 +152,47 @@ class Explainer(ABC):
     """Whether `task.budget` applies. If so the meter enforces it, and it is part of the method's name."""
 
     enumerates: bool = False
-    """Whether it stops once it has played every coalition, however large the budget is."""
+    """Whether the method stops once it has evaluated every coalition, however large the budget is."""
 
     check_settings: ClassVar[Mapping[str, Any]] = {}
     """Settings that make `fit` brief, for `bones check`, which calls it several times."""
 
     method_version: int | str = 1
-    """Raised whenever a built-in's results change. A plug-in's version is the digest of its source."""
+    """It increases whenever a built-in's results change. A plug-in's version is the digest of its source."""
 
     def minimum_budget(self, players: int, components: int) -> int:
-        """The fewest coalitions per instance that the method can work with."""
+        """Returns the fewest coalitions per instance that the method needs.
+
+        Args:
+            players: The number of players.
+            components: The model rows that one coalition costs.
+        """
         return 1
 
     def minimum_rows(self, players: int, components: int) -> int:
-        """The same in model rows. A method that spends `task.row_budget` may need less than a coalition."""
+        """Returns the fewest model rows per instance. This may be less than the cost of one coalition.
+
+        Args:
+            players: The number of players.
+            components: The model rows that one coalition costs.
+        """
         return self.minimum_budget(players, components) * components
 
     def most_coalitions(self, players: int) -> int:
-        """The largest budget that it takes, unless it `enumerates` all coalitions within that."""
+        """Returns the most coalitions per instance that the method can evaluate.
+
+        Args:
+            players: The number of players.
+        """
         return _MOST_COALITIONS
 
     def validate(self, workload: Workload) -> None:
-        """Raises `BonesError` if the user's settings cannot work. Called before any long work.
+        """Raises `BonesError` if the settings cannot work. It is called before any long work.
 
-        A budget in model rows is meant to bind all methods alike, so one that it starves is skipped instead.
+        A budget in model rows applies to all methods alike, so if it is too small the run is skipped instead.
+
+        Args:
+            workload: The numbers of players and components, the budget, and the cost of exact values.
         """
         if self.uses_budget:
             self._require_within_limits(workload)
@@ -178,22 +208,36 @@ class Explainer(ABC):
 
     def _require_within_limits(self, workload: Workload) -> None:
         players, most = workload.players, self.most_coalitions(workload.players)
-        played = min(workload.budget, enumerated_rows(1, players)) if self.enumerates else workload.budget
-        if played > most:
+        needed = min(workload.budget, enumerated_rows(1, players)) if self.enumerates else workload.budget
+        if needed > most:
             raise BonesError(
                 f"budget={workload.asked.asked if workload.asked else workload.budget} is too large for "
                 f"{type(self).__name__} on {players:,} players. The limit is {most:,} coalitions."
             )
 
     def unsupported(self, task: Task) -> str | None:
-        """Why this black box or game is beyond the method, if it is. The run is then recorded as skipped."""
+        """Returns why the method cannot explain this problem, or None. With a reason, the run is skipped.
+
+        Args:
+            task: The game, the black box and the data.
+        """
         return None
 
     def fit(self, task: Task, rng: np.random.Generator) -> None:  # noqa: B027
-        """Work that is done once, timed as training."""
+        """Does the work that all instances share. It is timed as training.
+
+        Args:
+            task: The game, the black box and the data.
+            rng: The source of all random numbers.
+        """
 
     def expected_rows(self, task: Task, x: Tensor) -> float | None:
-        """The model rows that explaining all of `x` will take, if known. They give its expected time."""
+        """Returns the model rows that explaining will take, if known. They predict its time.
+
+        Args:
+            task: The game, the black box and the budget.
+            x: All instances [n, ...] that will be explained.
+        """
         if not self.uses_budget:
             return None
         every_coalition = (
@@ -202,9 +246,21 @@ class Explainer(ABC):
         return len(x) * min(task.row_budget, every_coalition)
 
     def instances_at_once(self, task: Task, rows_each: float) -> int:
-        """The size of a batch, given the model rows that the warm-up took."""
+        """Returns the number of instances in each call of `explain`.
+
+        Args:
+            task: The game, the black box and the budget.
+            rows_each: The model rows that the warm-up took for one instance.
+        """
         return task.game.batch_size(rows_each)
 
     @abstractmethod
     def explain(self, task: Task, x: Tensor, target: Tensor, rng: np.random.Generator) -> Estimate | Tensor:
-        """Attributions [B, d] of instances `x` [B, ...] for their classes `target` [B]."""
+        """Returns the attributions [B, d], as a tensor or as an `Estimate`.
+
+        Args:
+            task: The game, the black box, the data and the budget.
+            x: The instances [B, ...], on the task's device.
+            target: The index of the class to explain for each instance, [B].
+            rng: The source of all random numbers.
+        """

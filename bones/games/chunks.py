@@ -1,4 +1,4 @@
-"""Cuts a grid of work into pieces of bounded size."""
+"""Splits a grid of work into tiles of bounded size."""
 
 from collections.abc import Iterator
 

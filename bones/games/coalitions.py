@@ -15,12 +15,12 @@ Streams = Sequence[np.random.Generator]
 
 
 def uniforms(streams: Streams, *shape: int) -> NDArray[np.float64]:
-    """[B, *shape]"""
+    """Returns uniform noise [B, *shape], with one stream per instance."""
     return np.stack([rng.random(shape) for rng in streams])
 
 
 def shapley_kernel_coalitions(noise: NDArray[np.float64]) -> Tensor:
-    """Uniform noise [..., d + 1] -> independent coalitions [..., d] whose sizes follow 1 / (s (d - s))."""
+    """Maps uniform noise [..., d + 1] to independent coalitions [..., d] with sizes ~ 1 / (s (d - s))."""
     keys, players = noise[..., 1:], noise.shape[-1] - 1
     sizes = np.arange(1, players)
     cumulative = np.cumsum(1 / (sizes * (players - sizes)))
@@ -29,23 +29,23 @@ def shapley_kernel_coalitions(noise: NDArray[np.float64]) -> Tensor:
 
 
 def uniform_size_coalitions(rng: np.random.Generator, instances: int, each: int, players: int) -> Tensor:
-    """[B, M, d]: each coalition keeps players at a rate of its own, so that every size is equally likely."""
+    """Draws coalitions [B, M, d], each with its own inclusion rate, so that all sizes are equally likely."""
     rates = rng.random((instances, each, 1))
     return torch.from_numpy(rng.random((instances, each, players)) < rates)
 
 
 def with_complements(keep: Tensor) -> Tensor:
-    """[B, n, d] -> [B, 2 n, d]: the coalitions, then their complements."""
+    """Appends the complements to the coalitions [B, n, d], which gives [B, 2 n, d]."""
     return torch.cat([keep, ~keep], dim=1)
 
 
 def odd_part(values: Tensor) -> Tensor:
-    """Values [B, 2 n, ...] of `with_complements` -> (v(S) - v(not S)) / 2: [B, n, ...]."""
+    """Maps the values [B, 2 n, ...] of `with_complements` to (v(S) - v(not S)) / 2, which is [B, n, ...]."""
     coalitions, complements = values.chunk(2, dim=1)
     return (coalitions - complements) / 2
 
 
 def inner_prefixes(positions: Tensor) -> Tensor:
-    """Each player's place in an order [..., d] -> the coalitions of the first 1 to d - 1: [..., d - 1, d]."""
+    """Maps positions in a permutation [..., d] to its prefixes of 1 to d - 1 players, [..., d - 1, d]."""
     lengths = torch.arange(1, positions.shape[-1], device=positions.device)
     return positions[..., None, :] < lengths[:, None]

@@ -1,6 +1,6 @@
 """Exact Shapley values from a stream of all coalitions.
 
-A coalition is cut into its first (low) and its other (high) players. A block of work is every low half
+A coalition is split into its first (low) and its other (high) players. A block of work is every low half
 crossed with a run of high halves, which lets an evaluator tabulate each half once.
 """
 
@@ -19,13 +19,13 @@ _MOST_TABULATED = 12
 
 
 def enumerate_games(evaluate: Evaluate, games: int, players: int, block: int, device: torch.device) -> Tensor:
-    """Float64 Shapley values [games, players, C], holding about `block` coalitions at a time."""
+    """Returns float64 Shapley values [games, players, C], holding about `block` coalitions at a time."""
     low_players = min(players, _MOST_LOW_PLAYERS, max(_FEWEST_LOW_PLAYERS, (players + 1) // 2))
     high_players = players - low_players
     low = _bits(0, 2**low_players, low_players, device)
     highs = min(2**high_players, max(1, block >> low_players))
     together = max(1, block >> players)
-    # By the high half's size, each low half's weights: [d - L + 1, l].
+    # The weights [d - L + 1, l] of each low half, for each size of the high half.
     whole_sizes = torch.arange(high_players + 1, device=device)[:, None] + low.sum(1)
     joining, leaving = _weights(players).to(device)[:, whole_sizes]
 
@@ -39,22 +39,22 @@ def enumerate_games(evaluate: Evaluate, games: int, players: int, block: int, de
                 total = values.flatten(2) @ _whole_weights(players).to(device).T
                 continue
             sizes = high.sum(1)
-            # Every player pays `leaving` for each coalition; members are refunded it and earn `joining`.
-            paid = values.flatten(2) @ leaving.index_select(0, sizes).flatten()
-            earned = values * (joining + leaving).index_select(0, sizes)
-            members = torch.cat([earned.sum(2) @ low.double(), earned.sum(3) @ high.double()], dim=2)
-            total = total + members - paid[..., None]
+            # Every player gets the weight -leaving, and a coalition's members get joining + leaving on top.
+            of_all = values.flatten(2) @ leaving.index_select(0, sizes).flatten()
+            of_members = values * (joining + leaving).index_select(0, sizes)
+            members = torch.cat([of_members.sum(2) @ low.double(), of_members.sum(3) @ high.double()], dim=2)
+            total = total + members - of_all[..., None]
         results.append(total.transpose(1, 2))
     return torch.cat(results)
 
 
 def enumerated_rows(games: int, players: int) -> float:
-    """The number of coalitions in that many games, which is infinite past what a float holds."""
+    """Returns the number of coalitions in that many games, or infinity if a float cannot hold it."""
     return games * 2.0**players if players <= 1000 else math.inf
 
 
 def join_halves(low: Tensor, high: Tensor) -> Tensor:
-    """[l, L] and [h, d - L] -> whole coalitions [h * l, d], high halves varying slowest."""
+    """Joins halves [l, L] and [h, d - L] into coalitions [h * l, d]. The high halves vary slowest."""
     return torch.cat([low.repeat(len(high), 1), high.repeat_interleave(len(low), 0)], dim=1)
 
 
@@ -65,14 +65,14 @@ def _bits(start: int, stop: int, width: int, device: torch.device) -> Tensor:
 
 @lru_cache
 def _weights(players: int) -> Tensor:
-    """[2, d + 1]: by a coalition's size, its weight in a member's value and in an outsider's."""
+    """Returns a coalition's weight [2, d + 1] in a member's and in a non-member's value, by its size."""
     weights = [1 / (players * math.comb(players - 1, size)) for size in range(players)]
     return torch.tensor([[0, *weights], [*weights, 0]], dtype=torch.float64)
 
 
 @lru_cache
 def _whole_weights(players: int) -> Tensor:
-    """[d, 2^d]: each coalition's weight in each player's value."""
+    """Returns each coalition's weight [d, 2^d] in each player's value."""
     members = _bits(0, 2**players, players, torch.device("cpu"))
     joining, leaving = _weights(players)[:, members.sum(1, keepdim=True)]
     return torch.where(members, joining, -leaving).T.contiguous()

@@ -1,9 +1,9 @@
-"""The game that every explainer plays."""
+"""The value function that every explainer evaluates."""
 
 import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
@@ -11,8 +11,8 @@ from torch import Tensor
 
 from bones.games.chunks import tiles
 from bones.games.enumeration import enumerate_games, enumerated_rows, join_halves
-from bones.games.meter import Meter
 from bones.games.players import Players, numbered_players
+from bones.models.meter import Meter
 from bones.support.errors import BonesError
 
 _CELLS_PER_BATCH = 2**24
@@ -22,12 +22,19 @@ _CHUNKS_PER_CHECKPOINT = 4096
 
 
 class Game(ABC):
-    """The model's output when only a coalition of an instance's players is kept.
+    """The value function: the model's output when only a coalition of an instance's players is kept.
 
-    A game is the mean of `components` simpler games that cost one model row per coalition: marginal
-    removal has one for each background row. All values are float64. Work is done `chunk_rows` model rows
-    at a time and charged to the meter. `players` is their number, and `named_players` says who they are.
-    White boxes differentiate `gradient_rows` rows at a time, and `checkpoint_rows` take seconds, not minutes.
+    A game is the mean of its components, which are simpler games that cost one model row per coalition.
+    Marginal removal has one component per background row. A subclass implements `_evaluate`, and also
+    `_evaluate_component` if it has several components. All values are float64, and all work is charged to
+    the game's meter. The shapes below have B instances, M coalitions, d players and C classes.
+
+    Args:
+        players: The number of players, or the players with their names. The attribute `players` is always
+            the number, and `named_players` has the names.
+        classes: The number of outputs per coalition.
+        components: The number of components.
+        chunk_rows: The number of model rows that are evaluated at once.
 
     Examples:
         >>> import bones, torch
@@ -43,9 +50,18 @@ class Game(ABC):
     """Whether `shapley_values` has a formula, and so works for any number of players."""
 
     has_row_cache = False
-    """Whether it calls a user's function, which it pays once for each distinct row."""
+    """Whether the game calls a user's function, and caches its result for each distinct row."""
 
+    _classwise: ClassVar[bool] = False
     _only_class: int | None = None
+
+    def __init_subclass__(cls, classwise: bool = False) -> None:
+        """A class that passes `classwise=True` can evaluate one class without the others, to save memory.
+
+        This is never inherited, because a subclass may combine the classes, as a softmax does.
+        """
+        super().__init_subclass__()
+        cls._classwise = classwise
 
     def __init__(
         self, players: int | Players, classes: int, components: int = 1, chunk_rows: int = 8192
@@ -54,50 +70,106 @@ class Game(ABC):
         self.players = len(self.named_players)
         self.classes = classes
         self.components = components
-        self.chunk_rows = self.gradient_rows = chunk_rows
-        self.checkpoint_rows = _CHUNKS_PER_CHECKPOINT * chunk_rows
+        self.chunk_rows = chunk_rows
+        self.gradient_rows = chunk_rows  # White-box explainers differentiate this many rows at once.
+        self.checkpoint_rows = _CHUNKS_PER_CHECKPOINT * chunk_rows  # These take seconds, not minutes.
         self.meter = Meter()
 
     def __call__(self, x: Tensor, keep: Tensor) -> Tensor:
-        """x [B, ...], keep [B, M, d] bool -> [B, M, C]. Deterministic."""
+        """Returns the values [B, M, C] of coalitions. The same coalition always has the same value.
+
+        Args:
+            x: The instances [B, ...].
+            keep: The coalitions [B, M, d], as a bool tensor that is true for the players that are kept.
+        """
         return self._in_chunks(x, keep, self.components, lambda i, j: self._evaluate(x[i], keep[i, j]))
 
     def worth(self, x: Tensor, keep: Tensor, target: Tensor) -> Tensor:
-        """The same for each instance's target class [B] alone: [B, M]."""
+        """Returns the values [B, M] of coalitions for each instance's target class.
+
+        Args:
+            x: The instances [B, ...].
+            keep: The coalitions [B, M, d], as a bool tensor.
+            target: The index of each instance's class, [B].
+        """
         return self._by_target(lambda game, rows: game(x[rows], keep[rows]), target)
 
     def component(self, x: Tensor, keep: Tensor, index: Tensor) -> Tensor:
-        """Each coalition's value in the component that `index` [B, M] names: [B, M, C]."""
+        """Returns the value [B, M, C] of each coalition in one component, at one model row per coalition.
+
+        Args:
+            x: The instances [B, ...].
+            keep: The coalitions [B, M, d], as a bool tensor.
+            index: The component of each coalition, [B, M].
+        """
         return self._in_chunks(
             x, keep, 1, lambda i, j: self._evaluate_component(x[i], keep[i, j], index[i, j])
         )
 
     def component_worth(self, x: Tensor, keep: Tensor, index: Tensor, target: Tensor) -> Tensor:
-        """The same for each instance's target class [B] alone: [B, M]."""
+        """Returns the value [B, M] of each coalition in one component, for each instance's target class.
+
+        Args:
+            x: The instances [B, ...].
+            keep: The coalitions [B, M, d], as a bool tensor.
+            index: The component of each coalition, [B, M].
+            target: The index of each instance's class, [B].
+        """
         return self._by_target(lambda game, rows: game.component(x[rows], keep[rows], index[rows]), target)
 
     def sample(self, x: Tensor, keep: Tensor, rng: np.random.Generator) -> Tensor:
-        """[B, M, C], equal to the game in expectation, at one model row per coalition."""
+        """Returns unbiased estimates [B, M, C] of the values, from one random component per coalition.
+
+        Args:
+            x: The instances [B, ...].
+            keep: The coalitions [B, M, d], as a bool tensor.
+            rng: The generator that draws the components.
+        """
         index = rng.integers(self.components, size=tuple(keep.shape[:2]))
         return self.component(x, keep, torch.from_numpy(index).to(keep.device))
 
+    def with_components(self, indices: Tensor) -> "Game":
+        """Returns the game that is the mean of some of this game's components, on the same meter.
+
+        Args:
+            indices: The components to keep, [k].
+        """
+        return copy.copy(self) if self.components == len(indices) == 1 else _SomeComponents(self, indices)
+
     def ends(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        """The values [B, C] of the empty and of the full coalition, for at most two coalitions' cost."""
+        """Returns the values [B, C] of the empty and the full coalition, for at most two coalitions' cost.
+
+        Args:
+            x: The instances [B, ...].
+        """
         keep = torch.tensor([[False], [True]], device=x.device).expand(len(x), 2, self.players)
         empty, full = self(x, keep).unbind(1)
         return empty, full
 
     def total(self, x: Tensor, target: Tensor) -> Tensor:
-        """What each instance's Shapley values add up to: [B]."""
+        """Returns the sum [B] of each instance's Shapley values for its target class.
+
+        Args:
+            x: The instances [B, ...].
+            target: The index of each instance's class, [B].
+        """
         return of_class(self.totals(x), target)
 
     def totals(self, x: Tensor) -> Tensor:
-        """The same for every class: [B, C]."""
+        """Returns the sum [B, C] of each instance's Shapley values for every class.
+
+        Args:
+            x: The instances [B, ...].
+        """
         empty, full = self.ends(x)
         return full - empty
 
     def shapley_values(self, x: Tensor) -> Tensor:
-        """Exact values [B, d, C], by enumeration."""
+        """Returns the exact Shapley values [B, d, C], by enumeration unless the game has a closed form.
+
+        Args:
+            x: The instances [B, ...].
+        """
 
         def evaluate(games: slice, low: Tensor, high: Tensor) -> Tensor:
             keep = join_halves(low, high).expand(len(x[games]), -1, -1)
@@ -106,65 +178,82 @@ class Game(ABC):
         return enumerate_games(evaluate, len(x), self.players, self.chunk_rows, x.device)
 
     def target_values(self, x: Tensor, target: Tensor) -> Tensor:
-        """The same for each instance's target class [B] alone: [B, d]."""
+        """Returns the exact Shapley values [B, d] for each instance's target class.
+
+        Args:
+            x: The instances [B, ...].
+            target: The index of each instance's class, [B].
+        """
         return self._by_target(lambda game, rows: game.shapley_values(x[rows]), target)
 
     def exact_rows(self, x: Tensor) -> float:
-        """The model rows that `shapley_values` is counted as, for all of `x`."""
+        """Returns the reported cost of `shapley_values`, in model rows.
+
+        Args:
+            x: The instances [B, ...]. The cost is their total.
+        """
         return enumerated_rows(len(x), self.players) * self.components
 
     def exact_work(self, x: Tensor) -> float:
-        """The model rows that take as long as those values do. Limits on exact values apply to this."""
+        """Predicts the time of `shapley_values`, in model rows. The limits on exact values apply to this.
+
+        Args:
+            x: The instances [B, ...]. The time is their total.
+        """
         return self.exact_rows(x)
 
     def batch_size(self, rows_per_instance: float) -> int:
-        """As many instances as keeps a batch's coalitions within a fixed amount of memory."""
+        """Returns the number of instances whose coalitions fit into a fixed amount of memory.
+
+        Args:
+            rows_per_instance: The model rows that an explainer spends on each instance.
+        """
         # With one component every model row is a coalition, of which a sampler holds several copies.
-        cells = (
-            min(max(1, rows_per_instance), _CELLS_PER_BATCH)
-            * self.players
-            * (4 if self.components == 1 else 1)
-        )
+        copies = 4 if self.components == 1 else 1
+        cells = min(max(1, rows_per_instance), _CELLS_PER_BATCH) * self.players * copies
         return max(1, min(_LARGEST_BATCH, int(_CELLS_PER_BATCH / cells)))
 
     def metered(self, meter: Meter) -> Self:
-        """The same game, charging another meter."""
-        twin = copy.copy(self)
-        twin.meter = meter
-        return twin
+        """Returns a shallow copy of the game that charges another meter.
+
+        Args:
+            meter: The meter that counts the copy's model rows.
+        """
+        game = copy.copy(self)
+        game.meter = meter
+        return game
 
     @abstractmethod
     def _evaluate(self, x: Tensor, keep: Tensor) -> Tensor:
-        """One chunk: [B, ...], [B, M, d] -> [B, M, C]."""
+        """Evaluates one chunk: instances [B, ...] and coalitions [B, M, d] -> values [B, M, C]."""
 
     def _evaluate_component(self, x: Tensor, keep: Tensor, index: Tensor) -> Tensor:
+        """Evaluates one chunk in the components at `index` [B, M]."""
         return self._evaluate(x, keep)
 
     def _rows_at_once(self) -> int:
         return self.chunk_rows
 
-    def _by_target(self, work: Callable[["Game", Any], Tensor], target: Tensor) -> Tensor:
-        """`work` gives [B, ..., C] for some instances. Among many classes, only their target is kept."""
+    def _by_target(self, compute: Callable[["Game", Any], Tensor], target: Tensor) -> Tensor:
+        """Selects the target class from `compute(game, instances)`, which returns [B, ..., C].
+
+        If there are many classes, the instances are grouped by target, and only that class is stored.
+        """
         is_per_instance = isinstance(target, Tensor) and target.ndim == 1 and len(target) > 0
-        # A user's own form of these methods may need every class, as a softmax over them does.
-        methods = self.__call__, self.component, self.shapley_values
-        is_usual = all(getattr(method, "__module__", "").startswith("bones.") for method in methods)
-        if self.classes <= _FEW_CLASSES or self.has_closed_form or not (is_per_instance and is_usual):
-            return of_class(work(self, slice(None)), target)
+        if self.classes <= _FEW_CLASSES or self.has_closed_form or not (is_per_instance and self._classwise):
+            return of_class(compute(self, slice(None)), target)
         parts = []
         for one in target.unique().tolist():
-            twin = copy.copy(self)
-            twin._only_class = one
-            parts.append(twin._kept_classes(work(twin, target == one))[..., 0])
+            game = copy.copy(self)
+            game._only_class = one
+            parts.append(game._kept_classes(compute(game, target == one))[..., 0])
         return torch.cat(parts)[target.argsort(stable=True).argsort()]
 
     def _kept_classes(self, values: Tensor) -> Tensor:
-        """[..., C] as it is, or [..., 1] in a twin for one class. An early call saves the most."""
-        return (
-            values
-            if self._only_class is None or values.shape[-1] == 1
-            else values[..., self._only_class, None].clone()
-        )
+        """Reduces [..., C] to [..., 1] if the game is restricted to one class. Early calls save the most."""
+        if self._only_class is None or values.shape[-1] == 1:
+            return values
+        return values[..., self._only_class, None].clone()
 
     def _width(self) -> int:
         return self.classes if self._only_class is None else 1
@@ -186,14 +275,34 @@ class Game(ABC):
             self.meter.show(pending := pending - keep[tile].shape[:2].numel() * rows_each)
         return finite(values)
 
+    def _mean_of_components(self, x: Tensor, keep: Tensor) -> Tensor:
+        """Implements `_evaluate` through `_evaluate_component`."""
+        index = torch.arange(self.components, device=x.device).repeat(*keep.shape[:2])
+        values = self._evaluate_component(x, keep.repeat_interleave(self.components, 1), index)
+        return values.unflatten(1, (-1, self.components)).mean(2, dtype=torch.float64)
+
+
+class _SomeComponents(Game):
+    """The mean of the components at `indices` [k] of any game."""
+
+    def __init__(self, whole: Game, indices: Tensor) -> None:
+        super().__init__(whole.named_players, whole.classes, len(indices), whole.chunk_rows)
+        self.meter, self._whole, self._indices = whole.meter, whole.metered(Meter()), indices
+
+    def _evaluate(self, x: Tensor, keep: Tensor) -> Tensor:
+        return self._mean_of_components(x, keep)
+
+    def _evaluate_component(self, x: Tensor, keep: Tensor, index: Tensor) -> Tensor:
+        return self._whole.component(x, keep, self._indices.to(index.device)[index])
+
 
 def finite(values: Tensor) -> Tensor:
-    """The same values, unless the black box has put NaN or infinity among them."""
+    """Returns the values, and raises an error if any is NaN or infinite."""
     if not values.sum().isfinite():
-        raise BonesError("The black box returned NaN or infinity for a row that mixes two rows' cells.")
+        raise BonesError("The black box returned NaN or infinity for a row in which features are removed.")
     return values
 
 
 def of_class(values: Tensor, target: Tensor) -> Tensor:
-    """values [B, ..., C] at each instance's class [B] -> [B, ...]."""
+    """Selects each instance's class `target` [B] from `values` [B, ..., C], which gives [B, ...]."""
     return values[torch.arange(len(values), device=values.device), ..., target]

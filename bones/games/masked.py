@@ -1,13 +1,13 @@
-"""A game that one network plays whole: a surrogate, or a model that hides the removed inputs itself."""
+"""A game whose network takes the coalition as an input: a surrogate, or a model that masks its inputs."""
 
 from torch import Tensor
 
 from bones.games.game import Game
-from bones.games.model import Model
 from bones.games.players import Players
+from bones.models.model import Model
 
 
-class MaskedGame(Game):
+class MaskedGame(Game, classwise=True):
     """The network of `model` maps instances [B, 1, ...] and coalitions [B, M, d] to its scores [B, M, C]."""
 
     def __init__(self, model: Model, players: Players, classes: int) -> None:
@@ -15,4 +15,4 @@ class MaskedGame(Game):
         self._model = model
 
     def _evaluate(self, x: Tensor, keep: Tensor) -> Tensor:
-        return self._model.link(self._model.network(x[:, None], keep), self._model.output)
+        return self._model.output(self._model.network(x[:, None], keep), self._model.link)

@@ -1,9 +1,13 @@
 """The players of a game, and which of an instance's inputs each one owns."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+
+from bones.models.model import Model
+from bones.models.networks.encode import ColumnEncoder
 
 
 @dataclass(frozen=True)
@@ -17,32 +21,32 @@ class Players:
 
     @property
     def key(self) -> list[object]:
-        """What the way of sharing out the inputs adds to a problem's digest."""
+        """What the assignment of inputs to players adds to a problem's digest."""
         return []
 
     @property
     def map_shape(self) -> dict[str, int]:
-        """The named axes of an attribution per input, if a run keeps such a map beside its values."""
+        """The named axes of a per-input attribution map, if runs store one."""
         return {}
 
     def owners(self) -> Tensor:
-        """The player that owns each input, in the inputs' shape."""
+        """Returns the index of each input's player, in the shape of the inputs."""
         return torch.arange(len(self))
 
     def kept_inputs(self, keep: Tensor) -> Tensor:
-        """Coalitions [..., d] -> whether each input is kept: [..., *inputs]."""
+        """Maps coalitions [..., d] to a mask [..., *inputs] of the inputs that are kept."""
         return keep
 
     def per_input(self, parts: Tensor) -> Tensor:
-        """Adds up what a network takes for one input, such as a pixel's three colours: [..., *inputs]."""
+        """Sums over the channels of each input, such as a pixel's colours, which gives [..., *inputs]."""
         return parts
 
     def sums(self, values: Tensor) -> Tensor:
-        """Adds up each player's inputs: [..., *inputs] -> [..., d]."""
+        """Sums over each player's inputs: [..., *inputs] -> [..., d]."""
         return values
 
     def spread(self, values: Tensor) -> Tensor:
-        """Shares each player's value evenly among its inputs: [..., d] -> [..., *inputs]."""
+        """Divides each player's value evenly among its inputs: [..., d] -> [..., *inputs]."""
         owners = self.owners().to(values.device)
         return (values / owners.flatten().bincount())[..., owners]
 
@@ -69,5 +73,17 @@ class Groups(Players):
 
 
 def numbered_players(count: int) -> Players:
-    """Players that have no names of their own, as x0, x1 and so on."""
-    return Players(tuple(f"x{place}" for place in range(count)))
+    """Returns players named x0, x1 and so on."""
+    return Players(tuple(f"x{index}" for index in range(count)))
+
+
+def split_encoder(model: Model, players: Players) -> tuple[Callable[[Tensor], Tensor], Model, Players]:
+    """Returns the network's column encoder, the model after it, and the players of the encoded inputs.
+
+    If the network does not start with a `ColumnEncoder`, the encoder is the identity.
+    """
+    network = model.network
+    if type(network) is nn.Sequential and len(network) and type(encoder := network[0]) is ColumnEncoder:
+        members = players.owners()[encoder.owners.cpu()]
+        return encoder, replace(model, network=network[1:]), Groups(players.names, tuple(members.tolist()))
+    return nn.Identity(), model, players

@@ -1,4 +1,4 @@
-"""How fast a game is played on this machine."""
+"""Measures how fast a game is evaluated on this machine."""
 
 import torch
 from torch import Tensor
@@ -7,24 +7,28 @@ from bones.games.game import Game
 from bones.support.runtime import Stopwatch, stream
 
 _LONG_ENOUGH = 0.1
-_FIRST_ROWS, _MOST_ROWS = 16, 2**18
+_FIRST_ROWS, _MOST_ROWS = 16, 2**19
+_ROWS_PER_INSTANCE = 64  # The kernels reach their speed only on this many coalitions of one instance.
 
 
-def rows_per_second(game: Game, x: Tensor) -> float:
-    """Model rows on the instance `x` [1, ...], from trials that grow until one takes a tenth of a second.
+def rows_per_second(game: Game, x: Tensor, most_rows: float | None = None) -> float:
+    """Returns the model rows per second, from trials that grow until one takes a tenth of a second.
 
-    A slow model may spend most of a small trial on the call itself, so trials go on while they get faster.
+    A slow model may spend most of a small trial on the call's overhead, so trials continue while they get
+    faster, up to `most_rows` (by default four chunks). Larger trials are spread over the instances `x`
+    [n, ...], because a long text costs more than a short one.
     """
-    rng, rows, best = stream(0, "speed"), _FIRST_ROWS, 0.0
-    most = min(_MOST_ROWS, 4 * game.chunk_rows)
+    most = max(1, int(min(_MOST_ROWS, most_rows or 4 * game.chunk_rows)))
+    rng, rows, best = stream(0, "speed"), min(_FIRST_ROWS, most), 0.0
     while True:
-        keep = torch.from_numpy(rng.random((1, rows, game.players)) < 0.5).to(x.device)
-        index = torch.full((1, rows), int(rng.integers(game.components)), device=x.device)
+        instances = max(1, min(len(x), rows // max(_ROWS_PER_INSTANCE, game.players)))
+        keep = torch.from_numpy(rng.random((instances, rows // instances, game.players)) < 0.5).to(x.device)
+        index = torch.full(keep.shape[:2], int(rng.integers(game.components)), device=x.device)
         with (clock := Stopwatch(x.device)).running():
-            game.component(x, keep, index)
-        seconds = max(clock.seconds, 1e-9)
-        is_steady = seconds >= _LONG_ENOUGH and rows / seconds < 2 * best
-        best = max(best, rows / seconds)
+            game.component_worth(x[:instances], keep, index, index.new_zeros(instances))
+        speed = index.numel() / max(clock.seconds, 1e-9)
+        is_steady = clock.seconds >= _LONG_ENOUGH and speed < 2 * best
+        best = max(best, speed)
         if is_steady or rows >= most:
             return best
-        rows *= 4
+        rows = min(4 * rows, most)

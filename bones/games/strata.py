@@ -23,13 +23,13 @@ _MOST_RANKS = 2**62
 
 
 def shapley_kernel_share(sizes: NDArray[np.int64], players: int) -> NDArray[np.float64]:
-    """The Shapley kernel's total weight on each size."""
+    """Returns the Shapley kernel's total weight on each size."""
     return 1 / (sizes * (players - sizes))
 
 
 @dataclass(frozen=True)
 class Pairs:
-    """Each pair's smaller half `keep` [B, n, d], and the kernel `weight` [B, n] that it stands for.
+    """Each pair's smaller half `keep` [B, n, d], and the kernel `weight` [B, n] that it represents.
 
     `unsampled` [B, n] is the share of the pairs of its size that were not drawn.
     """
@@ -40,7 +40,7 @@ class Pairs:
 
 
 def draw_pairs(streams: Streams, players: int, pairs: int, share: SizeShare, device: torch.device) -> Pairs:
-    """Up to `pairs` distinct pairs per instance, among at least two players."""
+    """Draws up to `pairs` distinct pairs per instance. There must be at least two players."""
     sizes = np.arange(1, players // 2 + 1)
     halved = np.where(2 * sizes == players, 2, 1)  # At the middle size both halves are of that size.
     available = [math.comb(players, size) // int(half) for size, half in zip(sizes, halved, strict=True)]
@@ -58,7 +58,7 @@ def draw_pairs(streams: Streams, players: int, pairs: int, share: SizeShare, dev
             # So many coalitions have these sizes that independent draws do not repeat.
             members = np.arange(players) < sizes[strata[instance, unranked[instance]], None]
             keep[instance, unranked[instance]] = rng.permuted(members, axis=1)
-    # A size that may go undrawn is weighted by its chance; any other by the count that it really got.
+    # A size that may not be drawn is weighted by its probability, and any other by its actual count.
     drawn = np.where(expected < 1, expected, np.maximum(counts, 1))
     weight = np.take_along_axis(mass / drawn, strata, axis=1)
     unsampled = np.take_along_axis(1 - counts / [min(n, _MOST_RANKS) for n in available], strata, axis=1)
@@ -66,7 +66,7 @@ def draw_pairs(streams: Streams, players: int, pairs: int, share: SizeShare, dev
 
 
 def weighted_by_size(keep: Tensor) -> Pairs:
-    """Distinct pairs' smaller halves [n, d], however they were chosen, as a batch of one sample."""
+    """Weights the smaller halves [n, d] of any distinct pairs by their sizes, as a batch of one instance."""
     from scipy.special import comb
 
     players, sizes = keep.shape[1], keep.sum(1).numpy(force=True)
@@ -77,7 +77,7 @@ def weighted_by_size(keep: Tensor) -> Pairs:
 
 
 def _allocate(pairs: int, shares: NDArray[np.float64], caps: list[int]) -> NDArray[np.float64]:
-    """`pairs` split in proportion to `shares`, with what exceeds a cap passed on."""
+    """Splits `pairs` in proportion to `shares`, and redistributes what exceeds a cap."""
     limits = np.array(caps, dtype=np.float64)
     full = np.zeros(len(shares), dtype=bool)
     while not full.all():
@@ -89,7 +89,7 @@ def _allocate(pairs: int, shares: NDArray[np.float64], caps: list[int]) -> NDArr
 
 
 def _round_randomly(expected: NDArray[np.float64], rng: np.random.Generator) -> NDArray[np.int64]:
-    """Whole numbers with the same means and the same sum, each less than one away."""
+    """Rounds each number up or down at random, preserving its mean and the sum."""
     whole = np.floor(expected + 1e-9)
     edges = np.cumsum(np.maximum(expected - whole, 0))
     extra = np.diff(np.floor(np.minimum(edges, round(edges[-1])) + rng.uniform(1e-6, 1 - 1e-6)), prepend=0)
@@ -107,7 +107,7 @@ def _distinct_ranks(
 
 
 def _unrank(ranks: NDArray[np.int64], sizes: NDArray[np.int64], players: int) -> NDArray[np.bool_]:
-    """The coalitions [..., d] at those places in colexicographic order.
+    """Returns the coalitions [..., d] that have those ranks in colexicographic order.
 
     That order lists the coalitions without the last player first, so the lower half of the middle size's
     ranks holds one half of every pair.
@@ -123,7 +123,7 @@ def _unrank(ranks: NDArray[np.int64], sizes: NDArray[np.int64], players: int) ->
 
 @lru_cache(maxsize=8)
 def _binomials(players: int) -> NDArray[np.int64]:
-    """Pascal's triangle [d, d / 2 + 1], cut off above every rank."""
+    """Returns Pascal's triangle [d, d / 2 + 1], clipped above the largest rank."""
     table = np.zeros((players, players // 2 + 1), dtype=np.uint64)
     table[:, 0] = 1
     for n in range(1, players):

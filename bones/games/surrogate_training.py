@@ -8,9 +8,9 @@ import torch
 from torch import Tensor, nn
 
 from bones.games.coalitions import uniform_size_coalitions
-from bones.games.model import Model
 from bones.games.players import Players
 from bones.models.dataset import LazyInstances
+from bones.models.model import Model
 from bones.models.networks.surrogate import TableSurrogate
 from bones.models.training.batches import hold_out, shuffled_batches
 from bones.models.training.loop import Learner, Schedule
@@ -33,7 +33,7 @@ class MaskedBatch(NamedTuple):
 
 
 class ProbabilitySurrogate(Learner[MaskedBatch]):
-    """KL divergence from the black box, which is least at its conditional mean probability."""
+    """Minimises the KL divergence from the black box, which yields its conditional mean probability."""
 
     def loss(self, batch: MaskedBatch) -> Tensor:
         predicted = self.network(batch.x, batch.keep).log_softmax(2)
@@ -41,7 +41,7 @@ class ProbabilitySurrogate(Learner[MaskedBatch]):
 
 
 class LogitSurrogate(Learner[MaskedBatch]):
-    """Squared error, which is least at the conditional mean logit. KL would leave the logits' level free."""
+    """Minimises the squared error, which yields the conditional mean. KL would not fix the logits' level."""
 
     def loss(self, batch: MaskedBatch) -> Tensor:
         return (self.network(batch.x, batch.keep) - batch.output).square().mean((1, 2))
@@ -50,7 +50,7 @@ class LogitSurrogate(Learner[MaskedBatch]):
 def train_surrogate(
     model: Model, rows: Tensor, players: Players, steps: int, rng: np.random.Generator, report: Report
 ) -> nn.Module:
-    """A new surrogate for a table, fitted to the model's outputs on `rows` [n, columns]."""
+    """Returns a new surrogate for a table, fitted to the model's outputs on `rows` [n, columns]."""
     with torch.no_grad():
         outputs = torch.cat([model(chunk) for chunk in rows.split(8192)]).float()
 
@@ -60,7 +60,7 @@ def train_surrogate(
 
     train, held_out = hold_out(torch.arange(len(rows)), rng)
     with seeded_torch(rng):
-        logits = outputs.clamp(min=1e-4).log() if model.output == "probability" else outputs
+        logits = outputs.clamp(min=1e-4).log() if model.output.is_probability else outputs
         surrogate = TableSurrogate(rows, logits, players.owners()).to(rows.device)
     batches = (batch(train[chosen], 1) for chosen in shuffled_batches(len(train), _BATCH_SIZE, rng))
     checks = [batch(held_out, _HELD_OUT_MASKS)] if len(held_out) else []
@@ -91,4 +91,4 @@ def fine_tune_surrogate(
 
 
 def _learner(model: Model) -> type[Learner[MaskedBatch]]:
-    return ProbabilitySurrogate if model.output == "probability" else LogitSurrogate
+    return ProbabilitySurrogate if model.output.is_probability else LogitSurrogate

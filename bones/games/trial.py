@@ -1,29 +1,18 @@
-"""The one rule for shortcuts: they must reproduce the model to a small share of its outputs' spread.
-
-Shapley values are made of differences between outputs, so an error that is small beside the outputs' size
-can still be larger than the values.
-"""
+"""Tests a shortcut for the marginal game against the model, on rows that the game will evaluate."""
 
 from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
-from bones.games.model import Model
 from bones.games.players import Players
+from bones.models.model import Model
+from bones.models.shortcuts import SHARE_IN_WIDE_GAMES, SHARE_OF_SPREAD, is_within, value_range
+from bones.models.shortcuts import reproduces as reproduces
 from bones.support.runtime import stream
 
-SHARE_OF_SPREAD, SHARE_IN_WIDE_GAMES = 3e-5, 3e-4
-_MOST_ENUMERATED_PLAYERS = 12  # Past this the general path soon has to sample, and then errs far more.
-_FLOAT64_ROUNDING = 2.0**-46
+_MOST_ENUMERATED_PLAYERS = 12  # Past this the general path soon has to sample, which has a far larger error.
 _ORDINARY_ROWS, _STEPS = 128, 4
-
-
-def reproduces(found: Tensor, expected: Tensor, share: float = SHARE_OF_SPREAD) -> bool:
-    """Whether a shortcut's outputs [N, C] agree with the model's, judged by each column's range."""
-    if found.shape != expected.shape:
-        return False
-    return _is_small((found - expected).abs().amax(0), share * _range(expected, 0), expected)
 
 
 class Trial:
@@ -34,7 +23,7 @@ class Trial:
     """
 
     def __init__(self, model: Model, x: Tensor, background: Tensor, players: Players) -> None:
-        instances, rows = _telling_rows(x), _telling_rows(background)
+        instances, rows = _trial_rows(x), _trial_rows(background)
         walk = torch.arange(max(len(instances), len(rows)), device=x.device)
         self.x, self.index = x[instances[walk % len(instances)]], rows[walk % len(rows)]
         self._baselines, self._players = background[self.index], players
@@ -45,7 +34,7 @@ class Trial:
 
     @torch.no_grad()
     def outputs(self, model: Callable[[Tensor], Tensor]) -> Tensor:
-        """What a function of rows gives along the walks: [P, M, C]."""
+        """Returns the outputs [P, M, C] of a function of rows along the walks."""
         parts = []
         for walks in torch.arange(len(self.x)).split(_ORDINARY_ROWS):
             kept = self._players.kept_inputs(self.keep[walks])
@@ -54,29 +43,20 @@ class Trial:
         return torch.cat(parts)
 
     def accepts(self, found: Tensor) -> bool:
-        """Whether the outputs [P, M, C] are right along every walk.
+        """Returns whether the outputs [P, M, C] match the model's along every walk.
 
-        A walk is judged by its own range, the background's or an ordinary walk's, whichever is widest. So
-        one instance with a huge output hides no error on the others.
+        A walk's tolerance follows its own range, the background's or a typical walk's, whichever is widest.
+        One instance with a huge output therefore hides no error on the others.
         """
-        own = _range(self.expected, 1)
+        own = value_range(self.expected, 1)
         ordinary = own.quantile(0.75, dim=0, interpolation="lower")
-        spread = own.maximum(ordinary).maximum(_range(self.expected[:, 0], 0))
+        spread = own.maximum(ordinary).maximum(value_range(self.expected[:, 0], 0))
         share = SHARE_IN_WIDE_GAMES if len(self._players) > _MOST_ENUMERATED_PLAYERS else SHARE_OF_SPREAD
-        return _is_small(_range(found - self.expected, 1), share * spread, self.expected)
+        return is_within(value_range(found - self.expected, 1), share * spread, self.expected)
 
 
-def _telling_rows(rows: Tensor) -> Tensor:
-    """The indices of the first rows, and of those that hold a column's least or greatest cell."""
+def _trial_rows(rows: Tensor) -> Tensor:
+    """Returns the indices of the first rows, and of the rows with a column's minimum or maximum."""
     first = torch.arange(min(len(rows), _ORDINARY_ROWS), device=rows.device)
     cells = rows.nan_to_num(0)
     return torch.cat([first, cells.argmin(0), cells.argmax(0)]).unique()
-
-
-def _range(values: Tensor, axis: int) -> Tensor:
-    return values.amax(axis) - values.amin(axis)
-
-
-def _is_small(errors: Tensor, allowed: Tensor, outputs: Tensor) -> bool:
-    """The general path rounds in float64 too, so that much is allowed even of a constant model."""
-    return bool((errors <= allowed + _FLOAT64_ROUNDING * outputs.abs().max()).all())

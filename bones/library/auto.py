@@ -14,8 +14,8 @@ from bones.explainers.intervals import background_errors
 from bones.explainers.traditional.exact import Exact
 from bones.explainers.traditional.rowwise import RowWise
 from bones.explainers.traditional.rowwise.explainer import evidence_pairs
-from bones.games.marginal.game import MarginalGame
 from bones.games.speed import rows_per_second
+from bones.models.output import MARGIN
 from bones.problem.problem import Problem
 from bones.support.console import duration
 from bones.support.errors import not_known
@@ -38,13 +38,12 @@ class Choice:
 
 
 class ExactInParts(Explainer):
-    """Exact values on random parts of the background. They average to the whole's, and show its error."""
+    """Averages the exact values on random parts of the components. Their spread gives `background_errors`."""
 
     uses_budget = False
 
     def fit(self, task: Task, rng: np.random.Generator) -> None:
-        order = torch.from_numpy(rng.permutation(len(task.background)))
-        assert isinstance(task.game, MarginalGame)
+        order = torch.from_numpy(rng.permutation(task.game.components))
         parts = order.tensor_split(min(_PARTS, len(order)))
         self.games = [task.game.with_components(part) for part in parts]
 
@@ -61,14 +60,14 @@ class ExactInParts(Explainer):
 
 
 def sampler_for(settings: Mapping[str, Any]) -> RowWise:
-    """Checks the settings, before any work is done."""
+    """Validates the settings before any work is done, and returns the sampler."""
     for key in settings.keys() - {"tolerance"}:
         raise not_known("auto.setting", key, ["tolerance"])
     return RowWise(_TOLERANCE if (asked := settings.get("tolerance")) is None else asked)
 
 
 def choose(problem: Problem, sampler: RowWise, budget: int | str | None) -> Choice:
-    """By this model's measured speed. The `budget` caps the sampler, and has no bearing on exact values."""
+    """Chooses by the model's measured speed. The `budget` caps the sampler, and not exact values."""
     game, instances = problem.game, len(problem.x)
     if game.has_closed_form:
         return Choice(
@@ -77,11 +76,9 @@ def choose(problem: Problem, sampler: RowWise, budget: int | str | None) -> Choi
     speed = rows_per_second(game, problem.x[:1])
     exact_rows = game.exact_rows(problem.x)
     budget = budget or f"{max(_LEAST_CAP, _CAP_PER_PLAYER * game.players)}rows"
-    asked = Budget.of(budget)
-    cap = asked.coalitions(game.players, game.components) * game.components + asked.spare_rows(
-        game.components
-    )
-    pairs = min(game.components, _FIRST_ROUND_ROWS) * (game.players + _SPARE_PAIRS)
+    asked, components = Budget.of(budget), game.components
+    cap = asked.coalitions(game.players, components) * components + asked.spare_rows(components)
+    pairs = min(components, _FIRST_ROUND_ROWS) * (game.players + _SPARE_PAIRS)
     first_round = 2 * max(pairs, evidence_pairs(game.players))
     least, most = instances * min(first_round, cap), min(instances * cap, exact_rows)
     enumeration = f"all coalitions take {exact_rows:.2g} model rows, about {duration(exact_rows / speed)}"
@@ -92,7 +89,7 @@ def choose(problem: Problem, sampler: RowWise, budget: int | str | None) -> Choi
     times = f"between {duration(least / speed)} and {duration(most / speed)}, under budget={budget!r}"
     sampling = f"Sampling to a relative error of {100 * (sampler.tolerance or 0):g}% takes {times}"
     advice = _advice(most / speed, "a smaller budget, a larger tolerance, or ")
-    if problem.blackbox.tree_outline().is_sum.get("margin"):
+    if problem.plan.spec.removal is None and problem.blackbox.tree_outline().is_sum.get(MARGIN.name):
         advice += ". For these trees, output='margin' would be exact and quick"
     return Choice("rowwise", sampler, budget, f"{enumeration}. {sampling}{advice}")
 

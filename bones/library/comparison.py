@@ -169,7 +169,7 @@ def _explanation(
         at_cap=None if estimate.at_cap is None else estimate.at_cap.numpy(),
         array=labels.reshape(problem.players.spread(estimate.values).numpy()),
         data=labels.data,
-        output=problem.plan.output,
+        output=problem.plan.output.name,
         classes=labels.classes,
         method=method,
     )

@@ -1,4 +1,4 @@
-"""What becomes of the target's probability as players go in or out, the highest attribution first."""
+"""Inclusion and exclusion curves: the prediction as players are added or removed, the highest first."""
 
 import math
 from typing import ClassVar
@@ -15,7 +15,7 @@ _MOST_STEPS = 32
 
 
 def player_counts(players: int) -> Tensor:
-    """Where a curve is measured: at every count, or else most densely at the ends, where curves bend."""
+    """Returns the counts [K] of a curve's points: all, or more densely at the ends, where it bends."""
     if players <= _MOST_STEPS:
         return torch.arange(players + 1)
     angles = torch.linspace(0, math.pi, _MOST_STEPS + 1, dtype=torch.float64)
@@ -23,7 +23,7 @@ def player_counts(players: int) -> Tensor:
 
 
 def fractions(players: int) -> Tensor:
-    """The `player_counts` as shares of all players: [K]."""
+    """Returns the `player_counts` as fractions [K] of all players."""
     return player_counts(players).double() / players
 
 
@@ -37,33 +37,35 @@ class CurveArea(Metric):
         return self.area(self.curve(estimate.values, problem), problem.game.players)
 
     def curve(self, values: Tensor, problem: Problem) -> Tensor:
-        """Attributions [B, d] -> the probability at each of the `fractions`: [B, K]."""
+        """Maps attributions [B, d] to the prediction [B, K] at each of the `fractions`."""
         moved = _ranks(values, problem.seed)[:, None] < player_counts(values.shape[1])[:, None]
         keep = moved if self.adds_players else ~moved
         return problem.curve_game.worth(problem.x, keep.to(problem.x.device), problem.target).cpu()
 
     @staticmethod
     def area(curve: Tensor, players: int) -> Tensor:
-        """Curves [B, K] -> the area under each: [B]."""
+        """Returns the area [B] under each of the curves [B, K]."""
         return torch.trapezoid(curve, fractions(players))
 
 
 class InclusionAUC(CurveArea):
-    """From no player to all."""
+    """The area under the curve as players are added to the empty coalition."""
 
     heading, short_heading, best, precedence = "inclusion AUC", "incl. AUC", "high", 4
+    meaning = "mean output as the top players are added"
     adds_players = True
 
 
 class ExclusionAUC(CurveArea):
-    """From all players to none."""
+    """The area under the curve as players are removed from the full coalition."""
 
     heading, short_heading, precedence = "exclusion AUC", "excl. AUC", 3
+    meaning = "mean output as the top players are removed"
     adds_players = False
 
 
 def _ranks(values: Tensor, seed: int) -> Tensor:
-    """Ties fall in a random order that belongs to the problem: position would favour some images' layout."""
+    """Ranks the players. Ties are broken by the problem's seed, since position would favour some images."""
     shuffle = torch.from_numpy(stream(seed, "ties").random(tuple(values.shape)).argsort())
     order = values.gather(1, shuffle).argsort(dim=1, descending=True, stable=True)
     return shuffle.gather(1, order).argsort(dim=1)

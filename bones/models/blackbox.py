@@ -1,4 +1,4 @@
-"""A model that is explained, and the recipes that make one."""
+"""The model that is explained, and the recipes that build one."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -7,9 +7,9 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor, nn
 
-from bones.games.marginal.trees import is_sum_of_leaves
-from bones.games.model import Model
+from bones.models.model import Model
 from bones.models.networks.link import Link
+from bones.models.output import LOGIT, OUTPUTS, PROBABILITY, Output, as_output
 from bones.models.trees.model import TreeModel
 from bones.models.user_models.placement import placed
 from bones.support.errors import BonesError
@@ -22,9 +22,9 @@ NO_MARGIN = (
 
 @dataclass(frozen=True)
 class TreeOutline:
-    """What a recipe can say of its trees before it trains them.
+    """Describes a recipe's trees before they are trained.
 
-    `is_sum` has the outputs that can be played on the trees, and whether each is a sum of leaves.
+    `is_sum` maps the name of each output that the trees can compute to whether it is a sum of leaves.
     """
 
     is_sum: Mapping[str, bool] = field(default_factory=dict)
@@ -33,13 +33,17 @@ class TreeOutline:
 
 @dataclass(frozen=True)
 class BlackBox:
-    """A frozen `network` on instances [N, ...], and the `link` that says what it returns.
+    """A frozen network on instances [N, ...].
 
-    `digest` identifies it, `accuracy` is on the validation split (under regression, R2), and `traits` are
-    what a reader of its runs should know and its settings do not tell. `trees` return what the network
-    does, if it is made of them. A booster has a `margin`: the black box that returns its raw score.
-    `scores` is the one that returns what lies behind the network's probabilities, and gives their logits.
-    `code` is the version of the user's source files that it runs, if any.
+    Attributes:
+        digest: Identifies the model.
+        accuracy: The accuracy on the validation split, or R2 for regression.
+        traits: Facts that its runs record and that its settings do not show.
+        link: Describes what the network returns.
+        trees: The tree ensemble that reproduces the network, if there is one.
+        margin: For a booster, the black box that returns its raw score.
+        scores: The black box that returns the scores behind the probabilities, from which logits are taken.
+        code: The version of the user's source files that the network runs, if any.
     """
 
     network: nn.Module
@@ -52,37 +56,39 @@ class BlackBox:
     scores: "BlackBox | None" = None
     code: str = ""
 
-    def model(self, output: str) -> Model:
-        """The black box as a function from instances to one of its outputs."""
-        source = {"margin": self.margin, "logit": self.scores or self}.get(output, self)
+    def model(self, output: Output | str) -> Model:
+        """Returns the function from instances to one output, which may be given by name."""
+        output = as_output(output)
+        origin = output.origin
+        source = self.margin if origin.uses_margin else (self.scores or self) if origin.uses_scores else self
         if source is None:
             raise BonesError(NO_MARGIN)
         return Model(source.network, output, link=source.link, trees=source.trees)
 
     @torch.no_grad()
     def predicted_classes(self, x: Tensor) -> Tensor:
-        """The index of each instance's largest output: [N]."""
-        outputs = self.model("probability" if self.link.returns == "probabilities" else "logit")(x)
+        """Returns the index [N] of each instance's largest output."""
+        outputs = self.model(PROBABILITY if self.link.returns == "probabilities" else LOGIT)(x)
         if outputs.isnan().any():
             raise BonesError("The model returned NaN for some of the validation instances.")
         return outputs.argmax(1)
 
     def build(self, dataset: Any, seed: int, device: torch.device) -> "BlackBox":
-        """A black box that is in memory already serves as its own recipe."""
+        """Moves the network to the device. A black box in memory is its own recipe."""
         scores = self.scores and self.scores.build(dataset, seed, device)
         return replace(self, network=placed(self.network, dataset.validation.x[:2], device), scores=scores)
 
     def tree_outline(self) -> TreeOutline:
-        """What its trees allow, if it has any."""
-        outputs = ["probability", "logit", "value", *(["margin"] if self.margin else [])]
-        models = [model for model in map(self.model, outputs) if model.trees]
-        return TreeOutline({model.output: is_sum_of_leaves(model) for model in models}, bool(self.margin))
+        """Returns the outputs that the trees can compute, if there are trees."""
+        models = [self.model(each) for each in OUTPUTS.values() if self.margin or not each.uses_margin]
+        is_sum = {model.output.name: model.is_sum_of_leaves for model in models if model.trees}
+        return TreeOutline(is_sum, bool(self.margin))
 
 
 class BlackBoxRecipe(Protocol):
-    """What a black box's `_target_` makes. It is for tables, unless it names another `modality`.
+    """The object that a black box's `_target_` builds. It is for tables, unless it sets another `modality`.
 
-    A recipe for trees also has a `tree_outline()`, from which the cost of exact values follows.
+    A recipe for trees also has a `tree_outline()`, which determines the cost of exact values.
     """
 
     def build(self, dataset: Any, seed: int, device: torch.device) -> BlackBox:

@@ -1,4 +1,4 @@
-"""Counts the model's work."""
+"""Counts the rows on which the model is evaluated."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -7,12 +7,12 @@ from bones.support.errors import BonesError
 
 
 class OverBudgetError(BonesError):
-    """More model rows were asked for than the meter's limit allows."""
+    """More model rows were requested than the meter's limit allows."""
 
 
 @dataclass
 class Meter:
-    """Model rows spent. Work is charged before it is done, so nothing past `limit` is ever evaluated."""
+    """Counts model rows. They are charged in advance, so that no row past `limit` is ever evaluated."""
 
     limit: int | None = None
     rows: int = 0
@@ -29,7 +29,7 @@ class Meter:
         self.check()
 
     def show(self, pending: int = 0) -> None:
-        """Tells the `watcher` how many rows are finished: all that were charged, less those `pending`."""
+        """Reports the finished rows to the `watcher`: the charged rows minus the `pending` ones."""
         if self.watcher:
             self.watcher(self.rows - pending)
 

@@ -1,56 +1,56 @@
-"""The black box as a game sees it."""
+"""One output of a black box, as a function that games and white-box explainers call."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor, nn
 
-from bones.games.meter import Meter
-from bones.games.players import Groups, Players
-from bones.models.networks.encode import ColumnEncoder
+from bones.models.meter import Meter
 from bones.models.networks.link import Link
 from bones.models.networks.mlp import Layers, affine_layers
+from bones.models.output import PROBABILITY, Output, as_output
 from bones.models.trees.model import TreeModel
 
 
 @dataclass(frozen=True)
 class Model:
-    """One `output` of a network, through its `link`. Calls are differentiable, and every row is counted.
+    """Computes the `output` of a `network` through its `link`. Calls are differentiable and metered.
 
-    `trees` return what the network does, if it is made of them.
+    `output` may be given by name. `trees` reproduce the network, if it is a tree ensemble and the tree
+    shortcuts can compute the output.
     """
 
     network: nn.Module
-    output: str = "probability"
+    output: Output = PROBABILITY
     meter: Meter = field(default_factory=Meter)
     link: Link = field(default_factory=Link)
     trees: TreeModel | None = None
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "output", as_output(self.output))
+        if not self.output.is_built_in:
+            object.__setattr__(self, "trees", None)
+
     def __call__(self, rows: Tensor) -> Tensor:
-        """[N, ...] -> [N, C]"""
+        """Maps rows [N, ...] to outputs [N, C]."""
         self.meter.charge(len(rows))
         returned = self.network(rows)
-        return self.link(returned[:, None] if returned.ndim == 1 else returned, self.output)
+        return self.output(returned[:, None] if returned.ndim == 1 else returned, self.link)
 
-    def split_encoder(self, players: Players) -> tuple[Callable[[Tensor], Tensor], "Model", Players]:
-        """The network's encoding of columns, the model after it, and the players of the encoded inputs.
-
-        A network that does not start with a `ColumnEncoder` is left whole, behind the identity.
-        """
-        network = self.network
-        if type(network) is nn.Sequential and len(network) and type(encoder := network[0]) is ColumnEncoder:
-            members = players.owners()[encoder.owners.cpu()]
-            return encoder, replace(self, network=network[1:]), Groups(players.names, tuple(members.tolist()))
-        return nn.Identity(), self, players
+    @property
+    def is_sum_of_leaves(self) -> bool:
+        """Whether the output is linear in the leaves of `trees`, which gives Shapley values a closed form."""
+        is_identity = self.trees is not None and self.trees.response.name == "identity"
+        return is_identity and self.output.origin.is_linear(self.link)
 
     def affine_layers(self) -> Layers | None:
-        """A ReLU perceptron's layers, which end in the output or in logits whose softmax it is; else None."""
-        if not self.link.is_linear("logit") or (layers := affine_layers(self.network)) is None:
+        """Returns the layers of a ReLU perceptron that end in the output or in its logits, or else None."""
+        is_known = self.output.is_built_in and self.link.returns_scores
+        if not is_known or (layers := affine_layers(self.network)) is None:
             return None
         weight, bias = layers.pop()
         if self.link.single:
-            half = 0.5 if self.output == "probability" else 1
+            half = 0.5 if self.output.is_probability else 1
             weight, bias = torch.cat([-weight, weight]) * half, torch.cat([-bias, bias]) * half
         order = list(self.link.order or range(len(bias)))
         return [*layers, (weight[order], bias[order])]

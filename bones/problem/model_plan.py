@@ -1,32 +1,41 @@
 """The plan of any problem that explains a black box on a dataset."""
 
 from abc import abstractmethod
+from collections.abc import Sequence
+from copy import deepcopy
+from dataclasses import replace
+from decimal import Decimal, InvalidOperation
 from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
 
+from bones.games.enumeration import enumerated_rows
+from bones.games.game import Game
 from bones.games.players import Players
-from bones.models.blackbox import NO_MARGIN
+from bones.games.validation import validated_fingerprint
+from bones.models.blackbox import NO_MARGIN, BlackBox
 from bones.models.dataset import Dataset, Source, Split
+from bones.models.output import OUTPUTS, PROBABILITY, VALUE, Output
 from bones.models.user_models.recipes import OwnModel
-from bones.problem.plan import BuiltGame, Plan
-from bones.problem.problem import Problem
-from bones.problem.spec import ProblemSpec
-from bones.problem.target_class import class_place
+from bones.problem.plan import BuiltGame, Plan, ProblemInputs
+from bones.problem.removal import Removal, RemovalContext
 from bones.support.console import say
-from bones.support.errors import BonesError
-from bones.support.runtime import stream
+from bones.support.errors import BonesError, as_list, not_known
+from bones.support.runtime import CPU, seeded_torch, stream
+from bones.support.schema import Count, check_value
 
 _VERSION = 1
+_SPELLINGS = {True: ("true", "yes", "on"), False: ("false", "no", "off")}
 
 
 class ModelPlan(Plan):
-    """Draws the instances, and builds the game by the removal rule. A subclass chooses the players.
+    """Draws the instances, and builds the game with the removal rule.
 
-    `own_recipe` adapts a user's model to the modality, if it takes one. `usual_count` is how many instances
-    or background rows `null` stands for. `usual_blackbox` and `instance_word` are for messages.
-    `target_class` is the place of the one class that every instance explains, if there is one.
+    A subclass chooses the players and the background. Its `own_recipe` adapts a user's model, if the
+    modality accepts one. `usual_count` is the number of instances or background rows that `null` means.
+    `usual_blackbox` and `instance_word` are for messages. `target_class` is the index of the class that all
+    instances explain, if there is one, and `prediction` is the probability or, for regression, the value.
     """
 
     own_recipe: ClassVar[type[Any] | None] = None
@@ -34,54 +43,67 @@ class ModelPlan(Plan):
     usual_count: ClassVar[int]
     instance_word: ClassVar[str]
 
-    def __init__(self, spec: ProblemSpec, source: Source) -> None:
+    def __init__(self, spec: ProblemInputs, source: Source) -> None:
         self.spec = spec
         self.recipe = self._recipe(source.modality)
         dataset: Dataset[Any] = self.prepared(source)
-        self.dataset = dataset
-        if spec.game.output == "value" and not dataset.regression:
-            raise BonesError("game.output=value is for regression. Use probability or logit.")
+        self.dataset, self.prediction = dataset, VALUE if dataset.regression else PROBABILITY
+        self.asked_output = self._asked_output()
         if (asked := spec.game.target_class) is not None and dataset.regression and len(dataset.classes) < 2:
             raise BonesError(
                 "game.target_class is for classification, and this dataset's target is a quantity."
             )
-        self.target_class = None if asked is None else class_place(asked, dataset.classes)
-        rules = [rule(self) for rule in self.removals if spec.game.removal in ("auto", rule.name)]
-        self.removal = next((rule for rule in rules if not rule.unmet_need()), rules[0])
-        if need := self.removal.unmet_need():
-            raise BonesError(f"game.removal={self.removal.name} needs {need}")
+        self.target_class = None if asked is None else class_index(asked, dataset.classes)
+        self.removal = self._removal(source.modality)
         self.players = self.choose_players()
         if isinstance(spec.instances, Split):
             self.instances = spec.instances
         else:
             self.instances = self.draw("validation", spec.instances, "instances")
         self.x, self.train = self.instances.x, self.dataset.train.x
-        self.background = self.removal.background() if spec.background is None else spec.background
+        self.background = self.choose_background() if spec.background is None else spec.background
         self.output = self.choose_output()
-        self.components, self.exact_rows = self.removal.components(), self.removal.exact_rows()
+        self.context = self._context()
+        self.removal.validate(self.context)
+        self.components = self.removal.components(self.context)
+        check_value(f"{self.removal.name}.components", self.components, Count)
+        self.exact_rows = self.exact_work()
         super().__init__(spec, self.dataset)
+
+    def prepared(self, dataset: Any) -> Any:
+        """Returns the dataset in the form that the recipe needs."""
+        return dataset
+
+    def unmet_need(self, rule: Removal) -> str | None:
+        """Returns what a built-in rule needs and the black box lacks. `auto` is the first rule with none."""
+        return None
 
     @abstractmethod
     def choose_players(self) -> Players:
-        """Called once the dataset, the recipe and the removal rule are settled."""
+        """Returns the players. The dataset, the recipe and the removal rule are known by then."""
 
-    def choose_output(self) -> str:
-        """Called once the instances and the background are drawn. Only a table's model can have a margin."""
-        if (output := self.spec.game.output) == "margin":
+    @abstractmethod
+    def choose_background(self) -> Tensor:
+        """Returns the instances [b, ...] that the explained ones are compared with."""
+
+    def choose_output(self) -> Output:
+        """Returns the output, once the instances and the background are drawn. Only tables have a margin."""
+        asked = self.asked_output
+        if asked is not None and asked.origin.uses_margin:
             raise BonesError(NO_MARGIN)
-        return "value" if self.dataset.regression else "probability" if output == "auto" else output
+        return self.prediction if asked is None or (asked.is_built_in and self.dataset.regression) else asked
 
-    def prepared(self, dataset: Any) -> Any:
-        """The dataset as the recipe wants it."""
-        return dataset
+    def exact_work(self) -> float:
+        """Returns the work of exact values in model rows, as far as it is known before the game is built."""
+        return enumerated_rows(len(self.x), len(self.players)) * self.components
 
     def draw(self, split_name: str, count: int | None, key: str) -> Split[Tensor]:
-        """The head of one shuffle of a split, so that a larger count keeps the instances of a smaller one."""
-        split, chosen = self._split(split_name), self.places(split_name, count, key)
+        """Draws the first instances of one shuffle, so that a larger count extends a smaller one."""
+        split, chosen = self._split(split_name), self.drawn_indices(split_name, count, key)
         return Split(split.x[chosen], split.labels[chosen])
 
-    def places(self, split_name: str, count: int | None, key: str) -> Tensor:
-        """Where in the split those are: [count]."""
+    def drawn_indices(self, split_name: str, count: int | None, key: str) -> Tensor:
+        """Returns the indices [count] of the instances that `draw` takes from the split."""
         split = self._split(split_name)
         what = f"{split_name} {self.instance_word}s"
         if count is None and len(split) < self.usual_count:
@@ -91,49 +113,56 @@ class ModelPlan(Plan):
             raise BonesError(f"{key}={count} is more than the {len(split)} {what} that there are.")
         return torch.from_numpy(stream(self.spec.seed, key).permutation(len(split))[:count])
 
-    def _split(self, name: str) -> Split[Any]:
-        return self.dataset.train if name == "training" else self.dataset.validation
-
     def build(self) -> BuiltGame:
-        device = self.spec.device
+        device, x = self.spec.device, self.x.to(self.spec.device)
         blackbox = self.recipe.build(self.dataset, self.spec.seed, device)
         blackbox.network.to(device)
-        trained = self.removal.prepare(blackbox)
-        game = curve_game = self.removal.game(blackbox.model(self.output), self.players)
-        if self.output in ("logit", "margin"):
-            predicted = blackbox.model("value" if self.dataset.regression else "probability")
-            curve_game = self.removal.game(predicted, self.players)
+        trained = self.prepare_removal(blackbox)
+        game = self._game(blackbox, self.output)
+        curve_game = game if self.output == self.prediction else self._game(blackbox, self.prediction)
         target = self.instances.labels.to(device)
         if self.target_class is not None:
-            target = torch.full((len(self.x),), self.target_class, device=device)
+            target = torch.full((len(x),), self.target_class, device=device)
         elif self.spec.game.target == "predicted" or target.is_floating_point():
-            batches = self.x.to(device).split(game.batch_size(1))
-            target = torch.cat([blackbox.predicted_classes(batch) for batch in batches])
-        # Contents, not settings: an option that changes nothing (the background's size under baseline
-        # removal) leaves the problem as it is.
-        key = [_VERSION, blackbox.digest, self.removal.name, self.output, self.background, *trained]
+            target = torch.cat([blackbox.predicted_classes(batch) for batch in x.split(game.batch_size(1))])
+        # The key holds contents, not settings, so an option without effect (the background's size under
+        # baseline removal) gives the same problem.
+        key = [_VERSION, blackbox.digest, self.removal.name, self.output.name, self.background, *trained]
+        if self.spec.removal is not None or not self.output.is_built_in:
+            subject = f"The game of {self.output} under {self.removal.name} removal"
+            key += [self.spec.code, validated_fingerprint(game, x, target, subject)]
         return BuiltGame(game, curve_game, target, blackbox, [*key, *self.players.key])
+
+    def prepare_removal(self, blackbox: BlackBox) -> list[object]:
+        """Lets the rule fit what it needs, and returns what that adds to the problem's key."""
+        with seeded_torch(stream(self.spec.seed, "removal")):
+            return as_list(self.removal.prepare(self.context, blackbox))
 
     def describe_game(self) -> list[str]:
         named = [] if self.target_class is None else [f"class {self.dataset.classes[self.target_class]}"]
-        return [f"{self.removal.name} removal", self.output, *named]
+        return [f"{self.removal.name} removal", self.output.name, *named]
 
     def settled_game(self) -> dict[str, Any]:
-        background = self.spec.game.background or len(self.background)
-        settled = {"removal": self.removal.name, "output": self.output, "background": background}
+        """A user's rule or output keeps its section, from which a rerun builds it again."""
+        settled: dict[str, Any] = {"removal": self.removal.name} if self.spec.removal is None else {}
+        settled |= {"output": self.output.name} if self.spec.output is None else {}
+        settled["background"] = self.spec.game.background or len(self.background)
         if self.target_class is not None:
             settled["target_class"] = self.dataset.classes[self.target_class]
         return settled
 
     def params(self) -> dict[str, object]:
         sizes = {"train_size": len(self.train), "validation_size": len(self.dataset.validation)}
-        return super().params() | sizes
+        return super().params() | sizes | {"game.removal": self.removal.name, "game.output": self.output.name}
 
-    def facts(self, problem: Problem) -> dict[str, float]:
-        facts = self.removal.facts(problem)
-        if (accuracy := problem.blackbox.accuracy) is not None:
+    def facts(self, built: BuiltGame, problem_id: str, reference: Tensor | None) -> dict[str, float]:
+        facts = dict(self.removal.facts(self.context, built.blackbox, built.game, built.target))
+        if (accuracy := built.blackbox.accuracy) is not None:
             facts["blackbox_r2" if self.dataset.regression else "blackbox_accuracy"] = accuracy
         return facts
+
+    def _split(self, name: str) -> Split[Any]:
+        return self.dataset.train if name == "training" else self.dataset.validation
 
     def _recipe(self, modality: str) -> Any:
         recipe, advice = self.spec.blackbox, f"Try blackbox={self.usual_blackbox}."
@@ -146,3 +175,79 @@ class ModelPlan(Plan):
         if (other := getattr(recipe, "modality", "table")) != modality:
             raise BonesError(f"The dataset holds {modality}s, and this blackbox is for {other}s. {advice}")
         return recipe
+
+    def _asked_output(self) -> Output | None:
+        """Returns None for `auto`. Under regression a built-in output for classes means the value."""
+        asked = OUTPUTS.get(str(self.spec.game.output)) if self.spec.output is None else self.spec.output
+        if asked is None or asked.origin.uses_margin:
+            return asked
+        if asked.origin.is_for_regression and not self.dataset.regression:
+            setting = "game.output" if asked.is_built_in else f"{asked}.base"
+            raise BonesError(f"{setting}=value is for regression. Use probability or logit.")
+        if self.dataset.regression and not (asked.is_built_in or asked.origin.is_for_regression):
+            raise BonesError(f"{asked}.base={asked.base} is for classification. Use value for regression.")
+        return asked
+
+    def _removal(self, modality: str) -> Removal:
+        if (rule := self.spec.removal) is None:
+            rules = [each() for each in self.removals if self.spec.game.removal in ("auto", each.name)]
+            rule = next((each for each in rules if not self.unmet_need(each)), rules[0])
+            if need := self.unmet_need(rule):
+                raise BonesError(f"game.removal={rule.name} needs {need}")
+            return rule
+        if rule.modality != modality:
+            raise BonesError(f"The dataset holds {modality}s, and {rule.name}.modality is {rule.modality}.")
+        if any(each.name == rule.name for each in self.removals):
+            raise BonesError(f"{type(rule).__name__} has the name of the built-in rule {rule.name}.")
+        return deepcopy(rule)
+
+    def _context(self) -> RemovalContext:
+        spec, data = self.spec, (self.x, self.background, self.train, self.dataset)
+        context = RemovalContext(*data, self.players, self.output, spec.game, spec.seed, spec.device)
+        if spec.removal is None:
+            return context
+        # A user's rule gets copies, so that an operation in place cannot change the problem.
+        train = self.train.to(CPU, copy=True)
+        return replace(context, x=self.x.clone(), background=self.background.clone(), train=train)
+
+    def _game(self, blackbox: BlackBox, output: Output) -> Game:
+        game = self.removal.game(self.context, blackbox.model(output))
+        if not isinstance(game, Game) or (game.players, game.components) != (
+            len(self.players),
+            self.components,
+        ):
+            raise BonesError(
+                f"{self.removal.name}.game must return a bones.Game with {len(self.players)} players and "
+                f"the {self.components} component(s) that {self.removal.name}.components returned."
+            )
+        return game
+
+
+def class_index(asked: str | float, classes: Sequence[str]) -> int:
+    """Returns the index of the class that `game.target_class` names.
+
+    Hydra and YAML parse a bare `1.10` or `true` as a number or a boolean, which loses its spelling. Such a
+    value matches the one class whose name parses the same way, and is never taken as an index.
+    """
+    if isinstance(asked, str) and asked in classes:
+        return classes.index(asked)
+    matches = [name for name in classes if _parses_as(name, asked)]
+    if not matches:
+        raise not_known("game.target_class", asked, classes)
+    if len(matches) > 1:
+        raise BonesError(
+            f"game.target_class={asked} could be {' or '.join(matches)}. "
+            f"Quote the name, as in \"game.target_class='{matches[0]}'\"."
+        )
+    return classes.index(matches[0])
+
+
+def _parses_as(name: str, asked: str | float) -> bool:
+    if isinstance(asked, bool):
+        return name.casefold() in _SPELLINGS[asked]
+    if name in ("True", "False"):  # The table reader gives these names to any spelling of the two words.
+        return name.casefold() == str(asked).casefold()
+    try:
+        return Decimal(name) == Decimal(str(asked))
+    except InvalidOperation:
+        return False

@@ -1,34 +1,67 @@
-"""The cheap half of a problem: its players, its instances and what it will cost. Bad settings stop here."""
+"""The cheap half of a problem: its players, its instances and its cost. Invalid settings are refused here."""
 
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar
+from copy import deepcopy
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
 
+import torch
 from torch import Tensor
 
-from bones.explainers.base import Estimate, Explainer, Workload
+from bones.explainers.base import Estimate, Explainer, Task, Workload
 from bones.explainers.budget import Budget
 from bones.explainers.traditional.exact import MOST_EXACT_ROWS
 from bones.explainers.traditional.kernelshap import KernelSHAP
 from bones.games.game import Game
+from bones.games.marginal.game import MarginalGame
 from bones.games.players import Players
-from bones.models.blackbox import BlackBox
-from bones.models.dataset import LazyInstances, Source
-from bones.problem.spec import ProblemSpec
+from bones.models.blackbox import BlackBox, BlackBoxRecipe
+from bones.models.dataset import LazyInstances, Loader, Source, Split
+from bones.models.meter import Meter
+from bones.models.output import VALUE, Output
+from bones.models.user_models.recipes import OwnModel
+from bones.problem.removal import Removal
+from bones.problem.settings import GameSettings, ReferenceSettings
 from bones.support.errors import BonesError
+from bones.support.runtime import CPU
 
-if TYPE_CHECKING:
-    from bones.problem.problem import Problem
-    from bones.problem.removal import Removal
+
+@dataclass(frozen=True)
+class ProblemInputs:
+    """Everything that defines a problem.
+
+    Attributes:
+        source: A dataset's loader, a dataset in memory, or a plain game, which needs no `blackbox`.
+        blackbox: A recipe, a `BlackBox` in memory, or a user's model.
+        instances: The number of instances to draw from the validation split, or the instances themselves.
+        background: The rows to use instead of a drawn background.
+        use_cache: False for a model or a game in memory, which no cache key can identify.
+        removal: A user's rule, which replaces `game.removal`.
+        output: A user's output, which replaces `game.output`.
+        code: A digest of the source files and the settings of that rule and that output.
+    """
+
+    source: Loader
+    blackbox: BlackBoxRecipe | OwnModel | None = None
+    instances: int | Split[Tensor] | None = None
+    background: Tensor | None = None
+    game: GameSettings = field(default_factory=GameSettings)
+    reference: ReferenceSettings = field(default_factory=ReferenceSettings)
+    seed: int = 0
+    device: torch.device = CPU
+    use_cache: bool = True
+    removal: Removal | None = None
+    output: Output | None = None
+    code: str = ""
 
 
 @dataclass(frozen=True)
 class BuiltGame:
-    """What a plan builds. `target` [n] is each instance's class, and `key` all that decides the game.
+    """The result of `Plan.build`. `target` [n] holds each instance's class, and `key` identifies the game.
 
-    `curve_game` removes players as `game` does, and gives probabilities where `game` gives logits.
+    `curve_game` removes players as `game` does, and returns the predicted probability or value.
     """
 
     game: Game
@@ -39,14 +72,14 @@ class BuiltGame:
 
 
 class Plan(ABC):
-    """What a modality makes of a specification. Its folder's `plan.py` names a subclass as `PLAN`.
+    """A modality's interpretation of a problem's inputs. Each modality's `plan.py` names a subclass `PLAN`.
 
-    The subclass's constructor sets the attributes below, and then calls this one. `x` [n, ...] are the
+    The subclass's constructor sets the attributes below, and then calls this one. `x` [n, ...] holds the
     instances. `background` and `train` are for explainers, and may be empty. `exact_rows` is the work of
-    exact values, and `components` that of a coalition, both in model rows.
+    exact values, and `components` the work of one coalition, both in model rows.
     """
 
-    removals: ClassVar[Sequence[type["Removal"]]] = ()
+    removals: ClassVar[Sequence[type[Removal]]] = ()
     takes_groups: ClassVar[bool] = False
 
     players: Players
@@ -55,9 +88,9 @@ class Plan(ABC):
     train: Tensor | LazyInstances
     exact_rows: float
     components: int = 1
-    output: str = "value"
+    output: Output = VALUE
 
-    def __init__(self, spec: ProblemSpec, source: Source) -> None:
+    def __init__(self, spec: ProblemInputs, source: Source) -> None:
         self.spec, self.source = spec, source
         if spec.game.groups and not self.takes_groups:
             raise BonesError("game.groups joins a table's columns, and this problem has none.")
@@ -65,14 +98,25 @@ class Plan(ABC):
 
     @abstractmethod
     def build(self) -> BuiltGame:
-        """Trains what the game needs, or takes it from the cache, and builds it on the device."""
+        """Builds the game on the device, after training or loading what it needs."""
+
+    def task(self, built: BuiltGame, budget: int | str, components: Tensor | None = None) -> Task:
+        """Returns a task with a new meter and copies of everything, optionally on some `components` [k]."""
+        game, model = deepcopy((built.game, built.blackbox.model(self.output)))
+        game = game if components is None else game.with_components(components)
+        rows = game.background if isinstance(game, MarginalGame) else self.background
+        background, train = rows.to(self.spec.device, copy=True), self.train.to(self.spec.device, copy=True)
+        regions, asked = self.players if self.players.map_shape else None, Budget.of(budget)
+        coalitions, spare = asked.coalitions(game.players, game.components), asked.spare_rows(game.components)
+        task = Task(game, model, background, train, coalitions, regions=regions, spare_rows=spare)
+        return task.metered(Meter())
 
     def most_exact_rows(self) -> float:
-        """The modality's own limit on exact values, which binds the explainer `exact` too."""
+        """Returns the modality's limit on exact values, which also applies to the explainer `exact`."""
         return math.inf
 
     def workload(self, budget: int | str) -> Workload:
-        """What an explainer's settings are checked against. It has the `budget` in coalitions."""
+        """Returns the sizes that an explainer validates its settings against."""
         sizes, costs = (len(self.players), self.components), (self.exact_rows, self.most_exact_rows())
         if isinstance(budget, int):
             return Workload(*sizes, budget, *costs, self.advice())
@@ -80,40 +124,40 @@ class Plan(ABC):
         return Workload(*sizes, asked.coalitions(*sizes), *costs, self.advice(), asked)
 
     def reference_sampler(self) -> tuple[Explainer, int | str]:
-        """What makes each of a sampled reference's two estimates, and its budget."""
+        """Returns the explainer and the budget for each of a sampled reference's two estimates."""
         return KernelSHAP(), self.spec.reference.budget
 
     def advice(self) -> str:
-        """A sentence on the setting that would make exact values cheap, if there is one."""
+        """Returns a sentence that names the setting that would make exact values cheap, if there is one."""
         return ""
 
     def describe_game(self) -> list[str]:
-        """Phrases for the `problem` tag."""
+        """Returns phrases for the `problem` tag."""
         return [f"{len(self.players)} players"]
 
     def describe_cost(self) -> str:
-        """What exact values would take, for a refusal."""
+        """Describes the cost of exact values, for an error message."""
         return f"{self.exact_rows:.2g} model rows"
 
     def settled_game(self) -> dict[str, Any]:
-        """The `game` settings that were left open, as they came out."""
+        """Returns the resolved values of the `game` settings that may be left to `auto` or null."""
         return {}
 
     def params(self) -> dict[str, object]:
-        """What a run records of the problem, beside its settings."""
+        """Returns the params that a run logs about the problem, in addition to its settings."""
         sizes = {"players": len(self.players), "components": self.components}
         return {**sizes, "reference_kind": self.reference_mode}
 
-    def facts(self, problem: "Problem") -> dict[str, float]:
-        """Metrics of how good the problem's own parts are."""
+    def facts(self, built: BuiltGame, problem_id: str, reference: Tensor | None) -> dict[str, float]:
+        """Returns quality metrics of the problem itself, such as the black box's accuracy."""
         return {}
 
     def arrays(self, estimate: Estimate) -> dict[str, Any]:
-        """The tensors or arrays that this modality adds to a run's `attributions.npz`."""
+        """Returns the tensors or arrays that this modality adds to a run's `attributions.npz`."""
         return {}
 
     def choose_reference(self) -> str:
-        """`reference.mode`, with `auto` settled by the cost of exact values."""
+        """Returns `reference.mode`, with `auto` resolved by the cost of exact values."""
         reference, players = self.spec.reference, len(self.players)
         limit = reference.max_rows or min(MOST_EXACT_ROWS, self.most_exact_rows())
         if reference.mode == "exact" and self.exact_rows > limit:

@@ -6,10 +6,7 @@ from dataclasses import dataclass, replace
 from torch import Tensor
 
 from bones.explainers.base import Task
-from bones.explainers.budget import Budget
 from bones.games.game import of_class
-from bones.games.marginal.evaluators import marginal_game
-from bones.games.meter import Meter
 from bones.games.players import Players
 from bones.problem.plan import BuiltGame, Plan
 from bones.problem.reference import cached_reference, reference_key
@@ -23,9 +20,20 @@ from bones.support.tensor_files import digest
 class Problem(BuiltGame):
     """A game, the instances to explain and their true values. Runs are comparable exactly when `id` is equal.
 
-    `x` [n, ...] and `target` [n] are on the game's device. `empty`, `full` [n] and `reference` [n, d] are
-    on the CPU, for the target class. `reference_l1` is the reference's own error. `reference_seconds` is
-    what an exact reference takes per instance on this device and these threads, if that is known.
+    Attributes:
+        game: The value function of the explained output.
+        curve_game: The same removal rule on the predicted probability or value, which the curves use.
+        target: The index [n] of each instance's class, on the game's device.
+        blackbox: The model that is explained.
+        key: The contents that identify the game.
+        id: The `problem_id`, a digest of the data, the game, the instances and the kind of reference.
+        plan: The problem's settings, data and costs.
+        x: The instances [n, ...], on the game's device.
+        empty: The value [n] of the empty coalition for the target class, on the CPU.
+        full: The value [n] of the full coalition for the target class, on the CPU.
+        reference: The reference Shapley values [n, d] on the CPU, or None if there are none.
+        reference_l1: The mean L1 error of the reference itself.
+        reference_seconds: The time per instance of an exact reference on this device and thread count.
 
     Examples:
         >>> import bones
@@ -57,33 +65,26 @@ class Problem(BuiltGame):
         return self.plan.spec.seed
 
     def facts(self) -> dict[str, float]:
-        """How good the problem's own parts are."""
+        """Returns quality metrics of the problem itself, such as the black box's accuracy."""
         own_error = {} if self.reference_l1 is None else {"reference_l1": self.reference_l1}
-        return self.plan.facts(self) | own_error
+        return self.plan.facts(self, self.id, self.reference) | own_error
 
     def copy(self) -> "Problem":
-        """One whose game, black box and tensors a metric may change without harm. Only the plan is shared."""
+        """Returns a copy whose game, black box and tensors may be modified. Only the plan is shared."""
         return replace(self, **deepcopy({name: part for name, part in vars(self).items() if name != "plan"}))
 
-    def task(self, budget: int | str, rows: Tensor | None = None) -> Task:
-        """With a meter of its own, and copies of everything, so that no explainer can change the problem.
+    def task(self, budget: int | str, components: Tensor | None = None) -> Task:
+        """Returns a task with its own meter and copies of everything, so no explainer can change the problem.
 
-        `rows` [b, columns] take the place of a marginal game's background.
+        Args:
+            budget: The coalitions per instance, or a budget with a unit, such as `"8d"` or `"1000rows"`.
+            components: The indices [k] of the game's components to keep. The default is all of them.
         """
-        plan, device = self.plan, self.x.device
-        game, model = deepcopy((self.game, self.blackbox.model(plan.output)))
-        background, train = plan.background.to(device, copy=True), plan.train.to(device, copy=True)
-        if rows is not None:
-            background = rows.to(device, copy=True)
-            game = marginal_game(deepcopy(model), background.clone(), players=game.named_players, x=self.x)
-        regions, asked = self.players if self.players.map_shape else None, Budget.of(budget)
-        coalitions, spare = asked.coalitions(game.players, game.components), asked.spare_rows(game.components)
-        task = Task(game, model, background, train, coalitions, regions=regions, spare_rows=spare)
-        return task.metered(Meter())
+        return self.plan.task(self, budget, components)
 
 
 def build_problem(spec: ProblemSpec) -> Problem:
-    """Takes the black box, what its removal rule trains and the reference from the cache, or builds them."""
+    """Builds the problem. The black box, the surrogate and the reference come from the cache if possible."""
     plan, problem = spec.plan, without_reference(spec)
     if plan.reference_mode == "none":
         return problem
@@ -96,7 +97,7 @@ def build_problem(spec: ProblemSpec) -> Problem:
 
 
 def without_reference(spec: ProblemSpec) -> Problem:
-    """All of the problem but its reference, which is the costly part."""
+    """Builds the problem without its reference, which is the costly part."""
     plan = spec.plan
     with cache_in_use(spec.use_cache), strict_arithmetic(spec.device):
         built, x = plan.build(), plan.x.to(spec.device)

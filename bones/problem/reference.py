@@ -1,4 +1,4 @@
-"""The values that estimators are scored against."""
+"""Computes and caches the reference values that estimators are scored against."""
 
 from functools import partial
 
@@ -8,6 +8,7 @@ from torch import Tensor
 from bones.explainers.base import Explainer, Task
 from bones.explainers.batches import explain_in_batches
 from bones.explainers.traditional.exact import Exact
+from bones.games.speed import rows_per_second
 from bones.problem.plan import Plan
 from bones.support.cache import cached
 from bones.support.checkpoints import Tensors, checkpoints
@@ -17,13 +18,13 @@ from bones.support.tensor_files import digest
 
 _VERSION = 1
 _LARGEST_PIECE = 128
-_PROBE_ROWS = 2**19
+_PROBE_SHARE = 1 / 200
 _MOST_SECONDS_TO_WARM_UP = 1
 _SECONDS_TO_TIME_AGAIN, _MOST_SECONDS_TO_TIME_AGAIN = 5, 60
 
 
 def reference_key(plan: Plan) -> list[object]:
-    """What decides the reference, given the game."""
+    """Returns the settings that determine the reference, given the game."""
     sampling = [plan.reference_sampler()[1], plan.spec.seed] if plan.reference_mode == "sampled" else []
     return [_VERSION, plan.reference_mode, *sampling]
 
@@ -31,9 +32,9 @@ def reference_key(plan: Plan) -> list[object]:
 def cached_reference(
     plan: Plan, task: Task, x: Tensor, target: Tensor, key: object
 ) -> tuple[Tensor, float, float | None]:
-    """Values [n, d], the mean L1 of their own error, and the seconds per instance that exact ones take.
+    """Returns the values [n, d], their own mean L1 error, and the seconds per instance of exact values.
 
-    The task's budget is a sampled reference's. Only a problem that uses the cache is timed.
+    A sampled reference uses the task's budget. Only a problem that uses the cache is timed.
     """
     if plan.reference_mode != "exact" and plan.spec.reference.mode == "auto" and (advice := plan.advice()):
         say(f"  Exact values are past reference.max_rows, so the reference is sampled. {advice}")
@@ -56,7 +57,7 @@ def cached_reference(
 
 
 def _timed_again(plan: Plan, task: Task, x: Tensor, target: Tensor, before: float) -> Tensors:
-    """On the first few instances, or NaN if even one takes long. One took `before` on another set-up."""
+    """Times the first few instances, or returns NaN if one is too slow. One took `before` elsewhere."""
     rows, seconds = _expected_cost(plan, task, x)
     each = before if seconds is None else seconds / len(x)
     if each > _MOST_SECONDS_TO_TIME_AGAIN:
@@ -72,18 +73,18 @@ def _is_timed(plan: Plan) -> bool:
 
 
 def _expected_cost(plan: Plan, task: Task, x: Tensor) -> tuple[float, float | None]:
-    """In model rows and in seconds. A closed form is quick, and gets no estimate of its time."""
+    """Returns the model rows and the seconds. A closed form is fast, and its time is not estimated."""
     is_exact = plan.reference_mode == "exact"
     if is_exact and task.game.has_closed_form:
         return task.game.exact_work(x), None
     rows = task.game.exact_rows(x) if is_exact else _sampled_rows(task, len(x))
-    return rows, rows / _rows_per_second(task, x, rows)
+    return rows, rows / rows_per_second(task.game, x, min(task.game.checkpoint_rows, _PROBE_SHARE * rows))
 
 
 def _computed(
     plan: Plan, task: Task, x: Tensor, target: Tensor, rows: float, seconds: float | None
 ) -> Tensors:
-    """Per instance: its `values`, their `error`, the `seconds` that they took and on which `setup`."""
+    """Returns each instance's `values`, their `error`, the `seconds` that they took, and the `setup`."""
     is_exact = plan.reference_mode == "exact"
     compute = _exact if is_exact else partial(_sampled, _fitted_sampler(plan, task))
     if _is_timed(plan) and (seconds or 0) / len(x) < _MOST_SECONDS_TO_WARM_UP:
@@ -107,13 +108,13 @@ def _computed(
 
 
 def _setup(device: torch.device) -> int:
-    """A number that stands for the device and the threads. A time holds for those alone."""
+    """Returns a hash of the device and the thread count. A time is valid for those alone."""
     name = processor_name() if device.type == "cpu" else device_name(device)
     return int(digest([name, torch.get_num_threads()]), 16) // 2
 
 
 def _seconds_here(reference: Tensors, device: torch.device) -> Tensor:
-    """The mean time per instance, or NaN unless every instance was timed on the present set-up."""
+    """Returns the mean time per instance, or NaN unless all were timed on the current setup."""
     is_known = (reference["setup"] == _setup(device)).all()
     return reference["seconds"].mean() if is_known else torch.tensor(torch.nan)
 
@@ -144,28 +145,9 @@ def _sampled(
 
 
 def mean_of_two(first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
-    """The mean [n, d] of two independent estimates, and its L1 error [n], which is half their distance."""
+    """Returns the mean [n, d] of two independent estimates, and its L1 error [n]: half their distance."""
     return (first + second) / 2, (first - second).abs().sum(1) / 2
 
 
 def _sampled_rows(task: Task, instances: int) -> float:
     return 2 * instances * min(task.row_budget, 2**task.game.players * task.game.components)
-
-
-def _rows_per_second(task: Task, x: Tensor, rows: float) -> float:
-    """The better of two short trials, each a small part of the `rows` to come.
-
-    They are spread over several instances, since a long text costs more than a short one.
-    """
-    game = task.game
-    coalitions = max(1, int(min(_PROBE_ROWS, game.checkpoint_rows, rows / 200)) // game.components)
-    instances = max(1, min(len(x), coalitions // game.players))
-    noise = stream(0, "probe").random((instances, coalitions // instances, game.players))
-    keep = torch.from_numpy(noise < 0.5).to(x.device)
-
-    def trial() -> float:
-        with (clock := Stopwatch(x.device)).running():
-            game.worth(x[:instances], keep, keep.new_zeros(instances, dtype=torch.long))
-        return max(clock.seconds, 1e-9)
-
-    return keep.shape[:2].numel() * game.components / min(trial(), trial())

@@ -1,55 +1,150 @@
-"""What stands in for the players that a coalition leaves out. Each modality has rules of its own."""
+"""The rule that removes the players outside a coalition. Each modality has built-in rules of its own."""
 
-import weakref
-from abc import ABC, abstractmethod
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
+import torch
 from torch import Tensor
 
-from bones.games.enumeration import enumerated_rows
 from bones.games.game import Game
-from bones.games.model import Model
+from bones.games.imputed import ConditionalGame
 from bones.games.players import Players
 from bones.models.blackbox import BlackBox
-from bones.problem.problem import Problem
+from bones.models.dataset import Dataset, LazyInstances
+from bones.models.model import Model
+from bones.models.output import Output
+from bones.problem.settings import GameSettings
+from bones.support.errors import BonesError, reworded
 
 
-class Removal(ABC):
-    """One value of `game.removal`, for one `ModelPlan`, which calls these methods in their order here.
+@dataclass(frozen=True)
+class RemovalContext:
+    """The parts of a problem that a removal rule may use. Its tensors are on the CPU.
 
-    The plan has its dataset and recipe from the start, its players and instances from `background` on, and
-    its background after that. `auto` is the first of a plan's rules that has no unmet need.
+    Attributes:
+        x: The instances to explain, [n, ...].
+        background: On a table, `game.background` training rows [b, columns]. Otherwise one blank instance.
+        train: The training instances [m, ...]. Images and texts are read when they are indexed.
+        dataset: The whole dataset, with its `classes`. A table also has `columns` and `categorical`.
+        players: The players' names, and which inputs each one owns.
+        output: The explained output.
+        settings: The `game` section of the configuration.
+        seed: The `problem_seed`, from which all random numbers should be drawn.
+        device: The device on which the game is evaluated.
+
+    Examples:
+        >>> import bones
+        >>> class Largest(bones.Removal):
+        ...     def prepare(self, context: bones.RemovalContext, blackbox):
+        ...         self.row = context.background.amax(0).to(context.device)
+        ...     def impute(self, x, keep, component):
+        ...         return self.row.expand_as(x)
+        >>> bones.explain(lambda rows: rows.sum(1), [[5, 5]], [[0, 2], [1, 0]], removal=Largest()).array
+        array([[4., 3.]])
     """
 
-    name: ClassVar[str]
+    x: Tensor
+    background: Tensor
+    train: Tensor | LazyInstances
+    dataset: Dataset[Any]
+    players: Players
+    output: Output
+    settings: GameSettings
+    seed: int
+    device: torch.device
 
-    def __init__(self, plan: Any) -> None:
-        self.plan: Any = weakref.proxy(plan)  # A cycle would keep the networks alive after the job.
 
-    def unmet_need(self) -> str | None:
-        """What the rule needs and the plan lacks, if anything, to follow the words "it needs"."""
-        return None
+class Removal:
+    """A removal rule, which turns a model into a game. Settings are the constructor's arguments.
 
-    @abstractmethod
-    def background(self) -> Tensor:
-        """What an instance is compared with: [b, ...]."""
+    A rule for tables only needs `impute`. Any other rule overrides `game` instead. A problem calls
+    `validate`, `components`, `prepare` and `game` in that order, on its own copy of the rule. The game must
+    be deterministic, so a rule draws all its random numbers in `prepare`.
 
-    def components(self) -> int:
-        """The model rows that one coalition will cost."""
+    Examples:
+        >>> import bones
+        >>> class CopyTheOther(bones.Removal):
+        ...     def impute(self, x, keep, component):
+        ...         return x.flip(1)
+        >>> bones.explain(lambda rows: rows[:, 0], [[2, 2]], [[0, 0]], removal=CopyTheOther()).array
+        array([[1., 1.]])
+    """
+
+    name: ClassVar[str] = "Removal"
+    """The rule's name in runs and reports. The default is the name of the class."""
+
+    modality: ClassVar[str] = "table"
+    """The kind of data that a user's rule applies to: `table`, `image` or `text`."""
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        cls.name = vars(cls).get("name", cls.__name__)
+
+    def validate(self, context: RemovalContext) -> None:
+        """Raises `BonesError` if the rule cannot work on this problem. It is called before any training.
+
+        Args:
+            context: The problem's data, players and settings.
+        """
+
+    def components(self, context: RemovalContext) -> int:
+        """Returns the number of imputations that each coalition's value averages over. The default is 1.
+
+        Args:
+            context: The problem's data, players and settings.
+        """
         return 1
 
-    def exact_rows(self) -> float:
-        """The model rows that exact values will cost, as far as is known before there is a game."""
-        return enumerated_rows(len(self.plan.x), len(self.plan.players)) * self.components()
+    def prepare(self, context: RemovalContext, blackbox: BlackBox) -> list[object] | None:
+        """Fits whatever the rule needs. It may return tensors or JSON values to add to the `problem_id`.
 
-    def prepare(self, blackbox: BlackBox) -> list[str]:
-        """Trains what the rule needs beside the black box, and returns its digests."""
-        return []
+        Args:
+            context: The problem's data, players and settings.
+            blackbox: The trained model that is explained.
+        """
+        return None
 
-    @abstractmethod
-    def game(self, model: Model, players: Players) -> Game:
-        """The game for one output of the black box."""
+    def impute(self, x: Tensor, keep: Tensor, component: Tensor) -> Tensor:
+        """Returns rows [N, columns] whose values replace the removed ones. The kept columns are ignored.
 
-    def facts(self, problem: Problem) -> dict[str, float]:
-        """Metrics of how faithful the rule is."""
+        Args:
+            x: The instances [N, columns] in float64, on the game's device. Removed columns hold 0.
+            keep: Whether each column is kept, [N, columns].
+            component: The number [N] of each row's imputation, from 0 to `components` - 1.
+        """
+        raise BonesError(f"The removal rule {self.name} must define impute or game.")
+
+    def game(self, context: RemovalContext, model: Model) -> Game:
+        """Returns the game of one output. The default averages the model over the rows from `impute`.
+
+        It may be called again with the predicted probability, which the inclusion and exclusion curves use.
+
+        Args:
+            context: The problem's data, players and settings.
+            model: Maps whole instances [N, ...] to the output [N, C].
+        """
+        if context.x.ndim != 2:
+            raise BonesError(f"The removal rule {self.name} must define game, since impute is for tables.")
+        draws = torch.arange(self.components(context), device=context.device)
+        return ConditionalGame(model, self._checked_impute, draws, context.players)
+
+    def facts(
+        self, context: RemovalContext, blackbox: BlackBox, game: Game, target: Tensor
+    ) -> dict[str, float]:
+        """Returns measures of the rule's own error, which every run logs as metrics.
+
+        Args:
+            context: The problem's data, players and settings.
+            blackbox: The trained model that is explained.
+            game: The game of the explained output.
+            target: The index of each instance's class, [n].
+        """
         return {}
+
+    def _checked_impute(self, x: Tensor, keep: Tensor, component: Tensor) -> Tensor:
+        with reworded(f"{self.name}.impute failed"):
+            rows = self.impute(x, keep, component)
+        if not isinstance(rows, Tensor) or rows.shape != x.shape:
+            found = list(rows.shape) if isinstance(rows, Tensor) else type(rows).__name__
+            raise BonesError(f"{self.name}.impute must return a tensor {list(x.shape)}, not {found}.")
+        return rows.to(x)

@@ -1,4 +1,4 @@
-"""The `game` and `reference` sections of the configuration. Light to import."""
+"""The `game` and `reference` sections of the configuration. It imports no torch."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -17,11 +17,14 @@ ColumnGroups = Annotated[Mapping[Any, Any], Field(description="a mapping from a 
 
 @dataclass(frozen=True)
 class GameSettings(Settings, section="game"):
-    """The removal rules are the modalities' own, so `removal` is checked when the problem is planned."""
+    """The `game` section. `removal` and `output` are names, or sections whose `_target_` is a user's class.
 
-    removal: str = "auto"
+    Each modality has its own removal rules, so `removal` is validated when the problem is planned.
+    """
+
+    removal: str | Mapping[str, Any] = "auto"
     background: BackgroundSize | None = 100
-    output: Literal["probability", "logit", "value", "margin", "auto"] = "probability"
+    output: Literal["probability", "logit", "value", "margin", "auto"] | Mapping[str, Any] = "probability"
     target: Literal["predicted", "label"] = "predicted"
     surrogate_steps: Count = 3000
     grid: Count | None = 3
@@ -40,7 +43,7 @@ class GameSettings(Settings, section="game"):
 
 @dataclass(frozen=True)
 class ReferenceSettings(Settings, section="reference"):
-    """`max_rows=None` leaves the limit on exact values to the modality."""
+    """The `reference` section. With `max_rows=None` the modality sets the limit on exact values."""
 
     mode: ReferenceMode = "auto"
     max_rows: Positive | None = None

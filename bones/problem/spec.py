@@ -1,63 +1,62 @@
-"""All that defines a problem, as the command line, the library and `bones check` state it."""
+"""The specification of a problem, which finds the plan for its modality."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import fields, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-import torch
-from torch import Tensor
-
-from bones.models.blackbox import BlackBoxRecipe
-from bones.models.dataset import Loader, Split
-from bones.models.user_models.recipes import OwnModel
-from bones.problem.settings import GameSettings, ReferenceSettings
+from bones.models.output import OUTPUTS, Output
+from bones.problem.plan import Plan, ProblemInputs
+from bones.problem.removal import Removal
 from bones.support.discovery import modality_module, modality_names
 from bones.support.errors import BonesError, not_known
-from bones.support.runtime import CPU, stream
+from bones.support.runtime import stream
 
-if TYPE_CHECKING:
-    from bones.problem.plan import Plan
-
-_USUAL_REMOVALS = ("auto", "marginal")
+_DEFAULT_REMOVALS = ("auto", "marginal")
 
 
-@dataclass(frozen=True)
-class ProblemSpec:
-    """`source` is a dataset's loader, a dataset in memory or a plain game, which needs no `blackbox`.
-
-    `blackbox` is a recipe, a `BlackBox` in memory or a user's `OwnModel`. `instances` is how many to draw
-    from the validation split, or else the instances themselves. A `background` takes the place of the
-    drawn one. `use_cache=False` is for a model or a game in memory, which no key can identify.
-    """
-
-    source: Loader
-    blackbox: BlackBoxRecipe | OwnModel | None = None
-    instances: int | Split[Tensor] | None = None
-    background: Tensor | None = None
-    game: GameSettings = field(default_factory=GameSettings)
-    reference: ReferenceSettings = field(default_factory=ReferenceSettings)
-    seed: int = 0
-    device: torch.device = CPU
-    use_cache: bool = True
+class ProblemSpec(ProblemInputs):
+    """The inputs of a problem, as the command line, the library and `bones check` pass them."""
 
     @cached_property
-    def plan(self) -> "Plan":
-        """Loads the data and refuses what cannot work. Nothing is trained."""
-        removal = self.game.removal
+    def plan(self) -> Plan:
+        """Loads the data and validates the settings. Nothing is trained."""
+        game = self.game
+        if self.output is not None:
+            game = replace(game, output=_base_of(self.output))
+        if self.removal is not None:
+            _require_instance("removal", self.removal, Removal)
+            game = replace(game, removal="auto")
+        removal = game.removal
         # Only a rule that is not the default needs every modality to be imported.
-        if removal not in _USUAL_REMOVALS and not any(removal in _rules(name) for name in modality_names()):
+        if removal not in _DEFAULT_REMOVALS and not any(removal in _rules(name) for name in modality_names()):
             known = {"auto", *(rule for name in modality_names() for rule in _rules(name))}
             raise not_known("game.removal", removal, known)
         source = self.source.load(stream(self.seed, "split"))
-        if (own := _rules(source.modality)) and removal not in ("auto", *own):
+        if (rules := _rules(source.modality)) and removal not in ("auto", *rules):
             other = next(name for name in modality_names() if removal in _rules(name))
-            advice = f"On {source.modality}s use one of {', '.join(own)}."
+            advice = f"On {source.modality}s use one of {', '.join(rules)}."
             raise BonesError(f"game.removal={removal} is for {other}s. {advice}")
-        # The plan gets a copy, since a cycle of references would keep the data alive after the job.
+        # The plan gets a copy, since a reference cycle would keep the data alive after the job.
+        inputs = {field.name: getattr(self, field.name) for field in fields(self)} | {"game": game}
         module: Any = modality_module(source.modality, "plan")
-        return module.PLAN(replace(self), source)
+        return module.PLAN(ProblemInputs(**inputs), source)
 
 
 def _rules(modality: str) -> list[str]:
     module = modality_module(modality, "plan")
     return [rule.name for rule in module.PLAN.removals] if module else []
+
+
+def _base_of(output: Output) -> Any:
+    """Validates a user's output, and returns the name of the built-in output that it transforms."""
+    _require_instance("output", output, Output)
+    if output.base not in OUTPUTS:
+        raise not_known(f"{output.name}.base", output.base, OUTPUTS)
+    if output.name in OUTPUTS and not output.is_built_in:
+        raise BonesError(f"{type(output).__name__} has the name of the built-in output {output}. Rename it.")
+    return output.base
+
+
+def _require_instance(key: str, given: object, kind: type) -> None:
+    if not isinstance(given, kind):
+        raise BonesError(f"The {key} must be an instance of a bones.{kind.__name__}, not {given!r}.")

@@ -8,12 +8,13 @@ from torch import Tensor, nn
 
 from bones.games.coalitions import uniform_size_coalitions
 from bones.games.game import Game, of_class
-from bones.games.model import Model
 from bones.models.blackbox import BlackBox
-from bones.problem.problem import Problem
-from bones.problem.removal import Removal
+from bones.models.model import Model
+from bones.models.output import PROBABILITY, Output
+from bones.problem.removal import Removal, RemovalContext
 from bones.support.cache import cached
 from bones.support.console import Report, progress, say
+from bones.support.errors import BonesError
 from bones.support.runtime import stream
 from bones.support.tensor_files import digest
 
@@ -22,51 +23,69 @@ _MASKS = 8
 
 
 class SurrogateRemoval(Removal):
-    """Conditional removal. A modality gives the network, from (x, keep) to logits, and its training."""
-
-    name = "surrogate"
+    """Conditional removal. A modality provides the network, from (x, keep) to logits, and its training."""
 
     @abstractmethod
-    def untrained(self, blackbox: BlackBox) -> nn.Module:
-        """A network of the shape that the trained weights have."""
+    def untrained(self, context: RemovalContext, blackbox: BlackBox) -> nn.Module:
+        """Returns a network that the trained weights can be loaded into."""
 
     @abstractmethod
-    def train(self, model: Model, steps: int, rng: np.random.Generator, report: Report) -> nn.Module:
-        """The trained network, which may be `self.network` itself."""
+    def train(
+        self, context: RemovalContext, model: Model, rng: np.random.Generator, report: Report
+    ) -> nn.Module:
+        """Returns the trained network, which may be `self.network` itself."""
 
-    def prepare(self, blackbox: BlackBox) -> list[str]:
-        plan, steps, seed = self.plan, self.plan.spec.game.surrogate_steps, self.plan.spec.seed
-        self.network = self.untrained(blackbox).to(plan.spec.device)
+    def validate(self, context: RemovalContext) -> None:
+        if context.output.origin.uses_margin or not context.output.is_built_in:
+            raise BonesError(
+                f"game.output={context.output} needs marginal or baseline removal. A surrogate learns only "
+                "a probability, a logit or a value."
+            )
+
+    def prepare(self, context: RemovalContext, blackbox: BlackBox) -> list[object]:
+        steps, seed, output = context.settings.surrogate_steps, context.seed, context.output
+        self.network = self.untrained(context, blackbox).to(context.device)
 
         def build() -> dict[str, Tensor]:
             say(f"  Training the surrogate: {steps:,} steps")
             with progress("Surrogate") as update:
-                model, rng = blackbox.model(plan.output), stream(seed, "surrogate")
-                return self.train(model, steps, rng, lambda step, *_: update(step / steps)).state_dict()
+                model, rng = blackbox.model(output), stream(seed, "surrogate")
+                return self.train(context, model, rng, lambda step, *_: update(step / steps)).state_dict()
 
-        key = [_VERSION, blackbox.digest, plan.dataset.digest, plan.output, steps, seed, *plan.players.key]
+        key = [
+            _VERSION,
+            blackbox.digest,
+            context.dataset.digest,
+            output.name,
+            steps,
+            seed,
+            *context.players.key,
+        ]
         self.network.load_state_dict(weights := cached("surrogate", key, build))
         self.network.eval().requires_grad_(False)
         return [digest(weights)]
 
     @torch.no_grad()
-    def facts(self, problem: Problem) -> dict[str, float]:
-        def outputs(output: str) -> Tensor:
-            batches = problem.x.split(problem.game.batch_size(1))
-            return torch.cat([problem.blackbox.model(output)(batch) for batch in batches])
+    def facts(
+        self, context: RemovalContext, blackbox: BlackBox, game: Game, target: Tensor
+    ) -> dict[str, float]:
+        x = context.x.to(context.device)
 
-        own = of_class(outputs(self.plan.output), problem.target).cpu()
-        facts = {"surrogate_gap": (problem.full - own).abs().mean().item()}
-        if self.plan.output != "value":
-            whole = outputs("probability")
-            facts["surrogate_kl"] = masked_divergence(problem.curve_game, problem.x, whole, problem.seed)
+        def outputs(output: Output) -> Tensor:
+            return torch.cat([blackbox.model(output)(batch) for batch in x.split(game.batch_size(1))])
+
+        gaps = of_class(game.ends(x)[1] - outputs(context.output), target)
+        facts = {"surrogate_gap": gaps.abs().mean().item()}
+        if not context.dataset.regression:
+            probabilities = self.game(context, blackbox.model(PROBABILITY))
+            facts["surrogate_kl"] = masked_divergence(probabilities, x, outputs(PROBABILITY), context.seed)
         return facts
 
 
 def masked_divergence(game: Game, x: Tensor, probabilities: Tensor, seed: int) -> float:
-    """The mean KL divergence of `game` under random masks from the whole instances' `probabilities` [n, C].
+    """Returns the mean KL divergence of `game` under random masks from the unmasked `probabilities` [n, C].
 
-    It is what a surrogate minimises. Masks lose information, so even a perfect one stays above zero.
+    A surrogate minimises this. Masks lose information, so even a perfect one stays above zero.
     """
     keep = uniform_size_coalitions(stream(seed, "fidelity"), len(x), _MASKS, game.players).to(x.device)
     wanted, found = probabilities.double()[:, None], game(x, keep).clamp(min=1e-30)

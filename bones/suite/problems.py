@@ -1,4 +1,4 @@
-"""Makes a playable problem of a frozen one and its dataset. Nothing is trained, and nothing is drawn."""
+"""Rebuilds a problem from its frozen tensors and its dataset. Nothing is trained or drawn."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -23,7 +23,7 @@ _ROUNDING = 1e-5
 
 
 def frozen_spec(tensors: Mapping[str, Tensor], usual: ProblemSpec) -> ProblemSpec:
-    """The `usual` specification of the same settings, with frozen parts in place of trained or drawn ones.
+    """Returns the `usual` specification with frozen parts instead of trained or drawn ones.
 
     A table's rows are already shuffled, so its instances and its background are the first of their splits.
     """
@@ -43,7 +43,7 @@ def frozen_spec(tensors: Mapping[str, Tensor], usual: ProblemSpec) -> ProblemSpe
         spec,
         source=dataset,
         blackbox=recipe.restored(model, dataset),
-        # The predicted classes stand as labels, so that rounding cannot flip one.
+        # The predicted classes serve as labels, so that rounding cannot flip one.
         instances=Split(dataset.validation.x[: len(target)], target),
         game=replace(usual.game, target="label"),
         background=dataset.train.x[: usual.game.background],  # type: ignore[misc]
@@ -51,10 +51,10 @@ def frozen_spec(tensors: Mapping[str, Tensor], usual: ProblemSpec) -> ProblemSpe
 
 
 def frozen_problem(frozen: FrozenProblem, spec: ProblemSpec) -> Problem:
-    """The problem of a `frozen_spec`, once this machine is seen to play the game that was frozen.
+    """Returns the problem of a `frozen_spec`, after verifying that this machine reproduces the frozen game.
 
-    Every instance's empty and full coalition is played. The first few exact values are computed as any
-    reference is, so only their first use pays for them.
+    Every instance's empty and full coalition is evaluated. The first few exact values are computed and
+    cached like any reference.
     """
     problem = without_reference(spec)
     _require_agreement(frozen, "empty", "values of the empty coalition", problem.empty)

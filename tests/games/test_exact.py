@@ -8,7 +8,7 @@ from torch.testing import assert_close
 from bones.games.marginal.evaluators import marginal_game
 from bones.games.marginal.game import MarginalGame
 from bones.games.marginal.perceptron import PerceptronGame
-from bones.games.model import Model
+from bones.models.model import Model
 from tests.helpers.common import (
     Function,
     TableGame,

@@ -6,7 +6,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from bones.games.game import of_class
 from bones.games.marginal.evaluators import marginal_game
 from bones.games.marginal.game import MarginalGame
-from bones.games.model import Model
+from bones.models.model import Model
 from bones.models.networks.numpy_module import NumpyModule
 from tests.helpers.common import TableGame, marginal_shapley, normal, perceptron
 

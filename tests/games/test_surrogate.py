@@ -4,9 +4,9 @@ from torch.testing import assert_close
 
 from bones.explainers.neural.fastshap_surrogate import SurrogateFastSHAP
 from bones.games.masked import MaskedGame
-from bones.games.model import Model
 from bones.games.players import numbered_players
 from bones.games.surrogate_training import train_surrogate
+from bones.models.model import Model
 from tests.helpers.common import Function, explain, make_task, rng
 
 # The second column repeats the first, which is all that the model reads.

@@ -18,8 +18,8 @@ from bones.explainers.base import Task
 from bones.explainers.batches import explain_in_batches
 from bones.games.game import Game
 from bones.games.marginal.evaluators import marginal_game
-from bones.games.meter import Meter
-from bones.games.model import Model
+from bones.models.meter import Meter
+from bones.models.model import Model
 from bones.models.networks.mlp import dense_layers
 from bones.problem.problem import build_problem
 from bones.support.runtime import CPU, seeded_torch, stream

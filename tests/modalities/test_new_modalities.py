@@ -102,11 +102,8 @@ class Summing:
 class Silence(Removal):
     name = "silence"
 
-    def background(self):
-        return torch.zeros(1, 6).double()
-
-    def game(self, model, players):
-        return MarginalGame(model, self.plan.background, players=players)
+    def game(self, context, model):
+        return MarginalGame(model, context.background, players=context.players)
 
 
 class PLAN(ModelPlan):
@@ -115,6 +112,9 @@ class PLAN(ModelPlan):
 
     def choose_players(self):
         return Groups(("early", "late"), (0, 0, 0, 1, 1, 1))
+
+    def choose_background(self):
+        return torch.zeros(1, 6).double()
 
     def arrays(self, estimate):
         return {"steps": self.x}

@@ -44,7 +44,9 @@ def test_other_threads_get_a_time_of_their_own_unless_that_takes_long(computed, 
 
 def test_timing_again_takes_only_the_first_instances_of_a_long_reference(computed, monkeypatch):
     configured_problem(*BRIEF)
-    monkeypatch.setattr(reference, "_rows_per_second", lambda task, x, rows: rows / (2 * len(x)))
+    monkeypatch.setattr(
+        reference, "_expected_cost", lambda plan, task, x: (task.game.exact_rows(x), 2 * len(x))
+    )
     with threads(2):
         assert configured_problem(*BRIEF).reference_seconds == 2
     assert len(computed) == 3

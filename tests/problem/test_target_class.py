@@ -1,7 +1,7 @@
 import pytest
 from torch.testing import assert_close
 
-from bones.problem.target_class import class_place
+from bones.problem.model_plan import class_index
 from bones.support.errors import BonesError
 from tests.helpers.common import (
     configured_plan,
@@ -43,14 +43,14 @@ def test_names_that_hydra_reads_as_numbers_or_booleans(tmp_path, classes, spelli
 
 
 def test_a_lost_spelling_is_never_guessed_and_a_number_is_never_a_place():
-    assert [class_place(name, ["1.1", "1.10"]) for name in ("1.1", "1.10")] == [0, 1]
-    assert class_place(True, ["1", "no", "yes"]) == 2 and class_place(1, ["True", "1"]) == 1
-    assert class_place("TRUE", ["False", "True"]) == 1
-    assert class_place(2**62 + 1, [str(2**62), str(2**62 + 1)]) == 1
+    assert [class_index(name, ["1.1", "1.10"]) for name in ("1.1", "1.10")] == [0, 1]
+    assert class_index(True, ["1", "no", "yes"]) == 2 and class_index(1, ["True", "1"]) == 1
+    assert class_index("TRUE", ["False", "True"]) == 1
+    assert class_index(2**62 + 1, [str(2**62), str(2**62 + 1)]) == 1
     with pytest.raises(BonesError, match=r"could be 1\.1 or 1\.10\. Quote"):
-        class_place(1.1, ["1.1", "1.10"])
+        class_index(1.1, ["1.1", "1.10"])
     with pytest.raises(BonesError, match="Choices: default, paid"):
-        class_place(1, ["paid", "default"])
+        class_index(1, ["paid", "default"])
 
 
 @pytest.mark.parametrize(

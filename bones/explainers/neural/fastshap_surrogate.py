@@ -9,14 +9,15 @@ from bones.explainers.base import Estimate, Task
 from bones.explainers.neural.fastshap import FastSHAP
 from bones.games.game import Game
 from bones.games.masked import MaskedGame
-from bones.games.model import Model
 from bones.games.surrogate_training import train_surrogate
+from bones.models.model import Model
+from bones.models.output import VALUE
 from bones.support.schema import Count
 
 
 @dataclass
 class SurrogateFastSHAP(FastSHAP):
-    """The recipe of Jethani et al. (2022): fit a surrogate, then train FastSHAP on the surrogate's game.
+    """The method of Jethani et al. (2022): fit a surrogate, then train FastSHAP on the surrogate's game.
 
     A surrogate learns conditional removal, so against a marginal reference this method has an error that
     no training removes.
@@ -29,12 +30,12 @@ class SurrogateFastSHAP(FastSHAP):
     check_settings: ClassVar[Mapping[str, Any]] = {"steps": 120, "surrogate_steps": 120}
 
     def unsupported(self, task: Task) -> str | None:
-        if task.blackbox.link.separate and task.blackbox.output == "probability":
+        if task.blackbox.link.separate and task.blackbox.output.is_probability:
             return "its surrogate learns probabilities that add up to 1, and this model's do not"
         return super().unsupported(task)
 
     def training_rows(self, game: Game) -> tuple[float, str]:
-        """The model is called once on each training row, and from then on the surrogate is."""
+        """The model is called once on each training row, and only the surrogate after that."""
         return 0, "steps"
 
     def fit(self, task: Task, rng: np.random.Generator) -> None:
@@ -48,7 +49,9 @@ class SurrogateFastSHAP(FastSHAP):
 
         model, rows = task.blackbox, task.train[:]
         surrogate = train_surrogate(model, rows, task.players, self.surrogate_steps, rng, report_surrogate)
-        self.game = MaskedGame(Model(surrogate, task.blackbox.output), task.players, task.game.classes)
+        # The surrogate returns the logits of a probability, and any other output directly.
+        output = model.output if model.output.is_probability else VALUE
+        self.game = MaskedGame(Model(surrogate, output), task.players, task.game.classes)
         super().fit(replace(task, game=self.game, report=report_explainer), rng)
 
     def explain(self, task: Task, x: Tensor, target: Tensor, rng: np.random.Generator) -> Estimate:

@@ -14,7 +14,7 @@ _TYPICAL_ROWS_PER_SECOND = 5e7
 
 
 def describe_cost(rows: float) -> str:
-    """A number of model rows in words, with about how long the default MLP takes for them."""
+    """Describes a number of model rows, with the approximate time that the default MLP takes for them."""
     time = duration(rows / _TYPICAL_ROWS_PER_SECOND)
     return f"the work of {rows:.2g} model rows (for the default MLP, {time} on two cores)"
 
@@ -23,7 +23,7 @@ def describe_cost(rows: float) -> str:
 class Exact(Explainer, Settings, section="explainer"):
     """The defining sum over all coalitions (Shapley, 1953), or the game's closed form for it.
 
-    It is refused past the work of `max_rows` model rows in all.
+    It raises an error if the work for all instances exceeds `max_rows` model rows.
     """
 
     max_rows: Positive = MOST_EXACT_ROWS

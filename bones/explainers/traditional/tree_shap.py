@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 from torch import Tensor
 
@@ -6,6 +8,7 @@ from bones.explainers.traditional.exact import CLOSED_FORM_BATCH
 from bones.games.game import of_class
 from bones.games.marginal.game import MarginalGame
 from bones.games.marginal.trees import TreeGame
+from bones.models.output import MARGIN, PROBABILITY
 
 
 class TreeSHAP(Explainer):
@@ -17,19 +20,16 @@ class TreeSHAP(Explainer):
     uses_budget = False
 
     def unsupported(self, task: Task) -> str | None:
-        if task.blackbox.trees is None:
+        model, game = task.blackbox, task.game
+        if model.trees is None:
             return "it reads trees, and BONES could read none that give this problem's output"
-        if not isinstance(task.game, MarginalGame):
-            return "it needs marginal or baseline removal, since a surrogate's game is no sum of leaves"
-        if not isinstance(task.game, TreeGame):
+        if not isinstance(game, MarginalGame):
+            return "it needs marginal or baseline removal, since no other rule's game is a sum of leaves"
+        if not isinstance(game, TreeGame):
             return "the model rounds its sums too coarsely for its leaves to reproduce it; use exact instead"
-        if not task.game.has_closed_form:
-            is_forest = (
-                task.blackbox.link.returns == "probabilities"
-                and task.blackbox.trees.response.name == "identity"
-            )
-            other = "probability" if is_forest else "margin"
-            return f"this model's {task.blackbox.output} is not a sum of leaves; game.output={other} would be"
+        if not game.has_closed_form:
+            other = PROBABILITY if replace(model, output=PROBABILITY).is_sum_of_leaves else MARGIN
+            return f"this model's {model.output} is not a sum of leaves; game.output={other} would be"
         return None
 
     def instances_at_once(self, task: Task, rows_each: float) -> int:

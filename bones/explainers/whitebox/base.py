@@ -1,4 +1,4 @@
-"""What the explainers that look inside the network share."""
+"""The shared parts of the explainers that use the network's gradients or weights."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -7,14 +7,14 @@ import torch
 from torch import Tensor
 
 from bones.explainers.base import Estimate, Explainer, Task
-from bones.games.players import Players
+from bones.games.players import Players, split_encoder
 from bones.models.networks.numpy_module import NumpyModule
 
 NO_MODEL = "{} looks inside a network, and a plain game has none"
 
 
 class WhiteBoxExplainer(Explainer):
-    """Compares an instance with each background row through the network, without playing the game."""
+    """Compares an instance with each background row through the network, without evaluating the game."""
 
     family = "neural"
     estimand = "proxy"
@@ -30,28 +30,28 @@ class EncodedBatch(NamedTuple):
 
 
 class DifferentiablePart:
-    """The `model` that follows the black box's encoding of columns, or all of it if it encodes nothing.
+    """The `model` after the black box's column encoder, or the whole black box if it has no encoder.
 
-    Nothing lies between two category codes, or between a number and a missing cell, so paths and gradients
-    run through the encoded inputs. A part that `has_few_shapes` takes only those of its `examples`.
+    Category codes and missing cells cannot be interpolated, so paths and gradients use the encoded inputs.
+    If the part `has_few_shapes`, every input has the shape of one of its `examples`.
     """
 
     has_few_shapes = True
 
     def __init__(self, task: Task) -> None:
         self.task = task
-        self._encode, self.model, self._players = task.blackbox.split_encoder(task.players)
+        self._encode, self.model, self._players = split_encoder(task.blackbox, task.players)
 
     def batches(self, x: Tensor) -> Iterator[EncodedBatch]:
-        """All the instances `x`, in their order, as the model takes them."""
+        """Yields all instances `x` in order, encoded as the model takes them."""
         yield EncodedBatch(slice(None), self._encode(x), self._encode(self.task.background), self._players)
 
     def examples(self) -> list[Tensor]:
-        """Inputs [1, ...] of the shapes that the model gets."""
+        """Returns one input [1, ...] of each shape that the model receives."""
         return [self._encode(self.task.background[:1])]
 
     def unsupported(self, name: str) -> str | None:
-        """Why no such path exists, if that is so, for the method of that `name`."""
+        """Returns the reason why the method `name` cannot differentiate this model, or None."""
         if not len(self.task.background):
             return NO_MODEL.format(name)
         if any(isinstance(module, NumpyModule) for module in self.model.network.modules()):
@@ -63,12 +63,12 @@ class DifferentiablePart:
 
 
 def differentiable_part(task: Task) -> DifferentiablePart:
-    """A network whose inputs are no numbers, such as tokens, brings its own."""
+    """Returns the part of the black box to differentiate. A network on tokens provides its own."""
     return getattr(task.blackbox.network, "differentiable_part", DifferentiablePart)(task)
 
 
 def joined(estimates: Sequence[Estimate]) -> Estimate:
-    """Those of several batches as one. Their inputs differ in shape, so what each input got is dropped."""
+    """Concatenates the estimates of several batches, without per-input values, whose shapes may differ."""
     if len(estimates) == 1:
         return estimates[0]
     return Estimate(torch.cat([each.values for each in estimates]))

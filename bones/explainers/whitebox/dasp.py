@@ -1,4 +1,4 @@
-"""Deep Approximate Shapley Propagation (Ancona et al., 2019). P pairs of instance and background row."""
+"""Deep Approximate Shapley Propagation (Ancona et al., 2019). P counts (instance, baseline) pairs."""
 
 import math
 from dataclasses import dataclass
@@ -17,9 +17,9 @@ from bones.support.schema import Count, Settings
 
 @dataclass
 class DASP(WhiteBoxExplainer, Settings, section="explainer"):
-    """Replaces the coalitions of each size by a Gaussian, and pushes that through the network.
+    """Approximates the coalitions of each size by a Gaussian, and propagates that through the network.
 
-    It uses every size up to `sizes` players, and past that `sizes` of them, evenly spread.
+    It uses every size if there are at most `sizes` players, and otherwise `sizes` evenly spaced ones.
     """
 
     sizes: Count = 32
@@ -29,6 +29,8 @@ class DASP(WhiteBoxExplainer, Settings, section="explainer"):
     def unsupported(self, task: Task) -> str | None:
         if not len(task.background):
             return NO_MODEL.format("dasp")
+        if not task.blackbox.output.is_built_in:
+            return f"dasp cannot propagate a Gaussian through the output {task.blackbox.output}"
         if task.blackbox.affine_layers() is None:
             return "dasp needs a Sequential of Linear and ReLU layers, and this black box is not one"
         return None
@@ -36,6 +38,7 @@ class DASP(WhiteBoxExplainer, Settings, section="explainer"):
     def explain(self, task: Task, x: Tensor, target: Tensor, rng: np.random.Generator) -> Estimate:
         layers, players = task.blackbox.affine_layers(), task.game.players
         assert layers is not None
+        is_probability = task.blackbox.output.is_probability
         count = min(players, self.sizes)
         sizes = ((torch.arange(count, device=x.device) + 0.5) * players / count).floor()
         passes = 2 * players * count
@@ -45,10 +48,9 @@ class DASP(WhiteBoxExplainer, Settings, section="explainer"):
         for instance, rows in tiles(
             len(x), len(task.background), min(len(task.background), task.game.chunk_rows // 2 // passes)
         ):
-            head = _for_class(layers, int(target[instance]), task.blackbox.output)
+            head = _for_class(layers, int(target[instance]), is_probability)
             first = first_layer_moments(head[0], x[instance], task.background[rows], sizes, task.players)
             mean, variance = propagate(head[1:], *first)
-            is_probability = task.blackbox.output == "probability"
             output = _expected_probability(mean, variance) if is_probability else mean[..., 0]
             values[instance] += (output[1] - output[0]).double().mean(2).sum(0)
         return Estimate(values / len(task.background))
@@ -57,10 +59,10 @@ class DASP(WhiteBoxExplainer, Settings, section="explainer"):
 def first_layer_moments(
     layer: tuple[Tensor, Tensor], x: Tensor, baselines: Tensor, sizes: Tensor, players: Players
 ) -> tuple[Tensor, Tensor]:
-    """The first layer's sums over random coalitions of each of K `sizes` among the other players.
+    """Returns the first layer's moments over random coalitions of the other players, for K `sizes`.
 
-    x [1, columns], baselines [P, columns] -> the mean [2, P, d, K, H], without the player and with it, and
-    the variance [P, d, K, H] that they share.
+    `x` is [1, columns] and `baselines` [P, columns]. The mean [2, P, d, K, H] is without the player and with
+    it, and the variance [P, d, K, H] is the same for both.
     """
     weight, bias = layer
     effects = players.sums((x - baselines)[:, None] * weight).mT
@@ -76,7 +78,7 @@ def first_layer_moments(
 
 
 def propagate(layers: Layers, mean: Tensor, variance: Tensor) -> tuple[Tensor, Tensor]:
-    """Independent Gaussians through a ReLU and then each layer."""
+    """Propagates independent Gaussians through a ReLU and a linear layer, for each of the `layers`."""
     for weight, bias in layers:
         mean, variance = relu_moments(mean, variance)
         mean, variance = mean @ weight.float().T + bias.float(), variance @ weight.float().square().T
@@ -84,25 +86,25 @@ def propagate(layers: Layers, mean: Tensor, variance: Tensor) -> tuple[Tensor, T
 
 
 def relu_moments(mean: Tensor, variance: Tensor) -> tuple[Tensor, Tensor]:
-    """The mean and variance of a ReLU's output, for Gaussian inputs."""
+    """Returns the mean and variance of a ReLU's output, for Gaussian inputs."""
     deviation = variance.sqrt()
     # Past 8 deviations the tails are below float32's precision, and underflow would slow the processor.
     t = (mean / deviation.clamp(min=1e-20)).clamp(-8, 8)
     above = torch.special.ndtr(t)
     density = deviation * torch.exp(-t.square() / 2) / math.sqrt(2 * math.pi)
     first = mean * above + density
-    # The second moment less first^2, arranged so that the large terms cancel on paper.
+    # This is the second moment minus first^2, rearranged to avoid cancellation.
     return first, (variance * above + first * (mean - first)).clamp(min=0)
 
 
-def _for_class(layers: Layers, target: int, output: str) -> Layers:
-    """Ends in the target's logit, or in every logit's lead over it, whose variance is what matters."""
+def _for_class(layers: Layers, target: int, is_probability: bool) -> Layers:
+    """Returns layers that end in the target's logit or, for a probability, in all logits minus that one."""
     weight, bias = layers[-1]
-    if output == "probability":
+    if is_probability:
         return [*layers[:-1], (weight - weight[target], bias - bias[target])]
     return [*layers[:-1], (weight[[target]], bias[[target]])]
 
 
 def _expected_probability(lead: Tensor, variance: Tensor) -> Tensor:
-    """The mean-field softmax, which for two classes is the probit approximation: [..., C] -> [...]."""
+    """Applies the mean-field softmax, [..., C] -> [...]. For two classes it is the probit approximation."""
     return (-(lead / (1 + math.pi / 8 * variance).sqrt()).logsumexp(-1)).exp()

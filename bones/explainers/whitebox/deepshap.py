@@ -8,14 +8,14 @@ from bones.explainers.base import Estimate, Task
 from bones.explainers.whitebox.base import EncodedBatch, WhiteBoxExplainer, differentiable_part, joined
 from bones.explainers.whitebox.multipliers import Multipliers, NoRuleError
 from bones.games.chunks import tiles
-from bones.games.model import Model
+from bones.models.model import Model
 from bones.support.errors import describe
 
 
 class DeepSHAP(WhiteBoxExplainer):
     """Lundberg and Lee (2017): DeepLIFT's contributions against each background row, averaged.
 
-    The values add up to the output at the instance less its mean over the background.
+    The values sum to the output at the instance minus its mean over the background.
     """
 
     uses_budget = False
@@ -33,7 +33,7 @@ class DeepSHAP(WhiteBoxExplainer):
             return f"deepshap has no rule for {error}"
         except Exception as error:
             return f"deepshap cannot trace the black box as torch operations ({describe(error)[:200]})"
-        # Whatever left torch during the trace is frozen into it, and shows on other rows.
+        # Anything computed outside torch becomes a constant of the trace, which other rows reveal.
         rows = last.x.split(1)
         if not all(torch.allclose(traced(row), model(row.clone()), atol=1e-4, rtol=1e-4) for row in rows):
             return "deepshap cannot trace the black box: part of it is computed outside torch"
@@ -55,7 +55,7 @@ class DeepSHAP(WhiteBoxExplainer):
         task.blackbox.meter.charge(len(x) * len(background))
         weights = torch.nn.functional.one_hot(target, task.game.classes).float()
         values = torch.zeros_like(x)
-        # The walk holds every activation three times over.
+        # The traversal holds three copies of every activation.
         for instances, rows in tiles(len(x), len(background), task.game.gradient_rows // 3):
             multipliers = self.multipliers[x.shape[1:]](x[instances], background[rows], weights[instances])
             values[instances] += (multipliers * (x[instances, None] - background[rows])).sum(1)
@@ -64,6 +64,6 @@ class DeepSHAP(WhiteBoxExplainer):
 
 
 def _in_full_precision(model: Model) -> Model:
-    """The rules divide small differences, which bf16 rounds away."""
+    """Returns the model in float32, because the rules divide small differences that bf16 rounds away."""
     precise = getattr(model.network, "in_full_precision", None)
     return replace(model, network=precise()) if precise else model

@@ -8,7 +8,7 @@ from bones.explainers.whitebox.base import EncodedBatch, WhiteBoxExplainer, diff
 from bones.games.chunks import tiles
 from bones.games.coalitions import uniforms
 from bones.games.game import of_class
-from bones.games.model import Model
+from bones.models.model import Model
 from bones.support.errors import describe
 from bones.support.gpu import repeatable_gradients
 
@@ -40,7 +40,7 @@ class GradientSHAP(WhiteBoxExplainer):
         self, task: Task, model: Model, batch: EncodedBatch, target: Tensor, rng: np.random.Generator
     ) -> Estimate:
         x, streams, rows = batch.x, rng.spawn(len(batch.x)), len(batch.background)
-        # A game may cost fewer rows per coalition than there are background rows; each then draws its own.
+        # A game may cost fewer rows per coalition than there are background rows. A round then samples them.
         per_round = min(rows, task.game.components)
         per_input = torch.zeros_like(batch.players.per_input(x), dtype=torch.float64)
         for count in block_sizes(task.budget, per_round * x.numel()):
@@ -57,7 +57,7 @@ class GradientSHAP(WhiteBoxExplainer):
 
 
 def _gradients(model: Model, points: Tensor, target: Tensor, rows_at_once: int) -> Tensor:
-    """Of each instance's target output, at its points [B, n, ...]."""
+    """Returns the gradients of each instance's target output at its points [B, n, ...]."""
     gradients = torch.empty_like(points)
     for tile in tiles(points.shape[0], points.shape[1], rows_at_once):
         with torch.enable_grad(), repeatable_gradients(points.device):

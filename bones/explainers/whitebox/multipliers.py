@@ -1,4 +1,4 @@
-"""Walks a traced model to find DeepLIFT's multipliers between an instance and a baseline."""
+"""Traverses a traced model to compute DeepLIFT's multipliers between an instance and a baseline."""
 
 import operator
 from collections.abc import Callable
@@ -18,8 +18,8 @@ aten = torch.ops.aten
 
 _SHAPE_ONLY = {aten.zeros_like, aten.ones_like, aten.full_like, aten.empty_like}
 _SHAPE_ONLY |= {aten.new_zeros, aten.new_ones, aten.new_full, aten.new_empty}
-# Batching changes strides, which `view` depends on; and a detached value still moves with the input.
-_STAND_INS = {
+# Batching changes strides, which `view` depends on; and a detached value still depends on the input.
+_REPLACEMENTS = {
     aten.view.default: aten.reshape.default,
     aten._unsafe_view.default: aten.reshape.default,
     aten.detach.default: aten.clone.default,
@@ -27,11 +27,11 @@ _STAND_INS = {
 
 
 class NoRuleError(Exception):
-    """Its message is the names of the operations."""
+    """Some operations have no DeepLIFT rule. The message lists their names."""
 
 
 class Multipliers:
-    """For a function of one row [1, ...] -> [1, C]. Operations that do not depend on the row need no rule."""
+    """The multipliers of a function [1, ...] -> [1, C]. Operations that ignore the input need no rule."""
 
     def __init__(self, function: Callable[[Tensor], Tensor], example: Tensor) -> None:
         self.module = trace(function, example)
@@ -47,13 +47,13 @@ class Multipliers:
             raise NoRuleError(", ".join(sorted(missing)))
 
     def __call__(self, x: Tensor, baselines: Tensor, weights: Tensor) -> Tensor:
-        """x [B, ...], baselines [b, ...] -> [B, b, ...], for the outputs' sum under `weights` [B, C]."""
+        """Maps x [B, ...] and baselines [b, ...] to multipliers [B, b, ...] of the outputs' weighted sum."""
 
         def of_pair(instance: Tensor, weight: Tensor, baseline: Tensor) -> Tensor:
-            def stand_in(carrier: Tensor) -> Tensor:
+            def linearised(carrier: Tensor) -> Tensor:
                 return (self._walk(Activations(instance[None], baseline[None], carrier[None])) * weight).sum()
 
-            return torch.func.grad(stand_in)(instance)
+            return torch.func.grad(linearised)(instance)
 
         return torch.vmap(torch.vmap(of_pair, (None, None, 0)), (0, 0, None))(x, weights, baselines)
 
@@ -79,7 +79,7 @@ class Multipliers:
                 values[node] = operator.attrgetter(node.target)(self.module)
             elif node.op == "call_function":
                 keywords: Any = map_arg(node.kwargs, values.__getitem__)
-                operation = partial(_STAND_INS.get(node.target, node.target), **keywords)
+                operation = partial(_REPLACEMENTS.get(node.target, node.target), **keywords)
                 values[node] = operation(*select_field(arguments, "instance"))
                 if rule := self._rules.get(node):
                     output = Activations(values[node], operation(*select_field(arguments, "baseline")), None)

@@ -1,7 +1,7 @@
 """DeepLIFT's rules: for each operation, a linear map that takes its inputs' changes to its output's.
 
 A rule sees the operation's arguments, with `Activations` in place of each that depends on the model's
-input. It returns the operation's linear stand-in, applied to the changes' carriers.
+input. It returns the linearised operation, applied to the changes' carriers.
 """
 
 from collections.abc import Callable
@@ -30,7 +30,7 @@ Rule = Callable[[Operation, tuple[Any, ...], Activations], Any]
 
 
 def select_field(arguments: Any, side: str) -> Any:
-    """Nested arguments with every `Activations` replaced by one of its fields."""
+    """Returns nested arguments with every `Activations` replaced by one of its fields."""
     return map_aggregate(arguments, lambda one: getattr(one, side) if isinstance(one, Activations) else one)
 
 
@@ -39,7 +39,7 @@ def _linear(operation: Operation, arguments: tuple[Any, ...], output: Activation
 
 
 def _product(operation: Operation, arguments: tuple[Any, ...], output: Activations) -> Any:
-    """Each factor gets the other's midpoint, which is the Shapley value of the two."""
+    """Multiplies each factor by the other's midpoint, which gives the two factors their Shapley values."""
     first, second, *rest = arguments
     if not (isinstance(first, Activations) and isinstance(second, Activations)):
         return _linear(operation, arguments, output)
@@ -49,7 +49,7 @@ def _product(operation: Operation, arguments: tuple[Any, ...], output: Activatio
 
 
 def _quotient(operation: Operation, arguments: tuple[Any, ...], output: Activations) -> Any:
-    """A product with the divisor's reciprocal."""
+    """Treats a quotient as a product with the divisor's reciprocal."""
     dividend, divisor = arguments
     if not isinstance(divisor, Activations):
         return _linear(operation, arguments, output)
@@ -59,14 +59,14 @@ def _quotient(operation: Operation, arguments: tuple[Any, ...], output: Activati
 
 
 def _rescale(operation: Operation, arguments: tuple[Any, ...], output: Activations) -> Any:
-    """The output's change over the input's, or the gradient where the input hardly changes."""
+    """Uses the output's change divided by the input's, or the gradient where the input hardly changes."""
     given, *settings = arguments
     step = given.instance - given.baseline
     # Relative to the values: below this, rounding spoils the ratio more than curvature does the gradient.
     tiny = step.abs() <= torch.finfo(step.dtype).eps ** 0.75 * (given.instance.abs() + given.baseline.abs())
     gradient = torch.func.grad(lambda point: operation(point, *settings).sum())(given.instance)
     ratio = (output.instance - output.baseline) / torch.where(tiny, 1, step)
-    # An input that stands still passes nothing on, even where the gradient is infinite.
+    # An input that does not change contributes nothing, even where the gradient is infinite.
     return torch.where(tiny, gradient.nan_to_num(0, 0, 0), ratio) * given.carrier
 
 
@@ -80,7 +80,7 @@ def _softmax(operation: Operation, arguments: tuple[Any, ...], output: Activatio
 
 
 def _through_softmax(logits: Activations, dim: int) -> tuple[Tensor, Tensor]:
-    """The carrier of log p, and the rescale rule's slopes from log p to p.
+    """Returns the carrier of log p, and the rescale rule's slopes from log p to p.
 
     The changes of p add up to zero, so the normaliser changes by the mean of the logits' changes under
     those slopes. Unlike a product with 1 / sum(exp), this ignores a shift of all logits, stays bounded,
@@ -118,7 +118,7 @@ _RULES = {getattr(aten, name): rule for rule, names in _NAMES.items() for name i
 
 
 def rule_for(operation: Any, varying: list[bool], settings: dict[str, Any]) -> Rule | None:
-    """`varying` says which arguments depend on the input. None where no rule is known to be right."""
+    """Returns the operation's rule, or None. `varying` marks the arguments that depend on the input."""
     rule = _RULES.get(getattr(operation, "overloadpacket", None))
     rounds = settings.get("rounding_mode") or not (settings.get("dtype") or torch.float32).is_floating_point
     if rounds or (rule is _rescale and any(varying[1:])) or (rule is _product and any(varying[2:])):

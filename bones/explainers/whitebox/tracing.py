@@ -1,4 +1,4 @@
-"""A model as a graph of torch's elementary operations, however its source spells them."""
+"""Traces a model into a graph of torch's elementary operations, however its code is written."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -16,7 +16,7 @@ aten = torch.ops.aten
 
 
 def trace(function: Callable[[Tensor], Tensor], example: Tensor) -> GraphModule:
-    """The graph of `function` for inputs shaped like `example`, with no operation in place."""
+    """Returns the graph of `function` for inputs shaped like `example`, without in-place operations."""
     with torch.no_grad(), _unfused_operations():
         pure = torch.func.functionalize(lambda rows: function(rows.clone()))
         graph: GraphModule = make_fx(pure, decomposition_table=_DECOMPOSITIONS)(example)
@@ -90,7 +90,7 @@ def _max_pool(
     dilation: Sequence[int] = (1,),
     ceil_mode: bool = False,
 ) -> Any:
-    """Maxima of two at a time, down and then across. Repeating the edge stands in for padding with -inf."""
+    """Takes pairwise maxima along each axis. Repeating the edge is equivalent to padding with -inf."""
     if set(dilation) != {1} or ceil_mode:
         return NotImplemented
     for dim, which in ((-2, 0), (-1, -1)):

@@ -1,21 +1,21 @@
-"""Picks how a marginal game is evaluated: by a shortcut that passes its trial, or by the model itself."""
+"""Selects how a marginal game is evaluated: by a shortcut that passes its trial, or by the model itself."""
 
 import torch
 from torch import Tensor
 
 from bones.games.marginal.game import MarginalGame
 from bones.games.marginal.perceptron import PerceptronGame
-from bones.games.marginal.single_thread import ForeignGame
+from bones.games.marginal.single_thread import SingleThreadMarginalGame
 from bones.games.marginal.trees import on_trees, tree_game
-from bones.games.model import Model
-from bones.games.players import Players, numbered_players
+from bones.games.players import Players, numbered_players, split_encoder
 from bones.games.trial import Trial
+from bones.models.model import Model
 from bones.models.networks.numpy_module import NumpyModule
 from bones.support.console import warn
 
 _CPU_ROWS_PER_THREAD = 4096
 _GPU_ROWS, _TRIAL_ROWS, _SHARE_OF_GPU = 2**20, 64, 1 / 16
-_FOREIGN_ROWS = 16_384  # scikit-learn checks its input for as long as it takes to predict thousands of rows.
+_NUMPY_ROWS = 16_384  # scikit-learn checks its input for as long as it takes to predict thousands of rows.
 _COLUMNS_OF_A_WHOLE_CHUNK = 1000
 
 
@@ -26,12 +26,12 @@ def marginal_game(
     players: Players | None = None,
     x: Tensor | None = None,
 ) -> MarginalGame:
-    """The marginal game of `model` over `background` [b, columns], by the fastest evaluator that is right.
+    """Returns the marginal game over `background` [b, columns], with the fastest accurate evaluator.
 
-    A shortcut is tried on the instances `x` [n, columns], or without them on the background alone.
+    A shortcut is tested on the instances `x` [n, columns], or on the background alone if none are given.
     """
-    is_foreign = any(isinstance(part, NumpyModule) for part in model.network.modules())
-    chunk_rows = chunk_rows or _chunk_rows(model, background, is_foreign)
+    is_numpy = any(isinstance(part, NumpyModule) for part in model.network.modules())
+    chunk_rows = chunk_rows or _chunk_rows(model, background, is_numpy)
     players = players or numbered_players(background.shape[1])
     x = background.roll(1, 0) if x is None else x
     if model.trees is not None:
@@ -39,9 +39,9 @@ def marginal_game(
         if trial.accepts(trial.outputs(on_trees(model))):
             return tree_game(model, background, players)
         warn("the model rounds its sums coarsely beside their spread, so it takes the slower, general path.")
-    if is_foreign:
-        return ForeignGame(model, background, chunk_rows, players)
-    layers = model.split_encoder(players)[1].affine_layers()
+    if is_numpy:
+        return SingleThreadMarginalGame(model, background, chunk_rows, players)
+    layers = split_encoder(model, players)[1].affine_layers()
     if layers is not None and len(layers) >= 2:
         game = PerceptronGame(model, background, layers, chunk_rows, players)
         trial = Trial(model, x, background, players)
@@ -51,10 +51,10 @@ def marginal_game(
     return MarginalGame(model, background, chunk_rows, players)
 
 
-def _chunk_rows(model: Model, background: Tensor, is_foreign: bool) -> int:
+def _chunk_rows(model: Model, background: Tensor, is_numpy: bool) -> int:
     rows = _CPU_ROWS_PER_THREAD * torch.get_num_threads()
-    if is_foreign:
-        rows = max(rows, _FOREIGN_ROWS)
+    if is_numpy:
+        rows = max(rows, _NUMPY_ROWS)
     elif background.is_cuda:
         rows = _rows_that_fit(model, background[:1])
     return max(1, rows // -(-background.shape[1] // _COLUMNS_OF_A_WHOLE_CHUNK))
@@ -62,13 +62,13 @@ def _chunk_rows(model: Model, background: Tensor, is_foreign: bool) -> int:
 
 @torch.no_grad()
 def _rows_that_fit(model: Model, row: Tensor) -> int:
-    """A power of two of rows like `row` [1, columns], whose activations take a small share of the GPU."""
+    """Returns a number of rows, a power of two, whose activations take a small share of the GPU's memory."""
 
     def allocated() -> int:
         return int(torch.cuda.memory_stats(row.device).get("allocated_bytes.all.allocated", 0))
 
     rows = row.repeat(_TRIAL_ROWS, 1)
-    model.network(rows.clone())  # The libraries take their workspaces on the first call.
+    model.network(rows.clone())  # The libraries allocate their workspaces on the first call.
     before = allocated()
     model.network(rows)
     each = max(1, (allocated() - before) / _TRIAL_ROWS)

@@ -1,8 +1,6 @@
 """Marginal removal on tables. With one background row it is baseline removal."""
 
-import copy
 from dataclasses import replace
-from typing import Self
 
 import numpy as np
 import torch
@@ -10,9 +8,9 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from bones.games.enumeration import enumerate_games, enumerated_rows
-from bones.games.game import Game, finite
-from bones.games.model import Model
-from bones.games.players import Players, numbered_players
+from bones.games.game import finite
+from bones.games.imputed import ImputedGame
+from bones.games.players import Players
 
 CHUNKS_PER_BLOCK = 16
 _FEWEST_FOR_A_VECTOR, _CLASSES_OF_A_WHOLE_BLOCK = 8, 32
@@ -20,25 +18,25 @@ _PAIRS_AT_ONCE = 2**17
 
 
 def _differs(x: Tensor, background: Tensor, players: Players) -> Tensor:
-    """[..., d]: whether any of a player's cells tells the two rows apart."""
+    """Returns whether the two rows differ in any of a player's cells, [..., d]."""
     return players.sums(((x != background) & ~(x.isnan() & background.isnan())).short()) > 0
 
 
 def equal_rows(rows: Tensor) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-    """Where each of the u distinct rows first occurs [u], and which of them each row is [b]."""
+    """Returns the first index [u] of each distinct row, and which of those each row equals [b]."""
     cells = rows.nan_to_num(torch.inf).numpy(force=True)  # Infinite cells become the largest floats.
     _, first, inverse = np.unique(cells, axis=0, return_index=True, return_inverse=True)
     return first, inverse.ravel()
 
 
 def _distinct(rows: Tensor) -> tuple[Tensor, Tensor]:
-    """The distinct rows, and how often each occurs."""
+    """Returns the distinct rows, and how often each occurs."""
     first, inverse = equal_rows(rows)
     return rows[torch.from_numpy(first)], torch.from_numpy(np.bincount(inverse)).to(rows.device)
 
 
 def exact_rows(x: Tensor, background: Tensor, players: Players) -> float:
-    """The model rows that exact values for `x` [B, columns] take, null players and repeated rows skipped."""
+    """Returns the model rows of exact values for `x` [B, columns], without null players and duplicates."""
     theirs = _distinct(background)[0].nan_to_num(torch.inf).T.contiguous().numpy(force=True)
     owners, pairs = players.owners().numpy(), np.zeros(len(players) + 1, dtype=np.int64)
     for part in x.nan_to_num(torch.inf).split(max(1, _PAIRS_AT_ONCE // theirs.shape[1])):
@@ -50,52 +48,22 @@ def exact_rows(x: Tensor, background: Tensor, players: Players) -> float:
     return sum(enumerated_rows(count, size) for size, count in enumerate(pairs.tolist()) if size and count)
 
 
-class MarginalGame(Game):
-    """Removed columns take each background row's values in turn, and the outputs are averaged.
-
-    `empties` [b, C] is the output on each background row, which is its component's empty coalition.
-    """
-
-    def __init__(
-        self, model: Model, background: Tensor, chunk_rows: int = 8192, players: Players | None = None
-    ) -> None:
-        self._model = model
-        self.background = background
-        with torch.no_grad():
-            outputs = torch.cat([model(rows) for rows in background.split(chunk_rows)])
-        self.empties = outputs.double()
-        self._empty = finite(self.empties.mean(0))
-        players = players or numbered_players(background.shape[1])
-        super().__init__(players, outputs.shape[1], len(background), chunk_rows)
-
-    def with_components(self, index: Tensor) -> Self:
-        """The same game over the background rows at `index` [k] alone, on the same meter."""
-        part = copy.copy(self)
-        part.background, part.empties, part.components = (
-            self.background[index],
-            self.empties[index],
-            len(index),
-        )
-        part._empty = part.empties.mean(0)
-        return part
-
-    @torch.no_grad()
-    def ends(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        """One model row per instance: the empty coalition's value is a constant of the game."""
-        self.meter.charge(len(x))
-        full = torch.cat([self._model(rows) for rows in x.split(self.chunk_rows)]).double()
-        return self._empty.repeat(len(x), 1), finite(full)
+class MarginalGame(ImputedGame, classwise=True):
+    """Removed columns take each background row's values in turn, and the outputs are averaged."""
 
     def differing_players(self, x: Tensor, index: Tensor) -> Tensor:
-        """[..., d]: who tells `x` from the background rows at `index` [...]. The others are null."""
+        """A player is null in a component if its cells in `x` equal those of the background row."""
         return _differs(x, self.background[index], self.named_players)
+
+    def distinct_components(self) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+        return equal_rows(self.background)
 
     def exact_rows(self, x: Tensor) -> float:
         return exact_rows(x, self.background, self.named_players)
 
     @torch.no_grad()
     def shapley_values(self, x: Tensor) -> Tensor:
-        """Exact values [B, d, C], as the mean of one baseline game per background row.
+        """Returns exact values [B, d, C], as the mean of one baseline game per background row.
 
         In each, a player whose cells equal the instance's is null and is left out, which halves the
         work. Equal rows are solved once, and games with the same number of players left together.
@@ -112,7 +80,7 @@ class MarginalGame(Game):
         return finite(values / self.components)
 
     def _solve(self, x: Tensor, baseline: Tensor, active: Tensor) -> Tensor:
-        """Values [P, k, C] of P games of x against baseline [P, columns], among the `active` [P, k]."""
+        """Returns the values [P, k, C] of the `active` players [P, k] in P games of x against baseline."""
 
         def evaluate(games: slice, low: Tensor, high: Tensor) -> Tensor:
             self.meter.charge(len(x[games]) * len(low) * len(high))
@@ -127,7 +95,7 @@ class MarginalGame(Game):
     def _evaluate_halves(
         self, x: Tensor, baseline: Tensor, active: Tensor, low: Tensor, high: Tensor
     ) -> Tensor:
-        """Each half's players are looked up once, and only the rows are built for every coalition."""
+        """Evaluates a block of coalitions, computing the column mask of each half only once."""
 
         def kept_inputs(half: Tensor, players: Tensor) -> Tensor:
             keep, bits = half.new_zeros(len(x), len(half), self.players), half.expand(len(x), -1, -1)
@@ -146,14 +114,5 @@ class MarginalGame(Game):
         return self._predict(keep, x[:, None], self.background[index])
 
     def _predict(self, keep: Tensor, x: Tensor, baseline: Tensor) -> Tensor:
-        """The output [..., C] on rows with the players `keep` [..., d] from x and the rest from baseline."""
+        """Returns the output [..., C] with the players `keep` [..., d] from x and the rest from baseline."""
         return self._outputs_on(torch.where(self.named_players.kept_inputs(keep), x, baseline), self._model)
-
-    def _outputs_on(self, rows: Tensor, model: Model) -> Tensor:
-        """[..., columns] -> [..., C]"""
-        chunks = rows.flatten(0, -2).split(self.chunk_rows)
-        outputs = [self._kept_classes(self._call_model(model, chunk)) for chunk in chunks]
-        return torch.cat(outputs).unflatten(0, rows.shape[:-1])
-
-    def _call_model(self, model: Model, rows: Tensor) -> Tensor:
-        return model(rows)

@@ -2,7 +2,7 @@
 
 The first layer is additive in the players: at coalition z against background row b it is
 (W b + bias) + z @ (W * (x - b)). So it is a layer whose input is the coalition, with weights of its own
-for each pair of instance and background row. A kernel runs that and the other layers in one go.
+for each pair of instance and background row. A kernel fuses it with the other layers.
 """
 
 from typing import Self
@@ -13,8 +13,8 @@ from torch.nn import functional
 
 from bones.games.kernels.choice import kernel_for
 from bones.games.marginal.game import MarginalGame
-from bones.games.model import Model
-from bones.games.players import Groups, Players
+from bones.games.players import Groups, Players, split_encoder
+from bones.models.model import Model
 from bones.models.networks.mlp import Layers
 
 # The built-in datasets' terms reach 63. A code for missing, such as 999999, is far past both limits.
@@ -22,10 +22,11 @@ _LARGEST_TERM, _MOST_ORDINARY_STEPS = 256, 3000
 _SHORTEST_RUN = 48  # Fewer coalitions of one pair of rows would leave much of a tile empty.
 
 
-class PerceptronGame(MarginalGame):
-    """The first layer has E inputs, the columns or their encoding, which the d players own, and H units.
+class PerceptronGame(MarginalGame, classwise=True):
+    """Evaluates coalitions in the kernel. The first layer has H units and E inputs, which the d players own.
 
-    Two probabilities are carried as the second alone, so K is 1 or C.
+    The inputs are the columns or their encoding. The kernel has K outputs: C, or 1 for the probabilities
+    of two classes, of which it computes only the second.
     """
 
     def __init__(
@@ -33,15 +34,15 @@ class PerceptronGame(MarginalGame):
     ) -> None:
         super().__init__(model, background, chunk_rows, players)
         (weight, bias), *later = layers
-        self._binary = self.classes == 2 and model.output == "probability"
+        self._binary = self.classes == 2 and model.output.is_probability
         if self._binary:
             later[-1] = later[-1][0].diff(dim=0), later[-1][1].diff()
         # The last bias is added in float64, since a large one would round the kernel's sums.
-        self._offset = None if model.output == "probability" else later[-1][1].clone()
+        self._offset = None if model.output.is_probability else later[-1][1].clone()
         if self._offset is not None:
             later[-1] = later[-1][0], torch.zeros_like(self._offset)
         self.kernel = kernel_for([(weight.float(), bias.float()) for weight, bias in later], chunk_rows)
-        self._encode, _, self._input_players = model.split_encoder(players)
+        self._encode, _, self._input_players = split_encoder(model, players)
         # Inputs are centred and scaled in float64 first, so that float32 loses nothing on large units.
         self._centre = self._encode(background).double().mean(0)
         self._scale = weight.abs().amax(0).clamp(min=1e-300)
@@ -50,19 +51,17 @@ class PerceptronGame(MarginalGame):
         self._scaled_background = self._scaled(background)
         self._on_background = self._scaled_background @ self._weight + self._bias
 
-    def with_components(self, index: Tensor) -> Self:
-        part = super().with_components(index)
-        part._scaled_background, part._on_background = (
-            self._scaled_background[index],
-            self._on_background[index],
-        )
+    def with_components(self, indices: Tensor) -> Self:
+        part = super().with_components(indices)
+        part._scaled_background = self._scaled_background[indices]
+        part._on_background = self._on_background[indices]
         return part
 
     def has_extreme_cells(self, x: Tensor, row: Tensor) -> bool:
-        """Whether, between instances [B, columns] and their background `row` [B], one term dwarfs the others.
+        """Returns whether one term dominates for the instances [B, columns] and their background `row` [B].
 
-        In float32 it would round their effects away. It also widens the outputs' spread so far that a trial
-        would not notice.
+        In float32 such a term would round away the others' effects. It also widens the outputs' spread so
+        much that the trial would not detect this.
         """
         scaled, baselines = self._scaled(x), self._scaled_background[row]
         steps, terms = (scaled - baselines).abs(), (scaled, baselines, self._on_background[row])
@@ -71,7 +70,7 @@ class PerceptronGame(MarginalGame):
 
     @torch.no_grad()
     def against_rows(self, x: Tensor, keep: Tensor, row: Tensor) -> Tensor:
-        """The outputs [B, M, C] where all coalitions of an instance take one background `row` [B]."""
+        """Returns the outputs [B, M, C] when all coalitions of an instance use one background `row` [B]."""
         effects = self._effects(self._scaled(x) - self._scaled_background[row])
         outputs = self._outputs(keep.mT.float(), effects, self._on_background[row, None])
         return self._all_classes(outputs[:, 0].mT.double(), total=1)
@@ -81,12 +80,12 @@ class PerceptronGame(MarginalGame):
         return super()._rows_per_block() // (8 if self.background.is_cuda else 1)
 
     def _rows_per_block(self) -> int:
-        """With one output, the kernel is so quick that a CPU would spend much time on preparing blocks."""
+        """With one output, the kernel is so fast that a CPU would spend much time on preparing blocks."""
         is_longer = (self._binary or self.classes == 1) and not self.background.is_cuda
         return super()._rows_per_block() * (4 if is_longer else 1)
 
     def _evaluate(self, x: Tensor, keep: Tensor) -> Tensor:
-        if keep.shape[1] < self.players:  # Too few coalitions to pay for each pair's weights.
+        if keep.shape[1] < self.players:  # So few coalitions do not justify computing each pair's weights.
             return super()._evaluate(x, keep)
         steps = self._scaled(x)[:, None] - self._scaled_background
         effects = self._effects(steps.flatten(0, 1))
@@ -105,7 +104,7 @@ class PerceptronGame(MarginalGame):
         return self._all_classes(outputs[0, 0].T.double().unflatten(0, keep.shape[:2]), total=1)
 
     def _solve(self, x: Tensor, baseline: Tensor, active: Tensor) -> Tensor:
-        """The weakest players go first. Only they vary within a tile, which then has more idle units."""
+        """Puts the weakest players first. Only they vary within a tile, so more ReLU units stay inactive."""
         order = self._strengths(self._scaled(x) - self._scaled(baseline)).gather(1, active).argsort(1)
         values = super()._solve(x, baseline, active.gather(1, order))
         return self._all_classes(values.scatter(1, order[..., None].expand_as(values), values), total=0)
@@ -124,7 +123,7 @@ class PerceptronGame(MarginalGame):
         return ((self._encode(rows).double() - self._centre) * self._scale).float()
 
     def _effects(self, steps: Tensor) -> Tensor:
-        """Changes of the inputs [P, E] -> what each player adds to the first layer: [P, d, H]."""
+        """Maps changes of the inputs [P, E] to each player's contribution [P, d, H] to the first layer."""
         if not isinstance(self._input_players, Groups):
             return steps[..., None] * self._weight
         # One weighted bag per player avoids holding the [P, E, H] products, which wide groups make large.
@@ -137,33 +136,33 @@ class PerceptronGame(MarginalGame):
         return sums.view(pairs, self.players, -1)
 
     def _effects_of(self, steps: Tensor, players: Tensor) -> Tensor:
-        """The same for some of their `players` [P, k] alone: [P, k, H]."""
+        """Returns the contributions [P, k, H] of the given `players` [P, k] only."""
         if isinstance(self._input_players, Groups):
             return self._effects(steps).take_along_dim(players[..., None], dim=1)
         return functional.embedding(players, self._weight).mul_(steps.gather(1, players)[..., None])
 
     def _strengths(self, steps: Tensor) -> Tensor:
-        """About how large the effects are: [..., d]."""
+        """Returns the approximate size [..., d] of each player's contribution."""
         return self._input_players.sums(steps.abs() * self._weight.abs().sum(1))
 
     def _outputs(self, inputs: Tensor, weights: Tensor, biases: Tensor) -> Tensor:
-        """The game's output [P, h, K, M], from a kernel's arguments."""
+        """Runs the kernel, and returns the game's output [P, h, K, M]."""
         logits = self.kernel(inputs, weights, biases)
         own = logits if self._only_class is None else logits[:, :, self._only_class, None].clone()
-        if self._model.output != "probability":
+        if not self._model.output.is_probability:
             return own
         if self._only_class is not None:
             return logits.sub_(own).exp_().sum(2, keepdim=True).reciprocal_()
         return logits.sigmoid_() if self._binary else logits.softmax(2)
 
     def _all_classes(self, values: Tensor, total: float) -> Tensor:
-        """The kernel's [..., K] -> [..., C]. `total` is 1 for outputs, and 0 for Shapley values."""
+        """Expands the kernel's [..., K] to [..., C]. `total` is 1 for outputs, and 0 for Shapley values."""
         if self._offset is not None:
             return values + total * self._kept_classes(self._offset)
         return torch.cat([total - values, values], dim=-1) if self._binary else values
 
 
 def _similar_together(keep: Tensor, strengths: Tensor) -> Tensor:
-    """An order [B, M] in which neighbours agree on the players of the greatest `strengths` [B, d]."""
+    """Returns an order [B, M] in which neighbours agree on the players with the largest `strengths`."""
     digits = 0.5 ** strengths.argsort(1, descending=True).argsort(1).clamp(max=30)
     return (keep.float() @ digits[..., None])[..., 0].argsort(1)

@@ -7,17 +7,17 @@ import torch
 from torch import Tensor
 
 from bones.games.marginal.game import MarginalGame
-from bones.games.model import Model
 from bones.games.players import Players
+from bones.models.model import Model
 from bones.models.networks.numpy_module import NumpyModule
 from bones.support.runtime import threads
 
 
-class ForeignGame(MarginalGame):
-    """Mixes rows on one thread, and leaves the cores to the model.
+class SingleThreadMarginalGame(MarginalGame, classwise=True):
+    """Builds the masked rows on one thread, and leaves the cores to the model.
 
-    The idle threads of torch and of NumPy's BLAS both spin while they wait. When the two libraries take
-    turns, each holds up the other, and the game is slower than on a single core.
+    The idle threads of torch and of NumPy's BLAS both spin while they wait. When the two libraries
+    alternate, each blocks the other, and the game is slower than on a single core.
     """
 
     _model_threads: int | None = None

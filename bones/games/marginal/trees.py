@@ -14,27 +14,21 @@ from bones.games.enumeration import enumerate_games
 from bones.games.game import Game, finite
 from bones.games.kernels import compiled_trees
 from bones.games.marginal.game import MarginalGame
-from bones.games.model import Model
 from bones.games.players import Players
+from bones.models.model import Model
 from bones.models.networks.numpy_module import NumpyModule
 from bones.models.trees.ensemble import Floats, Indices
 from bones.models.trees.model import TreeModel
 
 _SUMS_AT_ONCE, _CELLS_AT_ONCE = 2**18, 2**24
 _KERNEL_SPEED_UP = 100
-_SHORTEST_RUN = 16  # Fewer coalitions of one pair of rows are quicker as rows of their own.
-
-
-def is_sum_of_leaves(model: Model) -> bool:
-    """Whether the output is linear in the leaves, which gives its Shapley values a closed form."""
-    is_identity = model.trees is not None and model.trees.response.name == "identity"
-    return is_identity and model.link.is_linear(model.output)
+_SHORTEST_RUN = 16  # Fewer coalitions of one pair of rows are faster as explicit rows.
 
 
 def work_on_trees(rows: float, pairs: int, is_sum: bool) -> float:
-    """The work of exact values, in rows of the trees' own library, where enumeration would take `rows`.
+    """Returns the work of exact values in rows of the trees' library, given the `rows` of enumeration.
 
-    `pairs` is the number of instances times that of background rows.
+    `pairs` is the number of instances times the number of background rows.
     """
     if is_sum:
         return min(rows, pairs)
@@ -42,7 +36,7 @@ def work_on_trees(rows: float, pairs: int, is_sum: bool) -> float:
 
 
 def tree_network(trees: TreeModel) -> NumpyModule:
-    """Rows [N, columns] -> the trees' response [N, K]."""
+    """Returns the network that maps rows [N, columns] to the trees' response [N, K]."""
 
     def respond(rows: Floats) -> Tensor:
         return trees.response(torch.from_numpy(compiled_trees.predict(trees.ensemble, trees.features(rows))))
@@ -51,7 +45,7 @@ def tree_network(trees: TreeModel) -> NumpyModule:
 
 
 def on_trees(model: Model) -> Model:
-    """The same `model`, computed from its `trees` and not by its own library."""
+    """Returns an equivalent model that evaluates the `trees` without calling their library."""
     assert model.trees is not None
     has_one_probability = len(model.trees.ensemble.base) == 1 and model.link.returns == "probabilities"
     link = replace(model.link, single=True) if has_one_probability else model.link
@@ -59,14 +53,14 @@ def on_trees(model: Model) -> Model:
 
 
 def tree_game(model: Model, background: Tensor, players: Players) -> "TreeGame":
-    """The marginal game of a `model` that has `trees`, by the kernel if there is a compiler."""
+    """Returns the marginal game of a model that has `trees`. It uses the kernel if there is a compiler."""
     return (CompiledTreeGame if compiled_trees.tree_library() else TreeGame)(model, background, players)
 
 
-class TreeGame(MarginalGame):
-    """Knows the closed form for a sum of leaves, and leaves coalitions to the model.
+class TreeGame(MarginalGame, classwise=True):
+    """Has the closed form for a sum of leaves, and evaluates coalitions with the model itself.
 
-    The trees have K sums. Two classes may share one, which then stands for the second.
+    The trees have K sums. Two classes may share one, which then belongs to the second.
     """
 
     def __init__(self, model: Model, background: Tensor, players: Players) -> None:
@@ -77,11 +71,11 @@ class TreeGame(MarginalGame):
         self._background_features = self._features(background)
         self._is_binary = self.classes == 2 and len(self._ensemble.base) == 1
         self._order = model.link.order
-        self.has_closed_form = is_sum_of_leaves(model)
+        self.has_closed_form = model.is_sum_of_leaves
 
-    def with_components(self, index: Tensor) -> Self:
-        part = super().with_components(index)
-        part._background_features = self._background_features[index.numpy(force=True)]
+    def with_components(self, indices: Tensor) -> Self:
+        part = super().with_components(indices)
+        part._background_features = self._background_features[indices.numpy(force=True)]
         return part
 
     def exact_work(self, x: Tensor) -> float:
@@ -95,7 +89,7 @@ class TreeGame(MarginalGame):
         return self.values_by_leaf(x)
 
     def values_by_leaf(self, x: Tensor) -> Tensor:
-        """The closed form [B, d, C], which charges nothing."""
+        """Returns the closed form [B, d, C], without charging the meter."""
         rows = self._features(x), self._background_features
         values = compiled_trees.shapley_values(self._ensemble, *rows, self._owners, self.players)
         scaled = torch.from_numpy(values * self._trees.response.scale).to(x.device)
@@ -105,13 +99,13 @@ class TreeGame(MarginalGame):
         return self._trees.features(rows.numpy(force=True))
 
     def _all_classes(self, values: Tensor, total: float) -> Tensor:
-        """[..., K] -> [..., C], where two classes' values add up to `total`."""
+        """Expands [..., K] to [..., C]. The values of two classes sum to `total`."""
         values = torch.cat([total - values, values], dim=-1) if self._is_binary else values
         return values if self._order is None else values[..., list(self._order)]
 
 
-class CompiledTreeGame(TreeGame):
-    """Plays coalitions in the kernel, hundreds to one walk down each tree."""
+class CompiledTreeGame(TreeGame, classwise=True):
+    """Evaluates coalitions in the kernel, hundreds of them in one traversal of each tree."""
 
     def __init__(self, model: Model, background: Tensor, players: Players) -> None:
         # The ends come from the trees too, so that they round as every other coalition does.
@@ -119,7 +113,7 @@ class CompiledTreeGame(TreeGame):
         link = self._model.link
         returns = "log_odds" if link.single and link.returns == "logits" else link.returns
         self._link = replace(link, returns=returns, single=False, order=None)
-        self._total = float(model.output == "probability")
+        self._total = float(model.output.is_probability)
         self.checkpoint_rows *= 16
 
     def worth(self, x: Tensor, keep: Tensor, target: Tensor) -> Tensor:
@@ -128,17 +122,17 @@ class CompiledTreeGame(TreeGame):
     def component_worth(self, x: Tensor, keep: Tensor, index: Tensor, target: Tensor) -> Tensor:
         return self._by_class(Game.component_worth, target, x, keep, index)
 
-    def _by_class(self, worth: Callable[..., Tensor], target: Tensor, *arguments: Tensor) -> Tensor:
-        """In a sum of leaves no class depends on another, so only the target's leaves are added up."""
+    def _by_class(self, evaluate: Callable[..., Tensor], target: Tensor, *arguments: Tensor) -> Tensor:
+        """Sums only the target's leaves, since in a sum of leaves no class depends on another."""
         is_per_instance = isinstance(target, Tensor) and target.shape == arguments[1].shape[:1]
         if not self.has_closed_form or len(self._ensemble.base) == 1 or not is_per_instance:
-            return worth(self, *arguments, target)
+            return evaluate(self, *arguments, target)
         values = torch.empty(arguments[1].shape[:2], dtype=torch.float64, device=target.device)
         for one in target.unique().tolist():
             game, chosen = copy.copy(self), target == one
             game._ensemble = self._ensemble.only((self._order or range(self.classes))[one])
             game.classes, game._order = 1, None
-            values[chosen] = worth(game, *(each[chosen] for each in arguments), 0 * target[chosen])
+            values[chosen] = evaluate(game, *(each[chosen] for each in arguments), 0 * target[chosen])
         return values
 
     def _rows_at_once(self) -> int:
@@ -150,24 +144,26 @@ class CompiledTreeGame(TreeGame):
             return self._on_built_rows(x, keep[:, :, None], self._background_features).mean(2)
         instance, row = np.divmod(np.arange(instances * self.components), self.components)
         runs = np.column_stack([instance, row, instance * coalitions, np.full(len(row), coalitions)])
-        outputs = self._play(x, keep.flatten(0, 1), runs).view(instances, self.components, coalitions, -1)
+        outputs = self._evaluate_runs(x, keep.flatten(0, 1), runs).view(
+            instances, self.components, coalitions, -1
+        )
         return self._all_classes(outputs.mean(1).to(x.device), self._total)
 
     def _evaluate_component(self, x: Tensor, keep: Tensor, index: Tensor) -> Tensor:
-        """The coalitions of one instance and one background row are put together."""
+        """Groups the coalitions by their pair of instance and background row."""
         pairs = (torch.arange(len(x))[:, None] * self.components + index.cpu() % self.components).flatten()
         pairs, order = pairs.sort(stable=True)
         found, starts, lengths = np.unique(pairs.numpy(), return_index=True, return_counts=True)
         if len(pairs) < _SHORTEST_RUN * len(found):
             return self._on_built_rows(x, keep, self._background_features[index.numpy(force=True)])
         runs = np.column_stack([*np.divmod(found, self.components), starts, lengths])
-        outputs = self._play(x, keep.flatten(0, 1).cpu()[order], runs)
+        outputs = self._evaluate_runs(x, keep.flatten(0, 1).cpu()[order], runs)
         outputs = torch.empty_like(outputs).index_copy_(0, order, outputs).unflatten(0, keep.shape[:2])
         return self._all_classes(outputs.to(x.device), self._total)
 
     def _solve(self, x: Tensor, baseline: Tensor, active: Tensor) -> Tensor:
         features, baseline_features = self._features(x), self._features(baseline)
-        # No split parts the two rows on a player that is not active, so its slot is never read.
+        # No split on an inactive player separates the two rows, so its slot is never read.
         slots = np.zeros((len(x), self.players), dtype=np.int64)
         np.put_along_axis(slots, active.numpy(force=True), np.arange(active.shape[1]), axis=1)
         slots = slots[:, self._owners]
@@ -175,7 +171,7 @@ class CompiledTreeGame(TreeGame):
         def evaluate(games: slice, low: Tensor, high: Tensor) -> Tensor:
             count, rows = len(low) * len(high), (features[games], baseline_features[games])
             self.meter.charge(len(rows[0]) * count)
-            first = len(low) * sum(bit << place for place, bit in enumerate(high[0].tolist()))
+            first = len(low) * sum(bit << position for position, bit in enumerate(high[0].tolist()))
             sums = compiled_trees.tabulate(self._ensemble, *rows, slots[games], first, count)
             return self._outputs(torch.from_numpy(sums).mT).unflatten(1, (len(high), len(low)))
 
@@ -184,17 +180,17 @@ class CompiledTreeGame(TreeGame):
         return self._all_classes(values.to(x.device), total=0)
 
     def _on_built_rows(self, x: Tensor, keep: Tensor, baseline: Floats) -> Tensor:
-        """The output [B, ..., C] on rows with the players `keep` [B, ..., d] from x, else baseline."""
+        """Returns the output [B, ..., C] with the players `keep` [B, ..., d] from x, else from baseline."""
         features = np.expand_dims(self._features(x), tuple(range(1, keep.ndim - 1)))
         rows = np.where(keep.numpy(force=True)[..., self._owners], features, baseline)
         sums = torch.from_numpy(compiled_trees.predict(self._ensemble, rows.reshape(-1, rows.shape[-1])))
         return self._all_classes(self._outputs(sums).view(*rows.shape[:-1], -1).to(x.device), self._total)
 
-    def _play(self, x: Tensor, keep: Tensor, runs: Indices) -> Tensor:
+    def _evaluate_runs(self, x: Tensor, keep: Tensor, runs: Indices) -> Tensor:
         rows = self._features(x), self._background_features
         sums = compiled_trees.play(self._ensemble, *rows, self._owners, keep.numpy(force=True), runs)
         return self._outputs(torch.from_numpy(sums))
 
     def _outputs(self, sums: Tensor) -> Tensor:
-        """[..., K] -> the game's output for the K classes that the sums stand for."""
-        return self._link(self._trees.response(sums), self._model.output)
+        """Maps the sums [..., K] to the game's output for those K classes."""
+        return self._model.output(self._trees.response(sums), self._link)

@@ -4,15 +4,15 @@ import torch
 from torch import Tensor
 
 from bones.games.masked import MaskedGame
-from bones.games.model import Model
 from bones.games.players import Players
+from bones.models.model import Model
 from bones.support.runtime import images_at_once
 
 _CPU_ROWS, _GPU_ROWS = 128, 4096
 
 
-class ImageGame(MaskedGame):
-    """With nothing kept the network sees nothing of an image, so `blank` gives the empty coalition."""
+class ImageGame(MaskedGame, classwise=True):
+    """The empty coalition's value is the same for every image, so it is computed once, on `blank`."""
 
     def __init__(self, model: Model, players: Players, classes: int, blank: Tensor) -> None:
         super().__init__(model, players, classes)
@@ -23,9 +23,9 @@ class ImageGame(MaskedGame):
         self.meter.restart()
 
     def ends(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        """One model row per instance."""
-        everyone = torch.ones(len(x), 1, self.players, dtype=torch.bool, device=x.device)
-        return self._empty.repeat(len(x), 1), self(x, everyone)[:, 0]
+        """Costs one model row per instance."""
+        full = torch.ones(len(x), 1, self.players, dtype=torch.bool, device=x.device)
+        return self._empty.repeat(len(x), 1), self(x, full)[:, 0]
 
     def batch_size(self, rows_per_instance: float) -> int:
         return max(1, min(self.largest_batch, int(self.chunk_rows / max(1, rows_per_instance))))

@@ -3,13 +3,17 @@
 from dataclasses import replace
 from typing import Any
 
+from torch import Tensor
+
 from bones.explainers.base import Estimate
 from bones.games.enumeration import enumerated_rows
 from bones.modalities.image.blackboxes.own import OwnImageModel
 from bones.modalities.image.dataset import ImageDataset
 from bones.modalities.image.players import Regions
 from bones.modalities.image.removals import Baseline, Drop, ImageRemoval, Surrogate
+from bones.models.output import Output
 from bones.problem.model_plan import ModelPlan
+from bones.problem.removal import Removal
 from bones.support.errors import BonesError
 
 _MOST_EXACT_REGIONS = {"cpu": 9, "cuda": 16}
@@ -23,13 +27,19 @@ class ImagePlan(ModelPlan):
     usual_blackbox, usual_count, instance_word = "resnet18", 20, "image"
 
     players: Regions
-    removal: ImageRemoval
 
     def prepared(self, dataset: ImageDataset) -> ImageDataset:
         return dataset.with_preprocessing(self.recipe.input_spec.preprocessing)
 
+    def unmet_need(self, rule: Removal) -> str | None:
+        lacks_tokens = isinstance(rule, Drop) and not self.recipe.input_spec.patch
+        return "a ViT with a class token. Use game.removal=baseline." if lacks_tokens else None
+
+    def choose_background(self) -> Tensor:
+        return self.recipe.input_spec.blank()
+
     def choose_players(self) -> Regions:
-        """A ViT's regions are whole patches where they can be, so that every removal has the same players."""
+        """Aligns a ViT's regions with its patches if possible, so that all rules have the same players."""
         size, patch = self.recipe.input_spec.preprocessing.size, self.recipe.input_spec.patch
         if (grid := self.spec.game.grid) is None:
             if not patch:
@@ -37,7 +47,7 @@ class ImagePlan(ModelPlan):
             grid = size // patch
         if patch and grid <= size // patch:
             return Regions.grid(size, grid, patch)
-        if patch and self.removal.drops_tokens:
+        if patch and isinstance(self.removal, ImageRemoval) and self.removal.drops_tokens:
             raise BonesError(
                 f"game.grid={grid} is finer than the model's {size // patch} x {size // patch} patches. "
                 "Use a smaller grid, or game.removal=baseline."
@@ -46,7 +56,7 @@ class ImagePlan(ModelPlan):
             raise BonesError(f"game.grid={grid} is finer than the {size} x {size} pixels.")
         return Regions.grid(size, grid)
 
-    def choose_output(self) -> str:
+    def choose_output(self) -> Output:
         if isinstance(self.recipe, OwnImageModel):
             self.recipe = replace(self.recipe, game=(self.x, self.players.owners()))
         return super().choose_output()

@@ -1,4 +1,4 @@
-"""A problem that is made of a game alone."""
+"""The plan for a plain game, which has no dataset and no black box."""
 
 from typing import Any, NoReturn
 
@@ -8,27 +8,25 @@ from bones.explainers.base import Estimate
 from bones.modalities.plain.source import PlainGame
 from bones.models.blackbox import BlackBox
 from bones.models.networks.numpy_module import NumpyModule
-from bones.problem.plan import BuiltGame, Plan
-from bones.problem.spec import ProblemSpec
+from bones.models.output import OUTPUTS, PROBABILITY, VALUE
+from bones.problem.plan import BuiltGame, Plan, ProblemInputs
 from bones.support.errors import BonesError
 
 
 class PlainPlan(Plan):
-    """Explains the first `instances` of the game's own. There is nothing to draw, train or remove."""
+    """Explains the source's first `instances` games. There is nothing to draw, train or remove."""
 
     source: PlainGame
 
-    def __init__(self, spec: ProblemSpec, source: PlainGame) -> None:
+    def __init__(self, spec: ProblemInputs, source: PlainGame) -> None:
         if spec.blackbox is not None:
             raise BonesError("A plain game has no black box. Leave blackbox out of the command.")
-        if spec.game.output in ("logit", "margin"):
-            raise BonesError(
-                f"A plain game has its values alone, so game.output={spec.game.output} does not apply."
-            )
-        if spec.game.removal not in ("auto", "marginal"):
-            raise BonesError(
-                f"A plain game removes nothing, so game.removal={spec.game.removal} does not apply."
-            )
+        output = OUTPUTS.get(str(spec.game.output), VALUE) if spec.output is None else spec.output
+        if output not in (PROBABILITY, VALUE):  # The first is the configuration's default.
+            raise BonesError(f"A plain game has its values alone, so game.output={output} does not apply.")
+        removal = spec.game.removal if spec.removal is None else spec.removal.name
+        if spec.removal is not None or removal not in ("auto", "marginal"):
+            raise BonesError(f"A plain game removes nothing, so game.removal={removal} does not apply.")
         if spec.game.target_class is not None:
             raise BonesError("A plain game has no classes, so game.target_class does not apply.")
         if isinstance(spec.instances, int) and spec.instances > len(source.x):
@@ -46,7 +44,7 @@ class PlainPlan(Plan):
         return BuiltGame(game, game, target, BlackBox(NumpyModule(_no_black_box)), [self.source.digest])
 
     def settled_game(self) -> dict[str, Any]:
-        return {"removal": "auto", "output": "value"}
+        return {"removal": "auto", "output": self.output.name}
 
     def params(self) -> dict[str, object]:
         return super().params() | {"game.removal": "none"}
@@ -56,7 +54,7 @@ class PlainPlan(Plan):
 
 
 def _no_black_box(rows: object) -> NoReturn:
-    raise BonesError("A plain game has no black box to call. Play task.game instead.")
+    raise BonesError("A plain game has no black box to call. Call task.game instead.")
 
 
 PLAN = PlainPlan

@@ -1,4 +1,4 @@
-"""How far a problem's values lie from those on all training rows."""
+"""Estimates how far a problem's values lie from those with all training rows as the background."""
 
 import math
 from dataclasses import replace
@@ -8,52 +8,53 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bones.explainers.base import Estimate, Task
+from bones.explainers.base import Estimate
 from bones.explainers.batches import explain_in_batches
 from bones.explainers.traditional.exact import Exact
 from bones.explainers.traditional.rowwise import RowWise
 from bones.explainers.traditional.rowwise.allocation import fewest_pairs
 from bones.problem.model_plan import ModelPlan
-from bones.problem.problem import Problem
+from bones.problem.plan import BuiltGame
 from bones.support.cache import cache_in_use, cached
 from bones.support.console import progress, warn
 from bones.support.errors import BonesError
 from bones.support.runtime import stream
 
 _VERSION = 2
-_POOL, _PLAYED = 20, 4  # In multiples of the background's size.
+_POOL, _EVALUATED = 20, 4  # In multiples of the background's size.
 
 
-def background_l1(plan: ModelPlan, problem: Problem) -> float | None:
-    """The mean L1 between the problem's values and those on all training rows, if it can be estimated.
+def background_l1(
+    plan: ModelPlan, built: BuiltGame, problem_id: str, reference: Tensor | None
+) -> float | None:
+    """Returns the mean L1 between the marginal values and those on all training rows, if it can be estimated.
 
-    All instances share one background, so its luck does not average out. The distance is therefore
-    measured for this very background, and not predicted from its size.
+    All instances share one background, so its sampling error does not average out. The distance is therefore
+    measured for this particular background, and not predicted from its size.
     """
     if len(plan.background) == len(plan.train):
         return 0
-    if problem.reference is None:
+    if reference is None:
         return None
     with cache_in_use(plan.spec.use_cache):
-        key = [_VERSION, problem.id, problem.seed]
+        key = [_VERSION, problem_id, plan.spec.seed]
         try:
-            return cached("background error", key, partial(_measure, plan, problem))["l1"].item()
-        except BonesError as error:  # The model may fail on rows that the problem itself never shows it.
+            return cached("background error", key, partial(_measure, plan, built, reference))["l1"].item()
+        except BonesError as error:  # The model may fail on rows that the problem itself never evaluates.
             warn(f"background_l1 is left out. On other training rows: {error}")
             return None
 
 
-def _measure(plan: ModelPlan, problem: Problem) -> dict[str, Tensor]:
-    """Against a larger pool of rows, which starts with the background."""
-    assert problem.reference is not None
+def _measure(plan: ModelPlan, built: BuiltGame, reference: Tensor) -> dict[str, Tensor]:
+    """Compares the values with those on a larger pool of rows, which starts with the background."""
     own, available = len(plan.background), len(plan.train)
     pool = plan.draw("training", min(available, _POOL * own), "game.background").x
     pairs_each = int(fewest_pairs(np.array(len(plan.players))))
-    budget = f"{2 * pairs_each * _PLAYED * own + 1}rows"
-    on_pool = _explain(problem.task(budget, pool), problem)
-    # A sampled reference has no standard errors, and its own error would pass for the background's.
-    is_exact = plan.reference_mode == "exact"
-    on_own = Estimate(problem.reference) if is_exact else _explain(problem.task(budget), problem)
+    budget = f"{2 * pairs_each * _EVALUATED * own + 1}rows"
+    game = plan.removal.game(replace(plan.context, background=pool), built.blackbox.model(plan.output))
+    on_pool = _explain(plan, replace(built, game=game), budget)
+    # A sampled reference has no standard errors, so its own error would be mistaken for the background's.
+    on_own = Estimate(reference) if plan.reference_mode == "exact" else _explain(plan, built, budget)
     gaps, errors = on_pool.values - on_own.values, (on_pool.standard_errors, on_own.standard_errors)
     noise = sum(each.square().sum() for each in errors if each is not None)
     not_noise = (1 - noise / gaps.square().sum().clamp(min=1e-300)).clamp(min=0).sqrt()
@@ -62,9 +63,10 @@ def _measure(plan: ModelPlan, problem: Problem) -> dict[str, Tensor]:
 
 
 @torch.no_grad()
-def _explain(task: Task, problem: Problem) -> Estimate:
-    explainer, rng = Exact() if task.game.has_closed_form else RowWise(), stream(problem.seed, "background")
+def _explain(plan: ModelPlan, built: BuiltGame, budget: str) -> Estimate:
+    task, x, rng = plan.task(built, budget), plan.x.to(plan.spec.device), stream(plan.spec.seed, "background")
+    explainer = Exact() if task.game.has_closed_form else RowWise()
     explainer.fit(replace(task, train=task.train[:0]), rng)
     size = explainer.instances_at_once(task, task.row_budget)
     with progress("Measuring the background's error") as update:
-        return explain_in_batches(explainer, task, problem.x, problem.target, rng, size, update)[0]
+        return explain_in_batches(explainer, task, x, built.target, rng, size, update)[0]

@@ -1,19 +1,25 @@
 """The plan for a table."""
 
+from collections.abc import Mapping
 from typing import Any
+
+from torch import Tensor
 
 from bones.explainers.base import Estimate, Explainer
 from bones.explainers.traditional.exact import describe_cost
-from bones.games.marginal.trees import TreeGame
+from bones.explainers.traditional.rowwise import RowWise
+from bones.games.marginal.game import exact_rows
+from bones.games.marginal.trees import TreeGame, work_on_trees
 from bones.games.players import Groups, Players
+from bones.modalities.table.background_error import background_l1
 from bones.modalities.table.dataset import TableDataset
 from bones.modalities.table.players import table_players
 from bones.modalities.table.removals import Baseline, Marginal, Surrogate
 from bones.modalities.table.user_models.own import OwnTableModel, TriedModel
 from bones.models.blackbox import TreeOutline
+from bones.models.output import MARGIN, PROBABILITY, Output
 from bones.problem.model_plan import ModelPlan
 from bones.problem.plan import BuiltGame
-from bones.support.errors import BonesError
 
 
 class TablePlan(ModelPlan):
@@ -35,27 +41,33 @@ class TablePlan(ModelPlan):
     def choose_players(self) -> Players:
         return table_players(self.dataset.columns, self.spec.game.groups)
 
-    def choose_output(self) -> str:
+    def choose_background(self) -> Tensor:
+        if isinstance(self.removal, Baseline):
+            return self.dataset.typical_row()
+        asked = self.spec.game.background
+        return self.draw("training", len(self.train) if asked == "all" else asked, "game.background").x
+
+    def choose_output(self) -> Output:
         if isinstance(self.recipe, TriedModel):
-            stand_ins = self.dataset.train.x if isinstance(self.removal, Surrogate) else self.background
-            self.recipe = self.recipe.for_game(self.x, stand_ins, self.spec.game.output)
+            imputed = self.background if isinstance(self.removal, Marginal) else self.dataset.train.x
+            self.recipe = self.recipe.for_game(self.x, imputed, str(self.spec.game.output))
         self.outline: TreeOutline = getattr(self.recipe, "tree_outline", TreeOutline)()
-        asked, is_marginal = self.spec.game.output, isinstance(self.removal, Marginal)
-        if asked == "margin" and self.outline.has_margin:
-            if not is_marginal:
-                raise BonesError(
-                    "game.output=margin needs marginal or baseline removal. A surrogate has none."
-                )
+        asked = self.asked_output
+        if asked is not None and asked.origin.uses_margin and self.outline.has_margin:
             return asked
         usual = super().choose_output()
-        return "margin" if asked == "auto" and self._summed_output(usual) == "margin" else usual
+        return MARGIN if asked is None and self._summed_output(usual) == MARGIN else usual
+
+    def exact_work(self) -> float:
+        if not isinstance(self.removal, Marginal):
+            return super().exact_work()
+        rows, is_sum = exact_rows(self.x, self.background, self.players), self._sums.get(self.output.name)
+        return rows if is_sum is None else work_on_trees(rows, len(self.x) * self.components, is_sum)
 
     def reference_sampler(self) -> tuple[Explainer, int | str]:
-        """Whole coalitions cost too much on all rows, so that gets the usual background's work, row-wise."""
+        """On all training rows, whole coalitions cost too much, so `rowwise` gets the usual model rows."""
         if self.spec.game.background != "all" or self.components <= self.usual_count:
             return super().reference_sampler()
-        from bones.explainers.traditional.rowwise import RowWise  # It imports SciPy, which few jobs need.
-
         return RowWise(), f"{self.spec.reference.budget * self.usual_count}rows"
 
     def advice(self) -> str:
@@ -63,23 +75,33 @@ class TablePlan(ModelPlan):
         return "" if other in (None, self.output) else f"game.output={other} would be exact."
 
     def build(self) -> BuiltGame:
-        """A recipe can only promise trees, so the cost is taken again from the game that it led to."""
+        """Updates the cost of exact values if the trees that the recipe announced failed their trial."""
         built = super().build()
-        if isinstance(built.game, TreeGame) != (self.output in self.outline.is_sum):
+        if isinstance(built.game, TreeGame) != (self.output.name in self._sums):
             self.exact_rows = built.game.exact_work(self.x.to(self.spec.device))
             self.reference_mode = self.choose_reference()
         return built
 
-    def _summed_output(self, preferred: str) -> str | None:
-        """That output if the game makes it a sum of leaves, or else another that it does."""
-        outputs = [preferred, "margin", *(() if self.dataset.regression else ["probability"])]
-        sums = self.outline.is_sum if isinstance(self.removal, Marginal) else {}
-        return next((output for output in outputs if sums.get(output)), None)
+    @property
+    def _sums(self) -> Mapping[str, bool]:
+        """The `is_sum` of the outline. The tree shortcuts apply only to marginal and baseline removal."""
+        return self.outline.is_sum if isinstance(self.removal, Marginal) else {}
+
+    def _summed_output(self, preferred: Output) -> Output | None:
+        """Returns the `preferred` output if it is a sum of leaves, or else another output that is one."""
+        outputs = [preferred, MARGIN, *(() if self.dataset.regression else [PROBABILITY])]
+        return next((output for output in outputs if self._sums.get(output.name)), None)
+
+    def facts(self, built: BuiltGame, problem_id: str, reference: Tensor | None) -> dict[str, float]:
+        is_drawn = type(self.removal) is Marginal and self.spec.background is None
+        distance = background_l1(self, built, problem_id, reference) if is_drawn else None
+        error = {} if distance is None else {"background_l1": distance}
+        return error | super().facts(built, problem_id, reference)
 
     def describe_game(self) -> list[str]:
         groups = [f"{len(self.dataset.columns)} columns as {len(self.players)} players"]
         phrases = (groups if isinstance(self.players, Groups) else []) + super().describe_game()
-        is_whole = self.spec.game.background == "all" and self.removal.name == "marginal"
+        is_whole = self.spec.game.background == "all" and type(self.removal) is Marginal
         return [*phrases, f"all {self.components:,} training rows"] if is_whole else phrases
 
     def describe_cost(self) -> str:

@@ -10,19 +10,21 @@ from bones.explainers.base import Estimate
 from bones.games.enumeration import enumerated_rows
 from bones.games.players import Players
 from bones.modalities.text.dataset import LabelledTexts, TextDataset
-from bones.modalities.text.game import Delete, Mask
-from bones.modalities.text.tokens import ID, Tokenised, TokenisedTexts, tokenised
+from bones.modalities.text.game import Delete, Mask, TextRemoval
+from bones.modalities.text.tokens import ID, Tokenised, TokenisedTexts, padded, tokenised
+from bones.models.blackbox import BlackBox
 from bones.models.dataset import Dataset, Split
 from bones.problem.model_plan import ModelPlan
+from bones.problem.removal import Removal
 from bones.support.console import say
-from bones.support.errors import BonesError
+from bones.support.errors import BonesError, reworded
 
 _MOST_EXACT_SPANS = {"cpu": 12, "cuda": 16}
 
 
 @dataclass(frozen=True)
-class PlayableTexts(Dataset[TokenisedTexts]):
-    """Those texts of the `whole` dataset that have enough words, and fit the model."""
+class UsableTexts(Dataset[TokenisedTexts]):
+    """The texts of the `whole` dataset that have enough words, and fit the model."""
 
     modality = "text"
 
@@ -34,35 +36,35 @@ class PlayableTexts(Dataset[TokenisedTexts]):
 
 
 class TextPlan(ModelPlan):
-    """Players are `game.spans` runs of whole words. A text that cannot be played whole is not drawn."""
+    """Players are `game.spans` runs of whole words. Texts that are too short or too long are not drawn."""
 
     removals = (Mask, Delete)
     usual_blackbox, usual_count, instance_word = "distilbert", 20, "text"
 
-    dataset: PlayableTexts
+    dataset: UsableTexts
 
-    def prepared(self, dataset: TextDataset) -> PlayableTexts:
+    def prepared(self, dataset: TextDataset) -> UsableTexts:
         self.recipe.link(dataset.classes)  # Labels that differ are refused before any long work.
         self.left_out: Counter[str] = Counter()
-        train, validation = self._playable(dataset.train), self._playable(dataset.validation)
+        train, validation = self._usable(dataset.train), self._usable(dataset.validation)
         total, reasons = len(dataset.train) + len(dataset.validation), self._reasons()
         if not len(validation) or not len(train):
             split = "training" if len(validation) else "validation"
-            raise BonesError(f"No {split} text can be played. Of all {total:,} texts, {reasons}.")
+            raise BonesError(f"No {split} text can be explained. Of all {total:,} texts, {reasons}.")
         if reasons:
             say(f"  {len(train) + len(validation):,} of {total:,} texts can be drawn: {reasons}")
         about: dict[str, Any] = {key: getattr(dataset, key) for key in ("classes", "url", "inferred")}
-        return PlayableTexts(train, validation, dataset, **about)
+        return UsableTexts(train, validation, dataset, **about)
 
-    def _playable(self, labelled: LabelledTexts) -> Split[TokenisedTexts]:
+    def _usable(self, labelled: LabelledTexts) -> Split[TokenisedTexts]:
         texts, labels = [], []
         encoded = tokenised(
             self.recipe.loaded.tokenizer, [text for text, _ in labelled], self.spec.game.spans
         )
         most = self.recipe.loaded.most_tokens
         for (written, label), text in zip(labelled, encoded, strict=True):
-            if fault := _fault_of(written, text, most):
-                self.left_out[fault] += 1
+            if reason := _reason_to_skip(written, text, most):
+                self.left_out[reason] += 1
             else:
                 self._require_embeddings(text)
                 texts.append(text)
@@ -93,6 +95,17 @@ class TextPlan(ModelPlan):
             if count
         )
 
+    def unmet_need(self, rule: Removal) -> str | None:
+        return rule.unmet_need(self.recipe.loaded.tokenizer) if isinstance(rule, TextRemoval) else None
+
+    def choose_background(self) -> torch.Tensor:
+        """Returns the empty text. Only its device is used, since a word's replacement depends on the text."""
+        return padded([tokenised(self.recipe.loaded.tokenizer, [""], 1)[0].tokens])
+
+    def prepare_removal(self, blackbox: BlackBox) -> list[object]:
+        with reworded(f"blackbox.path={self.recipe.path} fails on the texts"):
+            return super().prepare_removal(blackbox)
+
     def choose_players(self) -> Players:
         return Players(tuple(f"span {number}" for number in range(1, self.spec.game.spans + 1)))
 
@@ -104,19 +117,19 @@ class TextPlan(ModelPlan):
         return [f"{len(self.players)} spans", *super().describe_game()]
 
     def params(self) -> dict[str, object]:
-        faults = ("empty", "without_spaces", "too_short", "too_long")
-        return super().params() | {f"texts_{fault}": self.left_out[fault] for fault in faults}
+        reasons = ("empty", "without_spaces", "too_short", "too_long")
+        return super().params() | {f"texts_{reason}": self.left_out[reason] for reason in reasons}
 
     def spans(self) -> list[tuple[str, ...]]:
-        """The words of each instance's players."""
-        places = self.places("validation", len(self.x), "instances").tolist()
-        return [self.dataset.validation.x.texts[place].spans for place in places]
+        """Returns the words of each instance's players."""
+        indices = self.drawn_indices("validation", len(self.x), "instances").tolist()
+        return [self.dataset.validation.x.texts[index].spans for index in indices]
 
     def arrays(self, estimate: Estimate) -> dict[str, Any]:
         return {"spans": self.spans()}
 
 
-def _fault_of(written: str, text: Tokenised, most_tokens: int) -> str | None:
+def _reason_to_skip(written: str, text: Tokenised, most_tokens: int) -> str | None:
     if not text.spans:
         return {0: "empty", 1: "without_spaces"}.get(len(written.split()), "too_short")
     return "too_long" if len(text.tokens) > most_tokens else None

@@ -1,4 +1,4 @@
-"""Recognises a ReLU perceptron however its source spells it, so that it can take the fast path."""
+"""Recognises a ReLU perceptron however its code is written, so that it can use the perceptron kernel."""
 
 from typing import Any
 
@@ -7,8 +7,8 @@ from torch import Tensor, nn
 from torch.fx import Interpreter
 from torch.fx.experimental.proxy_tensor import make_fx
 
-from bones.games.trial import reproduces
 from bones.models.networks.mlp import Cast, affine_layers
+from bones.models.shortcuts import reproduces
 from bones.models.user_models.exported import Exported
 
 aten = torch.ops.aten
@@ -16,7 +16,7 @@ _KEEP_VALUES = (aten.clone, aten.detach, aten.alias, aten.view, aten.squeeze)
 
 
 def as_perceptron(module: nn.Module, rows: Tensor, outputs: Tensor) -> nn.Module:
-    """The frozen `module` as plain layers, if those give its `outputs` [n, K] on `rows`; else as it is."""
+    """Returns the frozen `module` as plain layers if they reproduce its `outputs` [n, K], else unchanged."""
     if type(module) is not nn.Sequential or affine_layers(module) is not None:
         return module
     try:
@@ -28,12 +28,12 @@ def as_perceptron(module: nn.Module, rows: Tensor, outputs: Tensor) -> nn.Module
         layers = _chain(traced, example)
         plain = nn.Sequential(Cast(example.dtype), *layers).eval().requires_grad_(False)
         return plain if reproduces(plain(rows).double(), outputs) else module
-    except Exception:  # Whatever stops the trace, or is no such layer, means the general path.
+    except Exception:  # A module that cannot be traced, or has another layer, takes the general path.
         return module
 
 
 def _chain(graph: Any, example: Tensor) -> list[nn.Module]:
-    """Each operation on the input must take the one before it, and be a linear layer or a ReLU."""
+    """Returns the graph's layers. Raises an error unless it is one chain of linear layers and ReLUs."""
     (interpreter := Interpreter(graph, garbage_collect_values=False)).run(example)
     (current, *nodes), values = graph.graph.nodes, interpreter.env
     varying, layers = {current}, []

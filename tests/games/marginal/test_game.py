@@ -5,8 +5,8 @@ from torch.testing import assert_close
 
 from bones.games.marginal.evaluators import marginal_game
 from bones.games.marginal.game import MarginalGame
-from bones.games.meter import Meter, OverBudgetError
-from bones.games.model import Model
+from bones.models.meter import Meter, OverBudgetError
+from bones.models.model import Model
 from bones.models.networks.mlp import Standardise
 from bones.models.networks.numpy_module import NumpyModule
 from bones.support.runtime import threads

@@ -14,9 +14,9 @@ from bones.games.kernels import compiled_trees
 from bones.games.marginal.evaluators import marginal_game
 from bones.games.marginal.game import MarginalGame
 from bones.games.marginal.trees import CompiledTreeGame, TreeGame
-from bones.games.meter import Meter, OverBudgetError
-from bones.games.model import Model
 from bones.games.players import Groups, numbered_players
+from bones.models.meter import Meter, OverBudgetError
+from bones.models.model import Model
 from bones.models.networks.link import Link
 from bones.models.trees.ensemble import Ensemble, Tree
 from bones.models.trees.model import Features, Response, TreeModel

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import bones
 from bones.games.marginal.evaluators import marginal_game
 from bones.games.marginal.perceptron import PerceptronGame
-from bones.games.model import Model
+from bones.models.model import Model
 from tests.helpers.common import marginal_shapley, normal, perceptron, rng
 from tests.library.by_definition import brute_force
 

@@ -105,7 +105,7 @@ def test_texts_that_cannot_be_played_whole_are_counted(models, tmp_path, capsys)
     ]
     assert counts == [2, 1, 1, 1]
     with pytest.raises(
-        BonesError, match=r"No validation text can be played.* fewer words than game.spans=200"
+        BonesError, match=r"No validation text can be explained.* fewer words than game.spans=200"
     ):
         configured_plan(*data, *models["bert"][1], "game.spans=200")
 

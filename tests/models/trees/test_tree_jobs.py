@@ -42,7 +42,7 @@ SMALL = ("blackbox.trees=5", "instances=3", "game.background=4")
 def test_a_wide_tables_defaults_give_an_exact_reference(name, shape, output):
     plan = configured_plan(f"dataset={name}")
     assert (len(plan.train) + len(plan.dataset.validation), len(plan.players)) == shape
-    assert (plan.reference_mode, plan.output, len(plan.x)) == ("exact", output, 100)
+    assert (plan.reference_mode, plan.output.name, len(plan.x)) == ("exact", output, 100)
     assert configured_plan(f"dataset={name}", "blackbox=forest").reference_mode == "exact"
     assert configured_plan(f"dataset={name}", "blackbox=mlp").reference_mode == "sampled"
 

@@ -11,12 +11,12 @@ from pandas.api import types
 from torch import Tensor, nn
 
 from bones.games.kernels.compiled_trees import predict
-from bones.games.trial import SHARE_IN_WIDE_GAMES, reproduces
 from bones.modalities.table.columns import Column
 from bones.modalities.table.user_models.raw_scores import link_of_scores
 from bones.models.blackbox import BlackBox
 from bones.models.networks.link import Link
 from bones.models.networks.numpy_module import NumpyModule
+from bones.models.shortcuts import SHARE_IN_WIDE_GAMES, reproduces
 from bones.models.trees.ensemble import Ensemble, Floats, UnreadableError
 from bones.models.trees.model import Features, Response, ResponseName, TreeModel
 from bones.models.trees.readers.base import Reader, cells_of
@@ -72,7 +72,7 @@ def _margin(blackbox: BlackBox, reader: Reader, estimator: Estimator, row: Tenso
         scores = network(row).numel()
     except BonesError:  # A derived class may have a `predict` of its own, without that option.
         return None
-    classes = link(blackbox.network(row).view(1, -1), "probability").numel()
+    classes = link.probabilities(blackbox.network(row).view(1, -1)).numel()
     if link.returns == "values":
         return BlackBox(network, link=link) if scores == classes else None
     fits = scores == classes or (scores, classes) == (1, 2)

@@ -1,0 +1,97 @@
+"""Games on tables in which each component imputes the removed columns, and the model sees a whole row."""
+
+import copy
+from collections.abc import Callable
+from typing import Self
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from bones.games.game import Game, finite
+from bones.games.players import Players, numbered_players
+from bones.models.model import Model
+
+Impute = Callable[[Tensor, Tensor, Tensor], Tensor]
+"""(rows [N, columns], kept columns [N, columns] bool, component [N]) -> imputed rows [N, columns]"""
+
+
+class ImputedGame(Game):
+    """In every component the full coalition is the instance, and the empty one a row of the `background`.
+
+    `background` is [b, columns], and `empties` [b, C] holds the output on each of its rows. Explainers can
+    therefore treat each component as a game of its own, whose total is known.
+    """
+
+    def __init__(
+        self, model: Model, background: Tensor, chunk_rows: int = 8192, players: Players | None = None
+    ) -> None:
+        self._model = model
+        self.background = background
+        with torch.no_grad():
+            outputs = torch.cat([model(rows) for rows in background.split(chunk_rows)])
+        self.empties = outputs.double()
+        self._empty = finite(self.empties.mean(0))
+        players = players or numbered_players(background.shape[1])
+        super().__init__(players, outputs.shape[1], len(background), chunk_rows)
+
+    def with_components(self, indices: Tensor) -> Self:
+        part = copy.copy(self)
+        part.background, part.empties = self.background[indices], self.empties[indices]
+        part.components, part._empty = len(indices), part.empties.mean(0)
+        return part
+
+    @torch.no_grad()
+    def ends(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """Costs one model row per instance, because the empty coalition's value is a constant."""
+        self.meter.charge(len(x))
+        full = torch.cat([self._model(rows) for rows in x.split(self.chunk_rows)]).double()
+        return self._empty.repeat(len(x), 1), finite(full)
+
+    def differing_players(self, x: Tensor, index: Tensor) -> Tensor:
+        """Returns which players [..., d] may matter to `x` in the components at `index` [...].
+
+        The others are null. In general none is, because a kept player changes how the others are imputed.
+        """
+        shape = torch.broadcast_shapes(x.shape[:-1], index.shape)
+        return torch.ones(*shape, self.players, dtype=torch.bool, device=x.device)
+
+    def distinct_components(self) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+        """Returns the first index [u] of each distinct component, and which of those each one equals [b]."""
+        return np.arange(self.components), np.arange(self.components)
+
+    def _outputs_on(self, rows: Tensor, model: Model) -> Tensor:
+        """Maps rows [..., columns] to outputs [..., C]."""
+        chunks = rows.flatten(0, -2).split(self.chunk_rows)
+        outputs = [self._kept_classes(self._call_model(model, chunk)) for chunk in chunks]
+        return torch.cat(outputs).unflatten(0, rows.shape[:-1])
+
+    def _call_model(self, model: Model, rows: Tensor) -> Tensor:
+        return model(rows)
+
+
+class ConditionalGame(ImputedGame, classwise=True):
+    """Imputes the removed columns by a function of the kept ones. Each of the `draws` [b] is a component.
+
+    `impute` receives zeros in the removed columns, so that it cannot depend on them.
+    """
+
+    def __init__(self, model: Model, impute: Impute, draws: Tensor, players: Players) -> None:
+        self._impute, self._draws = impute, draws
+        zeros = draws.new_zeros(len(draws), len(players.owners()), dtype=torch.float64)
+        super().__init__(model, impute(zeros, zeros.bool(), draws.clone()), players=players)
+
+    def with_components(self, indices: Tensor) -> Self:
+        part = super().with_components(indices)
+        part._draws = self._draws[indices]
+        return part
+
+    def _evaluate(self, x: Tensor, keep: Tensor) -> Tensor:
+        return self._mean_of_components(x, keep)
+
+    def _evaluate_component(self, x: Tensor, keep: Tensor, index: Tensor) -> Tensor:
+        kept = self.named_players.kept_inputs(keep)
+        known = torch.where(kept, x[:, None], 0).flatten(0, 1)
+        imputed = self._impute(known, kept.flatten(0, 1).clone(), self._draws[index].flatten())
+        return self._outputs_on(torch.where(kept, x[:, None], imputed.reshape(kept.shape)), self._model)

@@ -1,0 +1,3 @@
+from bones.models.meter import Meter, OverBudgetError
+
+__all__ = ["Meter", "OverBudgetError"]

@@ -1,0 +1,3 @@
+from bones.models.model import Model
+
+__all__ = ["Model"]
