@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
 from bones.games.game import Game
+from bones.games.imputed import ImputedGame
 from bones.games.marginal.game import MarginalGame
 
 NORMAL_95 = 1.959964
@@ -84,4 +85,4 @@ def null_players(game: Game, x: Tensor) -> Tensor:
 
 def _output_scale(game: Game) -> float:
     """Returns the magnitude of the outputs, whose mean has rounding error even if they are all equal."""
-    return game.empties.abs().max().item() if isinstance(game, MarginalGame) else 0
+    return game.empties.abs().max().item() if isinstance(game, ImputedGame) else 0

@@ -54,8 +54,7 @@ class ImputedGame(Game):
 
         The others are null. In general none is, because a kept player changes how the others are imputed.
         """
-        shape = torch.broadcast_shapes(x.shape[:-1], index.shape)
-        return torch.ones(*shape, self.players, dtype=torch.bool, device=x.device)
+        return torch.ones(*index.shape, self.players, dtype=torch.bool, device=x.device)
 
     def distinct_components(self) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
         """Returns the first index [u] of each distinct component, and which of those each one equals [b]."""

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from bones.explainers.base import Estimate
 from bones.games.enumeration import enumerated_rows
-from bones.modalities.image.blackboxes.own import OwnImageModel
+from bones.modalities.image.blackboxes.user_models import UserImageModel
 from bones.modalities.image.dataset import ImageDataset
 from bones.modalities.image.players import Regions
 from bones.modalities.image.removals import Baseline, Drop, ImageRemoval, Surrogate
@@ -23,7 +23,7 @@ class ImagePlan(ModelPlan):
     """Players are the regions of the grid that `game.grid` names."""
 
     removals = (Drop, Baseline, Surrogate)
-    own_recipe = OwnImageModel
+    own_recipe = UserImageModel
     usual_blackbox, usual_count, instance_word = "resnet18", 20, "image"
 
     players: Regions
@@ -57,7 +57,7 @@ class ImagePlan(ModelPlan):
         return Regions.grid(size, grid)
 
     def choose_output(self) -> Output:
-        if isinstance(self.recipe, OwnImageModel):
+        if isinstance(self.recipe, UserImageModel):
             self.recipe = replace(self.recipe, game=(self.x, self.players.owners()))
         return super().choose_output()
 

@@ -15,7 +15,7 @@ from bones.modalities.table.background_error import background_l1
 from bones.modalities.table.dataset import TableDataset
 from bones.modalities.table.players import table_players
 from bones.modalities.table.removals import Baseline, Marginal, Surrogate
-from bones.modalities.table.user_models.own import OwnTableModel, TriedModel
+from bones.modalities.table.user_models.recipe import ProbedModel, UserTableModel
 from bones.models.blackbox import TreeOutline
 from bones.models.output import MARGIN, PROBABILITY, Output
 from bones.problem.model_plan import ModelPlan
@@ -27,16 +27,16 @@ class TablePlan(ModelPlan):
 
     removals = (Marginal, Baseline, Surrogate)
     takes_groups = True
-    own_recipe = OwnTableModel
+    own_recipe = UserTableModel
     usual_blackbox, usual_count, instance_word = "mlp", 100, "row"
 
     dataset: TableDataset
 
     def prepared(self, dataset: TableDataset) -> TableDataset:
-        if not isinstance(self.recipe, OwnTableModel):
+        if not isinstance(self.recipe, UserTableModel):
             return dataset
-        self.recipe = tried = self.recipe.tried(dataset, self.spec.game)
-        return tried.dataset
+        self.recipe = probed = self.recipe.probe(dataset, self.spec.game)
+        return probed.dataset
 
     def choose_players(self) -> Players:
         return table_players(self.dataset.columns, self.spec.game.groups)
@@ -48,7 +48,7 @@ class TablePlan(ModelPlan):
         return self.draw("training", len(self.train) if asked == "all" else asked, "game.background").x
 
     def choose_output(self) -> Output:
-        if isinstance(self.recipe, TriedModel):
+        if isinstance(self.recipe, ProbedModel):
             imputed = self.background if isinstance(self.removal, Marginal) else self.dataset.train.x
             self.recipe = self.recipe.for_game(self.x, imputed, str(self.spec.game.output))
         self.outline: TreeOutline = getattr(self.recipe, "tree_outline", TreeOutline)()
@@ -66,7 +66,7 @@ class TablePlan(ModelPlan):
 
     def reference_sampler(self) -> tuple[Explainer, int | str]:
         """On all training rows, whole coalitions cost too much, so `rowwise` gets the usual model rows."""
-        if self.spec.game.background != "all" or self.components <= self.usual_count:
+        if not self._uses_all_rows or self.components <= self.usual_count:
             return super().reference_sampler()
         return RowWise(), f"{self.spec.reference.budget * self.usual_count}rows"
 
@@ -81,6 +81,10 @@ class TablePlan(ModelPlan):
             self.exact_rows = built.game.exact_work(self.x.to(self.spec.device))
             self.reference_mode = self.choose_reference()
         return built
+
+    @property
+    def _uses_all_rows(self) -> bool:
+        return self.spec.game.background == "all" and type(self.removal) is Marginal
 
     @property
     def _sums(self) -> Mapping[str, bool]:
@@ -101,8 +105,7 @@ class TablePlan(ModelPlan):
     def describe_game(self) -> list[str]:
         groups = [f"{len(self.dataset.columns)} columns as {len(self.players)} players"]
         phrases = (groups if isinstance(self.players, Groups) else []) + super().describe_game()
-        is_whole = self.spec.game.background == "all" and type(self.removal) is Marginal
-        return [*phrases, f"all {self.components:,} training rows"] if is_whole else phrases
+        return [*phrases, f"all {self.components:,} training rows"] if self._uses_all_rows else phrases
 
     def describe_cost(self) -> str:
         return describe_cost(self.exact_rows)

@@ -11,6 +11,7 @@ from bones.explainers.traditional.rowwise.allocation import longest_design
 from bones.explainers.traditional.rowwise.rows import BackgroundRows, Rows, Runs, rows_of
 from bones.explainers.traditional.rowwise.tally import Summary, Tally
 from bones.games.game import Game
+from bones.games.imputed import ImputedGame
 from bones.support.schema import Positive, Settings
 
 _PRECOMPUTED_PAIRS_OF_ROWS, _MOST_TRAINING_ROWS = 25_600, 256
@@ -45,13 +46,16 @@ class RowWise(Explainer, Settings, section="explainer"):
     def minimum_budget(self, players: int, components: int) -> int:
         return -(-2 * players // components)
 
+    def unsupported(self, task: Task) -> str | None:
+        if isinstance(task.game, ImputedGame) or task.budget >= 2 * task.game.players:
+            return None
+        return f"it evaluates whole coalitions of this game, and needs budget={2 * task.game.players} or more"
+
     def fit(self, task: Task, rng: np.random.Generator) -> None:
         """Precomputes the designs that the training rows would need. It does not call the model."""
         rows = self._rows_of(task)
-        needed, count = (
-            set(),
-            min(_MOST_TRAINING_ROWS, 1 + _PRECOMPUTED_PAIRS_OF_ROWS // task.game.components),
-        )
+        needed = set()
+        count = min(_MOST_TRAINING_ROWS, 1 + _PRECOMPUTED_PAIRS_OF_ROWS // task.game.components)
         for x in task.train[:count] if isinstance(rows, BackgroundRows) else torch.zeros(1, 1):
             total = rng.choice(rows.offsets[:, 0])
             tally = Tally(rows, x, 0, total, rows.pairs(task.row_budget), rng)

@@ -12,7 +12,7 @@ from bones.explainers.traditional.rowwise.design import Designs
 from bones.explainers.traditional.rowwise.prior import Floats
 from bones.games.coalitions import odd_part
 from bones.games.game import Game
-from bones.games.marginal.game import MarginalGame, equal_rows
+from bones.games.imputed import ImputedGame
 
 _CELLS_AT_ONCE = 2**22
 
@@ -83,13 +83,13 @@ class Rows:
 
 
 class BackgroundRows(Rows):
-    """Splits a marginal game into its background rows."""
+    """Splits a game into its components, each of which has a background row as its empty coalition."""
 
-    game: MarginalGame
+    game: ImputedGame
 
-    def __init__(self, game: MarginalGame) -> None:
+    def __init__(self, game: ImputedGame) -> None:
         super().__init__(game)
-        first, inverse = equal_rows(game.background)
+        first, inverse = game.distinct_components()
         self.first_equal, self.distinct = first[inverse], len(first)
         self.offsets = (game.empties - game.empties.mean(0)).numpy(force=True)
 
@@ -106,4 +106,4 @@ class BackgroundRows(Rows):
 
 def rows_of(game: Game) -> Rows:
     """Returns the finest available split of the game."""
-    return BackgroundRows(game) if isinstance(game, MarginalGame) else Rows(game)
+    return BackgroundRows(game) if isinstance(game, ImputedGame) else Rows(game)
