@@ -22,7 +22,7 @@ def _differs(x: Tensor, background: Tensor, players: Players) -> Tensor:
     return players.sums(((x != background) & ~(x.isnan() & background.isnan())).short()) > 0
 
 
-def _equal_rows(rows: Tensor) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+def equal_rows(rows: Tensor) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
     """Returns the first index [u] of each distinct row, and which of those each row equals [b]."""
     cells = rows.nan_to_num(torch.inf).numpy(force=True)  # Infinite cells become the largest floats.
     _, first, inverse = np.unique(cells, axis=0, return_index=True, return_inverse=True)
@@ -31,7 +31,7 @@ def _equal_rows(rows: Tensor) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
 
 def _distinct(rows: Tensor) -> tuple[Tensor, Tensor]:
     """Returns the distinct rows, and how often each occurs."""
-    first, inverse = _equal_rows(rows)
+    first, inverse = equal_rows(rows)
     return rows[torch.from_numpy(first)], torch.from_numpy(np.bincount(inverse)).to(rows.device)
 
 
@@ -56,7 +56,7 @@ class MarginalGame(ImputedGame, classwise=True):
         return _differs(x, self.background[index], self.named_players)
 
     def distinct_components(self) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-        return _equal_rows(self.background)
+        return equal_rows(self.background)
 
     def exact_rows(self, x: Tensor) -> float:
         return exact_rows(x, self.background, self.named_players)
