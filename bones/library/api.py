@@ -100,9 +100,7 @@ def explain(
         return _explain_automatically(inputs, settings, budget, seed)
     if settings and not isinstance(explainer, str):
         raise BonesError("settings and tolerance apply only to an explainer that is given by name.")
-    chosen: Any = (
-        {explainer: settings} if isinstance(explainer, str) else {type(explainer).__name__: explainer}
-    )
+    chosen: Any = {explainer: settings} if isinstance(explainer, str) else [explainer]
     return _only_explanation(_compare(inputs, chosen, (), budget, seed, background_errors))
 
 
@@ -232,9 +230,8 @@ def _prepare(inputs: ModelInputs | GameInputs) -> PreparedCall:
     modules = filter(None, (modality_module(name, "call") for name in modality_names()))
     calls: list[LibraryCall[Any]] = [each.CALL for each in modules if isinstance(inputs, each.CALL.inputs)]
     default = next(call for call in calls if call.recognises is None)
-    return next((call for call in calls if call.recognises and call.recognises(inputs)), default).prepare(
-        inputs
-    )
+    chosen = next((call for call in calls if call.recognises and call.recognises(inputs)), default)
+    return chosen.prepare(inputs)
 
 
 def _compare(

@@ -23,7 +23,7 @@ from bones.metrics.checks import checked_metric
 from bones.problem.call import ResultLabels
 from bones.problem.plan import Plan
 from bones.problem.problem import Problem
-from bones.report.measures import measures_of, ranking_metric
+from bones.report.metric_info import describe_metrics, ranking_metric
 from bones.report.statistics.bounds import with_ranks
 from bones.report.statistics.scores import with_p_scores
 from bones.support.console import say
@@ -132,7 +132,7 @@ class ComparisonRunner:
         scores = pd.DataFrame.from_dict({key: each.metrics for key, each in results.items()}, orient="index")
         if self.is_keyed_by_budget and results:
             scores = scores.rename_axis(["explainer", "budget"])
-        measures = measures_of(self.metrics, problem.reference, problem.empty)
+        measures = describe_metrics(self.metrics, problem.reference, problem.empty)
         if problem.reference is None:
             scores = scores.assign(is_exact=list(map(self._is_exact, scores.index)))
         else:

@@ -17,7 +17,7 @@ from bones.library.plots.captions import (
 )
 from bones.library.plots.protocols import ComparisonLike, ExplanationLike
 from bones.library.refinement import REFINE_IN_LIBRARY
-from bones.report.measures import Measure, measure_of, measured
+from bones.report.metric_info import MetricInfo, column_info, measured
 from bones.report.statistics.bounds import shown_score
 from bones.report.tables.formats import shortened
 from bones.report.tables.text_tables import Cell, TextTable, caveats, marked_name
@@ -80,8 +80,8 @@ def comparison_table(comparison: ComparisonLike) -> TextTable:
         *(f"{name}{end}" for name in scores for end in ("_median", "_undefined", "_is_bound")),
     ]
     columns = measured([*(name for name in scores if name not in hidden), *_COSTS], scores)
-    own = {name: Measure(name, comparison.best.get(name, "low")) for name in columns if name not in _COSTS}
-    measures = {name: measure_of(name, own) for name in columns}
+    own = {name: MetricInfo(name, comparison.best.get(name, "low")) for name in columns if name not in _COSTS}
+    measures = {name: column_info(name, own) for name in columns}
     lines = {}
     for key, row in methods.iterrows():
         name, *budget = key if isinstance(key, tuple) else (key,)

@@ -7,7 +7,7 @@ import pandas as pd
 from torch import Tensor
 
 from bones.metrics.distances import L1
-from bones.report.measures import Measures, measures_of
+from bones.report.metric_info import MetricInfos, describe_metrics
 from bones.report.statistics.bounds import with_bounds
 
 
@@ -16,12 +16,12 @@ def judged(
     values: Mapping[Any, Tensor],
     reference: Tensor,
     empty: Tensor,
-    measures: Measures,
+    measures: MetricInfos,
     own_error: float | None,
 ) -> pd.DataFrame:
     """`with_bounds` for `scores` whose rows are those of the `values` [n, d], whichever metrics they have."""
     l1 = pd.Series(
         [L1().compare(each, reference).mean().item() for each in values.values()], scores.index, float
     )
-    rounding = measures_of({"l1": L1()}, reference, empty)["l1"].tolerance
+    rounding = describe_metrics({"l1": L1()}, reference, empty)["l1"].tolerance
     return with_bounds(scores.assign(is_exact=False), measures, l1, rounding, own_error)

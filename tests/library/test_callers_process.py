@@ -132,5 +132,5 @@ def test_too_large_a_budget_is_refused(explainer, budget):
 
 
 def test_a_game_whose_values_depend_on_the_other_coalitions_of_a_call_is_refused():
-    with pytest.raises(bones.BonesError, match="beside other coalitions"):
+    with pytest.raises(bones.BonesError, match="depending on the other coalitions"):
         bones.compare_games(lambda keep: keep.sum(1).cumsum(), 4, ["exact"])

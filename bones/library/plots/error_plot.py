@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from bones.library.plots.captions import counted
 from bones.library.scoring import judged
-from bones.report.measures import measures_of
+from bones.report.metric_info import describe_metrics
 from bones.report.plots.accuracy import error_against_cost
 from bones.report.plots.canvas import styles_for
 from bones.report.statistics.bounds import marked
@@ -44,7 +44,7 @@ def error_plot(comparison: "Comparison", metric: str | None, cost: str) -> Figur
         values[method] = torch.tensor(comparison.explanations[key].values.to_numpy(float))
     error = comparison.scores["reference_l1"].max() if reference.method.startswith("sampled") else None
     truth, empty = torch.tensor(reference.values.to_numpy(float)), torch.tensor(reference.empty)
-    measures = measures_of({metric: built_in_class("metric", metric)()})
+    measures = describe_metrics({metric: built_in_class("metric", metric)()})
     methods = judged(pd.DataFrame.from_dict(rows, orient="index"), values, truth, empty, measures, error)
     methods.loc[marked(methods, f"{metric}_is_bound"), [f"{metric}_low", f"{metric}_high"]] = np.nan
     if methods[metric].isna().all():

@@ -12,13 +12,10 @@ from bones.games.players import Players
 from bones.modalities.table.columns import decoded_frame
 from bones.modalities.table.players import table_players
 from bones.modalities.table.reader.limits import require_within
+from bones.modalities.table.user_models.adapter import ProbedModel, probe_model, probe_rows
 from bones.modalities.table.user_models.containers import CHECKED_ROWS, Container
-from bones.modalities.table.user_models.conversion import with_trees
 from bones.modalities.table.user_models.in_memory import UserRows, user_rows
-from bones.modalities.table.user_models.outputs import Meaning, meaning_of
-from bones.modalities.table.user_models.predict_functions import UNUSABLE, method_of
-from bones.modalities.table.user_models.predictors import predictor_of
-from bones.modalities.table.user_models.raw_scores import with_scores
+from bones.modalities.table.user_models.outputs import Meaning
 from bones.modalities.table.user_models.targets import chosen_targets
 from bones.models.blackbox import BlackBox
 from bones.models.dataset import Split
@@ -30,7 +27,6 @@ from bones.support.errors import BonesError, as_list, reworded
 from bones.support.runtime import choose_device
 
 _OUTPUTS = {"probabilities": "probability", "logits": "logit", "values": "value"}
-_CHECKED_GAPS = 16
 
 
 def _prepare(inputs: ModelInputs) -> PreparedCall:
@@ -39,21 +35,23 @@ def _prepare(inputs: ModelInputs) -> PreparedCall:
     players = table_players(dataset.columns, groups)
     require_within("columns", len(players), "The data", "Join them into fewer players with groups=.")
 
-    rows = torch.cat([_checked_rows(x), _checked_rows(user.background)])
+    rows = probe_rows([x, user.background], CHECKED_ROWS)
     regression = None if inputs.output in ("auto", "margin") else False
-    with reworded(UNUSABLE):
-        predictor = predictor_of(inputs.model, dataset.column_types, inputs.takes, rows, user)
-        meaning = meaning_of(method_of(inputs.model), predictor, rows, inputs.returns, regression)
+    meaning = probe_model(
+        inputs.model, dataset.column_types, rows, inputs.takes, inputs.returns, regression, user
+    )
     output, targets = _output(inputs.output, meaning), chosen_targets(inputs.target, len(x), meaning)
     meaning.require_output(output)
     say(f"  {meaning.describe(output)}")
 
-    blackbox = BlackBox(meaning.probe.predictor.module, link=meaning.link())
-    blackbox = with_scores(blackbox, predictor, rows) if output == "logit" else blackbox
-    every_row = torch.cat([x, user.background, dataset.train.x])
-    spec = ProblemSpec(
+    predictor, dataset = (
+        meaning.probe.predictor,
         replace(dataset, regression=meaning.probe.returns == "values"),
-        with_trees(blackbox, predictor.estimator, dataset.column_types, every_row),
+    )
+    model = ProbedModel(BlackBox(predictor.module, link=meaning.link()), predictor, dataset)
+    spec = ProblemSpec(
+        dataset,
+        model.for_game(x, user.background, output),
         Split(x, torch.zeros(len(x), dtype=torch.long) if targets is None else targets),
         user.background,
         GameSettings(output=output, target="predicted" if targets is None else "label", groups=groups),
@@ -74,12 +72,6 @@ def _output(asked: str, meaning: Meaning) -> Any:
     return asked
 
 
-def _checked_rows(rows: torch.Tensor) -> torch.Tensor:
-    """The first rows, and a few later ones with missing cells, on which a model may act otherwise."""
-    first, later = rows[:CHECKED_ROWS], rows[CHECKED_ROWS:]
-    return torch.cat([first, later[later.isnan().any(1).nonzero()[:_CHECKED_GAPS, 0]]])
-
-
 def _cells_of_x(user: UserRows, players: Players) -> pd.DataFrame:
     """A group may be named after one of its columns, whose cells must not pass for the whole group's."""
     data = decoded_frame(user.dataset.column_types, user.dataset.validation.x.numpy())
@@ -94,10 +86,9 @@ def _named_groups(groups: ColumnGroups | None, user: UserRows) -> Mapping[Any, A
         return groups
     names: dict[Any, str] = dict(zip(user.container.places.tolist(), user.dataset.columns, strict=True))
     named: dict[Any, list[int | str]] = {}
+    shape = list(user.container.shape[1:])
     for group, members in groups.items():
-        with reworded(
-            f"The group {str(group)!r} does not fit rows of shape {list(user.container.shape[1:])}"
-        ):
+        with reworded(f"The group {str(group)!r} does not fit rows of shape {shape}"):
             found = _members(members, user.container)
         # A column that a sparse matrix never uses is in no table, and so in no group.
         kept = [names.get(each, each) for each in found if isinstance(each, str) or each in names]
@@ -115,10 +106,10 @@ def _members(members: Any, held: Container) -> list[int | str]:
     for each in as_list(members):
         if isinstance(each, str):
             found.append(each)
+        elif isinstance(each, int | np.integer):
+            found.append(int(cells.flat[each]))
         else:
-            found += (
-                [int(cells.flat[each])] if isinstance(each, int | np.integer) else _members(tuple(each), held)
-            )
+            found += _members(tuple(each), held)
     return found
 
 

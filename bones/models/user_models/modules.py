@@ -9,11 +9,14 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
 from bones.models.networks.mlp import Cast, affine_layers
 from bones.models.networks.returned import main_output
 from bones.support.errors import reworded
+
+_ACTIVATIONS = ("sigmoid", "softmax", "special_expit")
 
 
 @dataclass(frozen=True)
@@ -84,3 +87,27 @@ def frozen_copy(module: nn.Module) -> nn.Sequential:
     floats = (tensor.dtype for tensor in states if tensor.is_floating_point())
     cast = Cast(getattr(twin, "input_dtype", None) or next(floats, torch.float32))
     return nn.Sequential(cast, twin if affine_layers(nn.Sequential(cast, twin)) else UserModule(twin))
+
+
+class BeforeLastActivation(nn.Module):
+    """Rows [N, ...] -> the input [N, K] of the last sigmoid or softmax that the `frozen` copy applies."""
+
+    def __init__(self, frozen: nn.Module) -> None:
+        super().__init__()
+        self.frozen = frozen
+
+    def forward(self, rows: Tensor) -> Tensor:
+        with _Watcher() as watcher:
+            self.frozen(rows)
+        return watcher.scores.reshape(max(2, len(rows)), -1)[: len(rows)]  # A single row goes in twice.
+
+
+class _Watcher(TorchFunctionMode):
+    scores: Tensor
+
+    def __torch_function__(
+        self, function: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        if getattr(function, "__name__", "") in _ACTIVATIONS and args:
+            self.scores = args[0]
+        return function(*args, **(kwargs or {}))

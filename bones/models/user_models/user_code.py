@@ -10,22 +10,20 @@ from bones.models.user_models.recipes import OwnModel, PythonModel
 from bones.support.versions import code_version
 
 _VERSION = 1
-_LIBRARIES = {
-    "sklearn",
-    "_loss",
-    "lightgbm",
-    "xgboost",
-    "catboost",
-    "_catboost",
-    "torch",
-    "torchvision",
-    "timm",
-    "numpy",
-    "scipy",
-    "pandas",
-    "pyarrow",
-    "joblib",
-}
+ESTIMATOR_LIBRARIES = frozenset({"sklearn", "lightgbm", "xgboost", "catboost"})
+"""The libraries whose estimators BONES can look into."""
+_COMPILED_MODULES = {"_loss", "_catboost"}  # scikit-learn's and CatBoost's, which have top-level names.
+_OTHER_LIBRARIES = {"torch", "torchvision", "timm", "numpy", "scipy", "pandas", "pyarrow", "joblib"}
+
+
+def library_of(model: Any) -> str:
+    """Returns the package that defines the model's class."""
+    return type(model).__module__.partition(".")[0]
+
+
+def base_libraries(model: Any) -> set[str]:
+    """Returns the packages that define the model's class and its base classes."""
+    return {cls.__module__.partition(".")[0] for cls in type(model).__mro__}
 
 
 def user_code_version(own: OwnModel, model: Any) -> str:
@@ -39,7 +37,7 @@ def user_modules(model: Any) -> list[str]:
     finder = _ModuleFinder(io.BytesIO())
     with suppress(Exception):  # A model that was never pickled may hold a lambda or an open file.
         finder.dump(model)
-    known = _LIBRARIES | sys.stdlib_module_names
+    known = ESTIMATOR_LIBRARIES | _COMPILED_MODULES | _OTHER_LIBRARIES | sys.stdlib_module_names
     return sorted(name for name in finder.modules if name.partition(".")[0] not in known)
 
 

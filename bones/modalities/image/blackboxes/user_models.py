@@ -9,7 +9,6 @@ import torch
 from torch import Tensor, nn
 
 from bones.modalities.image.blackboxes.features import validation_accuracy
-from bones.modalities.image.blackboxes.identity import answers
 from bones.modalities.image.blackboxes.input_spec import ImageInputSpec
 from bones.modalities.image.blackboxes.timm_models import create_model
 from bones.modalities.image.dataset import ImageDataset
@@ -26,10 +25,12 @@ from bones.models.user_models.user_code import user_code_version
 from bones.models.weights import load_weights, local_file, read_weights
 from bones.support.console import say
 from bones.support.errors import BonesError
+from bones.support.runtime import stream, threads
 from bones.support.schema import check_keys
 from bones.support.tensor_files import digest
 
 _VERSION = 1
+_LEAST_MIXTURES, _AT_ONCE = 32, 8
 
 
 @dataclass(frozen=True)
@@ -148,3 +149,18 @@ def _black_box(
     accuracy = validation_accuracy(network.to(device), own, dataset)
     say(f"  The model's validation accuracy is {accuracy:.3f}")
     return BlackBox(network, digest([own, order]), accuracy, {"precision": "bf16" if bf16 else "fp32"})
+
+
+@torch.no_grad()
+def answers(network: nn.Module, x: Tensor, owners: Tensor, blank: Tensor) -> Tensor:
+    """The logits on the instances [n, 3, H, W], on the `blank` image, and on instances with regions of it.
+
+    `owners` [H, W] names each pixel's player.
+    """
+    rng, count = stream(0, "identity"), max(len(x), _LEAST_MIXTURES)
+    keep = torch.from_numpy(rng.random((count, int(owners.max()) + 1)) < rng.random((count, 1)))
+    with threads(1):  # The outputs name the model, so they must not depend on the hardware setting.
+        logits = [network(images.clone()) for images in (blank, *x.split(_AT_ONCE))]
+        for rows in torch.arange(count).split(_AT_ONCE):
+            logits.append(network(torch.where(keep[rows][:, None, owners], x[rows % len(x)], blank)))
+    return torch.cat(logits)

@@ -29,7 +29,12 @@ def boosted_blackbox(
     """For a `booster` that was trained on the game's own rows, with categories as their codes."""
     link = Link("values") if dataset.regression else Link("logits", single=len(dataset.classes) == 2)
     blackbox = with_accuracy(BlackBox(NumpyModule(raw_score), digest, link=link), dataset)
-    estimator = Estimator(booster, lambda rows: rows, range(len(dataset.columns)))
+    return with_built_in_trees(blackbox, booster, dataset)
+
+
+def with_built_in_trees(blackbox: BlackBox, model: Any, dataset: TableDataset) -> BlackBox:
+    """Adds the trees of a `model` that was trained on the encoded rows, with categories as their codes."""
+    estimator = Estimator(model, lambda rows: rows, range(len(dataset.columns)))
     columns = [Column(name, "number") for name in dataset.columns]
     return with_trees(blackbox, estimator, columns, torch.cat([dataset.validation.x, dataset.train.x]))
 

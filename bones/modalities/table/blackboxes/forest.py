@@ -9,15 +9,13 @@ from torch import Tensor
 
 from bones.games.marginal.trees import tree_network
 from bones.modalities.table.accuracy import with_accuracy
-from bones.modalities.table.columns import Column
+from bones.modalities.table.blackboxes.boosted import with_built_in_trees
 from bones.modalities.table.dataset import TableDataset
-from bones.modalities.table.user_models.conversion import with_trees
 from bones.models.blackbox import BlackBox, TreeOutline
 from bones.models.networks.link import Link
 from bones.models.networks.numpy_module import NumpyModule
 from bones.models.trees.ensemble import NODE, Ensemble
 from bones.models.trees.model import Features, TreeModel
-from bones.models.user_models.modules import Estimator
 from bones.support.cache import cached
 from bones.support.console import say
 from bones.support.errors import BonesError
@@ -46,10 +44,8 @@ class Forest(Settings, section="blackbox"):
         key = ["forest", _VERSION, asdict(self), dataset.digest, seed]
         stored = cached("blackbox", key, lambda: self._train(dataset, seed))
         arrays: dict[str, Any] = {name: tensor.numpy() for name, tensor in stored.items()}
-        ensemble, columns = (
-            Ensemble(**arrays | {"nodes": arrays["nodes"].view(NODE)}),
-            np.arange(len(dataset.columns)),
-        )
+        ensemble = Ensemble(**arrays | {"nodes": arrays["nodes"].view(NODE)})
+        columns = np.arange(len(dataset.columns))
         trees = TreeModel(ensemble, Features(columns, precisions=((np.float32, columns),)))
         link = Link("values" if dataset.regression else "probabilities")
         return with_accuracy(BlackBox(tree_network(trees), digest(stored), link=link, trees=trees), dataset)
@@ -65,11 +61,7 @@ class Forest(Settings, section="blackbox"):
             raise BonesError("A class has no training row, so a forest cannot predict it. Use blackbox=gbt.")
         forest = kind(self.trees, max_depth=self.depth, random_state=state).fit(x.numpy(), labels)
         blackbox = BlackBox(NumpyModule(forest.predict if dataset.regression else forest.predict_proba))
-        columns = [Column(name, "number") for name in dataset.columns]
-        estimator = Estimator(forest, lambda rows: rows, range(len(columns)))
-        if (
-            trees := with_trees(blackbox, estimator, columns, torch.cat([dataset.validation.x, x])).trees
-        ) is None:
+        if (trees := with_built_in_trees(blackbox, forest, dataset).trees) is None:
             raise BonesError("This version of scikit-learn has forests that BONES cannot read.")
         arrays = vars(trees.ensemble) | {"nodes": trees.ensemble.nodes.view(np.uint8)}
         return {name: torch.from_numpy(array) for name, array in arrays.items()}

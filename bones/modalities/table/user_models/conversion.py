@@ -42,9 +42,8 @@ def with_trees(
     try:
         trees = _read(reader, estimator, columns, rows.numpy())
         # Whole numbers that reach the model as such must stay whole, since it may take them for categories.
-        is_whole = (
-            isinstance(sample := estimator.given(rows[:1].numpy()), np.ndarray) and sample.dtype.kind in "iu"
-        )
+        sample = estimator.given(rows[:1].numpy())
+        is_whole = isinstance(sample, np.ndarray) and sample.dtype.kind in "iu"
         is_free = np.array([column.keys is None and not is_whole for column in columns])
         trial = trial_rows(trees, rows.numpy(), is_free, stream(0, "tree trial"))
         trees, sums = _with_base(trees, trial, _returned((margin or blackbox).network, trial))

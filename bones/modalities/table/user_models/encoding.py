@@ -76,6 +76,4 @@ def _as_type(name: str, cells: pd.Series, dtype: Any) -> pd.Series:
         cast = cells.astype(dtype)
     except (TypeError, ValueError, OverflowError):
         return cells
-    return (
-        cast if cast.dropna().tolist() == cells.dropna().tolist() and cast.count() == cells.count() else cells
-    )
+    return cast if cast.dropna().tolist() == cells.dropna().tolist() else cells

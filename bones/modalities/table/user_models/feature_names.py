@@ -5,13 +5,19 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+import pandas as pd
+
 from bones.modalities.table.user_models.pipelines import parts_of
+from bones.modalities.table.user_models.predict_functions import PredictFunction
 from bones.models.trees.readers.choice import reader_of
-from bones.support.errors import BonesError, first_few
+from bones.support.errors import BonesError, describe, first_few
 
 # In turn: scikit-learn's, LightGBM's two, CatBoost's, and that of XGBoost's booster.
 _NAMES = ("feature_names_in_", "feature_name_", "feature_name", "feature_names_", "feature_names")
 _LEAVE_OUT = "Leave out what it does not take (on the command line, with dataset.drop)."
+_AS_ARRAY = "takes='array' (on the command line, blackbox.takes=array)"
+_ABOUT_COLUMNS = re.compile(r"(?<![a-z])(column|feature|name|order)s?(?![a-z])", re.IGNORECASE)
+_ADDRESS = re.compile(r"0x[0-9a-f]+", re.IGNORECASE)
 
 
 def own_names(model: Any, have: Sequence[str]) -> list[str] | None:
@@ -79,13 +85,45 @@ def _without_separators(name: str) -> str:
 def require_width(expected: int, have: Sequence[str]) -> None:
     """Refuses data that has not the `expected` number of columns."""
     if expected != len(have):
-        found, advice = (
-            f"{len(have)}: {first_few(have, 20)}",
-            f" {_LEAVE_OUT}" if len(have) > expected else "",
-        )
+        found = f"{len(have)}: {first_few(have, 20)}"
+        advice = f" {_LEAVE_OUT}" if len(have) > expected else ""
         raise BonesError(f"The model takes {expected} features, and the data has {found}.{advice}")
 
 
 def loose_name(name: object) -> str:
     """The name without what libraries rewrite: its case, spaces and punctuation."""
     return re.sub(r"[\W_]+", "_", str(name).casefold()).strip("_")
+
+
+def check_names_can_be_dropped(method: PredictFunction, frame: pd.DataFrame) -> None:
+    """Refuses a model that is about to get the `frame`'s cells as an array, if it objects to the columns."""
+    if not is_fitted_without_names(method.owner) and (objection := _objection_to_columns(method.call, frame)):
+        names = first_few(list(map(str, frame.columns)), 20)
+        raise BonesError(
+            f'The model rejects the columns {names}: "{objection[:500]}" Give it the columns that '
+            f"it was fitted on, in their order. If it is right to hand it these as a bare array, say "
+            f"{_AS_ARRAY}."
+        )
+
+
+def _objection_to_columns(call: Callable[[Any], Any], frame: pd.DataFrame) -> str | None:
+    """The model's error on the frame, unless that only shows that it was written for arrays.
+
+    Code for arrays, such as `rows[:, 0]`, fails alike whatever the columns are called, and never speaks of
+    them.
+    """
+    if (error := _error(call, frame)) is None:
+        return None
+    renamed = _error(call, frame.set_axis([f"other{place}" for place in range(frame.shape[1])], axis=1))
+    message = describe(error)
+    is_alike = renamed is not None and _ADDRESS.sub("", describe(renamed)) == _ADDRESS.sub("", message)
+    lacks_a_name = isinstance(error, KeyError) and any(isinstance(key, str) for key in error.args)
+    return message if not is_alike or lacks_a_name or _ABOUT_COLUMNS.search(message) else None
+
+
+def _error(call: Callable[[Any], Any], frame: pd.DataFrame) -> Exception | None:
+    try:
+        call(frame.copy())
+    except Exception as error:
+        return error
+    return None

@@ -14,9 +14,9 @@ from bones.modalities.table.columns import Column
 from bones.modalities.table.reader.grid import trimmed
 from bones.modalities.table.user_models.feature_names import loose_name
 from bones.modalities.table.user_models.pipelines import nested_parts, parts_of
+from bones.models.user_models.user_code import ESTIMATOR_LIBRARIES, library_of
 from bones.support.errors import BonesError
 
-_LIBRARIES = ("sklearn", "lightgbm", "xgboost")
 USUAL_FILLERS = ("nan", "NaN", "None", "NA", "missing", "Missing", "unknown", "Unknown", "-999", "")
 """Words that people put in place of missing cells, for a model that takes no NaN."""
 
@@ -65,19 +65,14 @@ def number_in(cell: object) -> int | float | None:
 
 def runs_own_code(model: Any) -> bool:
     """Whether a step of the user's own may convert cells before an encoder sees them."""
-    return any(_library(part) not in _LIBRARIES or getattr(part, "func", None) for part in parts_of(model))
+    known = ESTIMATOR_LIBRARIES - {"catboost"}  # CatBoost converts and hashes its categories internally.
+    return any(library_of(part) not in known or getattr(part, "func", None) for part in parts_of(model))
 
 
 def _column_of(feature: str | None, columns: Sequence[Column]) -> Column | None:
     """The column behind a feature, whose name a `ColumnTransformer` may have given a prefix."""
-    names = (
-        [] if feature is None else [loose_name(name) for name in (feature, str(feature).partition("__")[2])]
-    )
+    names = [] if feature is None else map(loose_name, (feature, str(feature).partition("__")[2]))
     return next((each for name in names for each in columns if loose_name(each.name) == name), None)
-
-
-def _library(part: Any) -> str:
-    return type(part).__module__.partition(".")[0]
 
 
 def _with_features(model: Any) -> Iterator[tuple[Any, Sequence[str]]]:
@@ -105,7 +100,7 @@ def _learnt(
     elif isinstance(learnt := fields.get("pandas_categorical"), list):
         places = sorted(part.params.get("categorical_column") or ())
         yield from _named(learnt, [part.feature_name()[place] for place in places])
-    elif _library(part) == "xgboost" and "c" in (getattr(part, "feature_types", None) or ()):
+    elif library_of(part) == "xgboost" and "c" in (getattr(part, "feature_types", None) or ()):
         yield from _of_xgboost(part, columns)
     elif hasattr(part, "get_cat_feature_indices") and part.is_fitted():
         yield from _of_catboost(part, columns)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -94,10 +95,8 @@ def _other_orders(held: Mapping[str, Container], labels: list[str]) -> dict[str,
 
 
 def _container(name: str, rows: Any) -> Container:
-    inputs = (
-        list(rows.values()) if isinstance(rows, Mapping) else rows if isinstance(rows, tuple | list) else ()
-    )
-    shapes = {tuple(getattr(each, "shape", ())) for each in inputs[:10]}
+    inputs = rows.values() if isinstance(rows, Mapping) else rows if isinstance(rows, tuple | list) else ()
+    shapes = {tuple(getattr(each, "shape", ())) for each in islice(inputs, 10)}
     if any(len(shape) > 1 for shape in shapes) and (len(shapes) > 1 or not isinstance(rows, list)):
         raise BonesError(f"{name} holds several arrays, and must be one [rows, ...]. {JOIN_INPUTS}")
     with reworded(f"{name} cannot be read as rows"):

@@ -1,7 +1,6 @@
 """The forms in which a model may want its rows, the likeliest first."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -21,54 +20,50 @@ from bones.modalities.table.user_models.feature_names import (
 )
 from bones.modalities.table.user_models.fitted_categories import vocabularies_of
 from bones.modalities.table.user_models.in_memory import UserRows
-from bones.modalities.table.user_models.pipelines import library_of
 from bones.models.trees.readers.choice import reader_of
+from bones.models.user_models.user_code import base_libraries
 from bones.support.errors import BonesError
 
 Form = Callable[[Sequence[Column], Floats], Any]
 """Columns and a game's rows [N, columns] -> the same as a frame, an array or the like."""
 
 
-@dataclass(frozen=True)
-class Forms:
-    """The `choices` to try, each of which is given the columns in this `order`."""
+def input_formats(
+    estimator: Any, columns: Sequence[Column], takes: str, user: UserRows | None
+) -> tuple[list[Form], list[int]]:
+    """Returns the formats to try, most likely first, and the order in which the model takes the columns.
 
-    choices: list[Form]
-    order: list[int]
-
-
-def forms_of(estimator: Any, columns: Sequence[Column], takes: str, user: UserRows | None) -> Forms:
-    """For an `estimator`, or with None for a function. Without the `user`'s rows, the data is a file's."""
-    forms = _plain_forms(estimator, columns, takes, user)
+    `estimator` is None for a function, and `user` is None for data from a file.
+    """
+    forms, order = _base_formats(estimator, columns, takes, user)
     if estimator is None or user is not None:
-        return forms
+        return forms, order
     # A file has no dtypes, and a booster anywhere in the model may have been fitted on pandas categories.
-    learnt = {each.column for each in vocabularies_of(estimator, columns) if each.needs_dtype}
-    named = {each.name for each in columns if each.name in learnt}
+    fitted = {each.column for each in vocabularies_of(estimator, columns) if each.needs_dtype}
+    named = {each.name for each in columns if each.name in fitted}
     texts = {each.name for each in columns if each.kind == "category"}
-    subsets = [names for names in (named, named | texts) if learnt and names]
-    typed = [partial(_with_categories, form, names) for form in forms.choices for names in subsets]
-    return Forms([*typed, *forms.choices], forms.order)
+    subsets = [names for names in (named, named | texts) if fitted and names]
+    return [partial(_with_categories, form, names) for form in forms for names in subsets] + forms, order
 
 
-def _plain_forms(estimator: Any, columns: Sequence[Column], takes: str, user: UserRows | None) -> Forms:
+def _base_formats(
+    estimator: Any, columns: Sequence[Column], takes: str, user: UserRows | None
+) -> tuple[list[Form], list[int]]:
     held, have = user.container if user else None, [column.name for column in columns]
     labels = have if user is None else user.labels
     is_flat = held is None or held.is_flat
     if estimator is not None and is_flat and takes != "sparse" and (held is None or held.kind != "sparse"):
         if names := own_names(estimator, labels or have):
-            if labels is None and set(names) != set(have):  # An array's columns go by their places.
+            if labels is None and set(names) != set(have):  # An array's columns are matched by position.
                 require_width(len(names), have)
                 labels = names
-            order = matching_columns(names, labels or have)
-            return Forms(_frames_by_name(estimator, names, held, is_of_step=False), order)
+            return _frames_by_name(estimator, names, held, False), matching_columns(names, labels or have)
         if labels and (names := inner_names(estimator, labels)):
-            order = matching_columns(names, labels)
-            return Forms(_frames_by_name(estimator, names, held, is_of_step=True), order)
+            return _frames_by_name(estimator, names, held, True), matching_columns(names, labels)
     if width := is_flat and getattr(estimator, "n_features_in_", None):
         require_width(width, have)
-    choices = _asked_for(estimator, takes, held) or _likeliest(estimator, columns, held)
-    return Forms(choices, list(range(len(columns))))
+    forms = _asked_for(estimator, takes, held) or _likeliest(estimator, columns, held)
+    return forms, list(range(len(columns)))
 
 
 def array_form(decode: Form, held: Container | None) -> Form:
@@ -146,7 +141,7 @@ def _pandas_frames(held: Container | None) -> list[Form]:
 
 def _frame_with_names(estimator: Any, names: list[str], columns: Sequence[Column], rows: Floats) -> Any:
     frame = decoded_frame(columns, rows)
-    if library_of(estimator) & {"xgboost", "lightgbm"}:  # They take text only as categories.
+    if base_libraries(estimator) & {"xgboost", "lightgbm"}:  # They take text only as categories.
         coded = [each for each in columns if each.kind == "category" and each.dtype != "category"]
         frame = frame.astype(
             {each.name: pd.CategoricalDtype(sorted(set(each.cells.dropna()))) for each in coded}

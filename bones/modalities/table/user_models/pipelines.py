@@ -37,11 +37,6 @@ def through_steps(steps: list[Any], method: Callable[[Any], Any]) -> Callable[[A
     return lambda rows: method(reduce(lambda data, step: step.transform(data), steps, rows))
 
 
-def library_of(model: Any) -> set[str]:
-    """The packages that the model's class and its ancestors come from."""
-    return {cls.__module__.partition(".")[0] for cls in type(model).__mro__}
-
-
 def _parts(part: Any, holder: Any, seen: set[int]) -> Iterator[tuple[Any, Any]]:
     if isinstance(part, list | tuple):
         for each in part:

@@ -11,12 +11,12 @@ import numpy as np
 from scipy.special import softmax
 from torch import nn
 
-from bones.modalities.table.user_models.pipelines import final_estimator, library_of, parts_of, through_steps
+from bones.modalities.table.user_models.pipelines import final_estimator, parts_of, through_steps
 from bones.models.trees.readers.boosters import LightGBMReader, XGBoostReader, predict_by_matrix
+from bones.models.user_models.user_code import base_libraries
 from bones.support.errors import BonesError, reworded
 
 AS_VALUES = "returns='values' (on the command line, blackbox.returns=values)"
-UNUSABLE = "The model cannot be used"
 
 Gives = Literal[
     "probabilities",
@@ -97,7 +97,7 @@ def _kind(model: Any) -> str | None:
     """scikit-learn's word for it, such as `regressor`, if the model has one."""
     if type(model).__name__.endswith("Ranker"):
         return "ranker"
-    if "sklearn" in library_of(model) and hasattr(model, "__sklearn_tags__"):
+    if "sklearn" in base_libraries(model) and hasattr(model, "__sklearn_tags__"):
         return str(model.__sklearn_tags__().estimator_type)
     return getattr(model, "_estimator_type", None)
 
@@ -118,12 +118,12 @@ def _method(model: Any, method: str, is_asked: bool) -> PredictFunction:
         getattr(model, method), f"{name}.{method}", "numbers", classes if is_flat else None, model
     )
     steps, final = final_estimator(model)
-    if "xgboost" in library_of(final):
+    if "xgboost" in base_libraries(final):
         if of_objective := _of_xgboost(found, steps, final, method, is_asked):
             return of_objective
         if method == "inplace_predict" and XGBoostReader(final).is_linear():
             found = replace(found, call=partial(predict_by_matrix, final), name=f"{name}.predict")
-    elif "lightgbm" in library_of(final) and classes is not None and callable(final.objective):
+    elif "lightgbm" in base_libraries(final) and classes is not None and callable(final.objective):
         # LightGBM does not know the link of a user's objective, so both of its methods give the margin.
         margin = through_steps(steps, LightGBMReader(final).raw_score())
         return replace(found, call=margin, name=f"{type(final).__name__}'s margin", gives="class scores")
@@ -150,7 +150,7 @@ def _kind_of_predictions(model: Any) -> Gives:
         return "quantities" if kind == "regressor" else "ranking scores"
     if kind in ("classifier", "clusterer", "outlier_detector", "density_estimator"):
         return "labels"
-    return "numbers" if library_of(model) & {"lightgbm", "xgboost", "catboost"} else "unknown"
+    return "numbers" if base_libraries(model) & {"lightgbm", "xgboost", "catboost"} else "unknown"
 
 
 def _kind_of_scores(model: Any, has_classes: bool) -> Gives:

@@ -15,15 +15,21 @@ from torch import Tensor, nn
 from bones.modalities.table.columns import Column, Floats, decoded_array, decoded_frame, typed_array
 from bones.modalities.table.user_models.category_matching import with_model_spellings
 from bones.modalities.table.user_models.containers import CHECKED_ROWS, Container
-from bones.modalities.table.user_models.dropped_names import check_names_can_be_dropped
 from bones.modalities.table.user_models.feature_names import (
+    check_names_can_be_dropped,
     inner_names,
     is_fitted_without_names,
     own_names,
     require_width,
 )
 from bones.modalities.table.user_models.in_memory import UserRows
-from bones.modalities.table.user_models.input_formats import Form, array_form, forms_of, is_text, whole_array
+from bones.modalities.table.user_models.input_formats import (
+    Form,
+    array_form,
+    input_formats,
+    is_text,
+    whole_array,
+)
 from bones.modalities.table.user_models.predict_functions import PredictFunction, method_of
 from bones.modalities.table.user_models.prediction_checks import (
     OwnCall,
@@ -34,10 +40,10 @@ from bones.models.networks.numpy_module import NumpyModule
 from bones.models.user_models.exported import Exported
 from bones.models.user_models.modules import Estimator, Predictor, TensorFunction, frozen_copy
 from bones.models.user_models.placement import tried_on_cpu_or_gpu
+from bones.models.user_models.user_code import ESTIMATOR_LIBRARIES, library_of
 from bones.support.errors import BonesError
 from bones.support.row_cache import RowCache
 
-_FREE_LIBRARIES = ("sklearn", "xgboost", "lightgbm", "catboost")
 _SPARSE_AND_DENSE = (
     "Some of the rows are sparse and some dense, and the model may tell those apart: XGBoost takes a cell "
     "that is left out for a missing one. Say what it was fitted on, with takes='sparse' or takes='array'."
@@ -58,7 +64,7 @@ def predictor_of(
     method = method_of(model)
     is_function = (method.owner is None or inspect.ismethod(model)) and not hasattr(method.owner, "fit")
     if not isinstance(model, nn.Module) and not (takes == "tensor" and is_function):
-        return _on_cells(method, columns, takes, rows, user)
+        return _array_predictor(method, columns, takes, rows, user)
     is_module = isinstance(model, nn.Module)
     require_numbers(columns, "a torch model" if is_module else "a function of tensors")
     on_tensors = partial(_on_tensors, columns=columns, rows=rows, held=user.container if user else None)
@@ -83,45 +89,42 @@ def require_numbers(columns: Sequence[Column], model: str) -> None:
         )
 
 
-def _on_cells(
+def _array_predictor(
     method: PredictFunction, columns: Sequence[Column], takes: str, rows: Tensor | None, user: UserRows | None
 ) -> Predictor:
-    if user is None and method.owner is not None:
-        columns = with_model_spellings(method.owner, columns)
-    forms, held = forms_of(method.owner, columns, takes, user), user.container if user else None
-    is_paid = user is not None and type(method.owner).__module__.partition(".")[0] not in _FREE_LIBRARIES
+    """Adapts a model that takes frames or arrays, by trying each input format."""
+    estimator = method.owner
+    if user is None and estimator is not None:
+        columns = with_model_spellings(estimator, columns)
+    forms, model_order = input_formats(estimator, columns, takes, user)
+    is_costly = user is not None and library_of(estimator) not in ESTIMATOR_LIBRARIES
+    is_inspectable = estimator is not None and (user is None or user.container.is_flat)
 
-    def given_as(form: Form, order: list[int]) -> Callable[[Floats], Any]:
+    def converter(form: Form, order: list[int] = model_order) -> Callable[[Floats], Any]:
         ordered, is_in_order = [columns[index] for index in order], order == sorted(order)
         return lambda rows: form(ordered, rows if is_in_order else rows[:, order])
 
-    def predictor(form: Form, order: list[int] = forms.order) -> Predictor:
-        given, is_readable = (
-            given_as(form, order),
-            method.owner is not None and (held is None or held.is_flat),
-        )
-        module = NumpyModule(lambda rows: method.call(given(rows)), RowCache() if is_paid else None)
+    def predictor(form: Form, order: list[int] = model_order) -> Predictor:
+        convert = converter(form, order)
+        module = NumpyModule(lambda rows: method.call(convert(rows)), RowCache() if is_costly else None)
         return Predictor(
-            module, method.classes, Estimator(method.owner, given, order) if is_readable else None
+            module, method.classes, Estimator(estimator, convert, order) if is_inspectable else None
         )
 
-    choices = list(map(predictor, forms.choices))
+    choices = list(map(predictor, forms))
     if rows is None:
         return choices[0]
     if user is not None:
-        own_calls = _own_calls(method, takes, user, forms.order)
+        own_calls = _own_calls(method, takes, user, model_order)
     else:
-        own_calls = (
-            [OwnCall(predictor(typed_array).module, rows)] if forms.choices[0] is decoded_array else []
-        )
+        own_calls = [OwnCall(predictor(typed_array).module, rows)] if forms[0] is decoded_array else []
     chosen = faithful_predictor(choices, own_calls, rows)
-    form = forms.choices[choices.index(chosen)]
-    if isinstance(given_as(form, forms.order)(rows[:1].numpy()), np.ndarray) and takes != "array":
+    form = forms[choices.index(chosen)]
+    if isinstance(converter(form)(rows[:1].numpy()), np.ndarray) and takes != "array":
         _check_array(method, columns, rows.numpy(), user)
-    if user is not None and user.other_orders and not _names_its_columns(method.owner, user.labels or []):
-        require_one_order(
-            chosen, {name: predictor(form, order) for name, order in user.other_orders.items()}, rows
-        )
+    if user is not None and user.other_orders and not _names_its_columns(estimator, user.labels or []):
+        others = {name: predictor(form, order) for name, order in user.other_orders.items()}
+        require_one_order(chosen, others, rows)
     return chosen
 
 
@@ -131,18 +134,15 @@ def _names_its_columns(estimator: Any, labels: list[str]) -> bool:
 
 def _own_calls(method: PredictFunction, takes: str, user: UserRows, order: list[int]) -> list[OwnCall]:
     """Those on `x` and the background as the user holds them, with a frame's columns in that `order`."""
-    if (
-        all(sample.kind == "array" and sample.rows.dtype == np.float64 for sample, _ in user.samples)
-        and not user.labels
-    ):
-        return []  # A game's rows are those very numbers.
+    are_floats = all(sample.kind == "array" and sample.rows.dtype == np.float64 for sample, _ in user.samples)
+    if are_floats and not user.labels:
+        return []  # The encoded rows equal the user's.
     names = [(user.labels or user.dataset.columns)[place] for place in order]
 
     def own_call(sample: Container, rows: Tensor) -> OwnCall:
         # scikit-learn warns of a frame's names if it was fitted without any.
-        form: Any = (
-            np.asarray if sample.labels and is_fitted_without_names(method.owner) else lambda rows: rows
-        )
+        drops_names = sample.labels and is_fitted_without_names(method.owner)
+        form: Any = np.asarray if drops_names else lambda rows: rows
         own = OwnCall(NumpyModule(lambda _: method.call(form(sample.head(names)))), rows[:CHECKED_ROWS])
         return own if type(sample) is type(user.container) else replace(own, if_different=_SPARSE_AND_DENSE)
 

@@ -14,8 +14,7 @@ from bones.models.blackbox import BlackBox
 from bones.models.networks.link import Link
 from bones.models.networks.numpy_module import NumpyModule
 from bones.models.trees.readers.choice import reader_of
-from bones.models.user_models.last_activation import BeforeLastActivation
-from bones.models.user_models.modules import Estimator, Predictor
+from bones.models.user_models.modules import BeforeLastActivation, Estimator, Predictor
 from bones.models.user_models.probe import rounding_of, with_mixtures
 
 _SHARE_OF_PROBABILITY = 1e-3
@@ -27,13 +26,13 @@ def with_scores(blackbox: BlackBox, predictor: Predictor, rows: Tensor) -> Black
 
     Not every decision function does: an `SVC` fits its probabilities separately.
     """
-    if blackbox.link.returns != "probabilities":
+    if blackbox.link.returns != "probabilities" or not (candidates := _candidates(predictor)):
         return blackbox
     rows = with_mixtures(rows, "scores")
     expected = blackbox.model("probability")(rows).double()
     rounding = rounding_of(blackbox.network(rows[:16]).double())
     allowed = _SHARE_OF_PROBABILITY * torch.minimum(expected, 1 - expected) + rounding
-    for network in _candidates(predictor):
+    for network in candidates:
         with suppress(Exception):  # The model may lack the method, or fail in it.
             scores = BlackBox(network, link=link_of_scores(blackbox.link, network(rows[:1]).numel()))
             found = scores.model("probability")(rows)
@@ -49,11 +48,10 @@ def link_of_scores(link: Link, width: int) -> Link:
     return replace(link, returns=returns, single=width == 1)
 
 
-def _candidates(predictor: Predictor) -> Iterator[nn.Module]:
+def _candidates(predictor: Predictor) -> list[nn.Module]:
     if (estimator := predictor.estimator) is not None:
-        yield from (_on_rows(method, estimator) for method in _methods(estimator.model))
-    elif not isinstance(predictor.module, NumpyModule):
-        yield BeforeLastActivation(predictor.module)
+        return [_on_rows(method, estimator) for method in _methods(estimator.model)]
+    return [] if isinstance(predictor.module, NumpyModule) else [BeforeLastActivation(predictor.module)]
 
 
 def _on_rows(method: Callable[[Any], Any], estimator: Estimator) -> nn.Module:

@@ -2,33 +2,23 @@
 
 from dataclasses import dataclass, replace
 
-import torch
-from torch import Tensor
-
 from bones.modalities.table.accuracy import is_worse_than_guessing, with_accuracy
 from bones.modalities.table.dataset import TableDataset
-from bones.modalities.table.user_models.conversion import with_trees
+from bones.modalities.table.user_models.adapter import PROBE_ROWS, ProbedModel, probe_model
 from bones.modalities.table.user_models.feature_names import is_fitted_without_names
-from bones.modalities.table.user_models.identity import answers
-from bones.modalities.table.user_models.onnx import onnx_predictor
-from bones.modalities.table.user_models.outputs import Meaning, meaning_of
-from bones.modalities.table.user_models.predict_functions import UNUSABLE, PredictFunction, method_of
-from bones.modalities.table.user_models.predictors import predictor_of
-from bones.modalities.table.user_models.raw_scores import with_scores
+from bones.modalities.table.user_models.outputs import Meaning
 from bones.models.blackbox import BlackBox
 from bones.models.dataset import cell_text
-from bones.models.user_models.modules import Predictor
 from bones.models.user_models.probe import class_order, with_mixtures
 from bones.models.user_models.recipes import FileModel, OwnModel
 from bones.models.user_models.user_code import user_code_version
 from bones.problem.settings import GameSettings
 from bones.support.console import say
-from bones.support.errors import BonesError, as_list, first_few, reworded
+from bones.support.errors import BonesError, as_list, first_few
 from bones.support.runtime import threads
 from bones.support.tensor_files import digest
 
 _VERSION = 1
-_PROBE_ROWS = 1024
 _TASKS = ("regression", "classification")
 
 
@@ -38,13 +28,15 @@ class UserTableModel:
 
     own: OwnModel
 
-    def probe(self, dataset: TableDataset, game: GameSettings) -> "ProbedModel":
+    def probe(self, dataset: TableDataset, game: GameSettings) -> ProbedModel:
         """Nothing trains, so a plan can ask for this, and learn what the model's outputs are."""
-        rows = with_mixtures(dataset.validation.x[:_PROBE_ROWS], "trial")
-        # The outputs name the model, so they must not depend on the hardware setting.
-        with threads(1), reworded(UNUSABLE):
-            method, predictor = self._predictor(dataset, rows)
-            meaning = meaning_of(method, predictor, rows, self.own.returns, dataset.regression)
+        own, rows = self.own, with_mixtures(dataset.validation.x[:PROBE_ROWS], "trial")
+        with threads(1):  # The outputs identify the model, so they must not depend on the number of threads.
+            is_onnx = isinstance(own, FileModel) and own.suffix == ".onnx"
+            model = own if is_onnx else own.loaded()
+            meaning = probe_model(
+                model, dataset.column_types, rows, own.takes, own.returns, dataset.regression
+            )
         meaning.require_output("probability" if game.output == "auto" else game.output)
         say(f"  {meaning.describe(game.output)}")
         if self._predicts_the_target(meaning, dataset):
@@ -53,7 +45,8 @@ class UserTableModel:
                 self._refuse_assumed_orders(meaning, dataset, game)
         else:
             blackbox, dataset = self._of_its_own_outputs(meaning, dataset, game)
-        code = user_code_version(self.own, method.call if method.owner is None else method.owner)
+        method = meaning.method
+        code = user_code_version(own, method.call if method.owner is None else method.owner)
         return ProbedModel(replace(blackbox, code=code), meaning.probe.predictor, dataset)
 
     def _predicts_the_target(self, meaning: Meaning, dataset: TableDataset) -> bool:
@@ -102,10 +95,8 @@ class UserTableModel:
         self, meaning: Meaning, dataset: TableDataset, game: GameSettings
     ) -> tuple[BlackBox, TableDataset]:
         """The model's outputs take the place of the target's classes."""
-        subject, count = (
-            f"The outputs of {meaning.method.name} are not the data's target",
-            meaning.probe.classes,
-        )
+        subject = f"The outputs of {meaning.method.name} are not the data's target"
+        count = meaning.probe.classes
         if game.target == "label" or game.removal == "surrogate":
             setting = "game.target=label" if game.target == "label" else "game.removal=surrogate"
             raise BonesError(f"{subject}, so {setting} cannot be used.")
@@ -124,35 +115,3 @@ class UserTableModel:
         cells = [list(map(cell_text, each.cells)) for each in dataset.column_types if each.cells is not None]
         key = [_VERSION, self.own.identity(probe.outputs), probe.returns, order, dataset.columns, cells]
         return BlackBox(probe.predictor.module, digest(key), link=meaning.link(order))
-
-    def _predictor(self, dataset: TableDataset, rows: Tensor) -> tuple[PredictFunction, Predictor]:
-        own, columns = self.own, dataset.column_types
-        if isinstance(own, FileModel) and own.suffix == ".onnx":
-            with reworded(f"Cannot load blackbox.path={own.path}"):
-                predictor = onnx_predictor(own.file, columns, dataset.validation.x.numpy())
-            return PredictFunction(predictor.module, "the ONNX model", classes=predictor.classes), predictor
-        model = own.loaded()
-        return method_of(model), predictor_of(model, columns, own.takes, rows)
-
-
-@dataclass(frozen=True)
-class ProbedModel:
-    """A user's `blackbox`, and the `dataset` with the classes that its outputs stand for."""
-
-    blackbox: BlackBox
-    predictor: Predictor
-    dataset: TableDataset
-
-    def for_game(self, x: Tensor, stand_ins: Tensor, output: str) -> BlackBox:
-        """The black box with its trees and scores, for a game that mixes `x` with the rows `stand_ins`."""
-        blackbox, dataset = self.blackbox, self.dataset
-        if blackbox.code:  # A file of weights identifies a model, but code may read anything.
-            blackbox = replace(
-                blackbox, digest=digest([blackbox.digest, answers(blackbox.network, x, stand_ins)])
-            )
-        if output == "logit":
-            blackbox = with_scores(
-                blackbox, self.predictor, torch.cat([x[:_PROBE_ROWS], stand_ins[:_PROBE_ROWS]])
-            )
-        rows = torch.cat([dataset.validation.x, dataset.train.x, stand_ins])
-        return with_trees(blackbox, self.predictor.estimator, dataset.column_types, rows)
