@@ -77,8 +77,7 @@ class Explanation:
         Raises:
             BonesError: If `row` and `label` are both given, or do not identify exactly one row.
         """
-        from bones.library.plots.beeswarm import beeswarm
-        from bones.library.plots.waterfall import waterfall
+        from bones.library.plots.attributions import beeswarm, waterfall
         from bones.report.plots.canvas import plot_style
 
         check_value("players", players, Count)

@@ -1,46 +1,44 @@
-"""What an explanation's plots and tables share: their words, their numbers and their choice of players."""
+"""The labels, number formats and choice of players that an explanation's plots and tables share."""
 
 import math
 from collections.abc import Callable
 from numbers import Integral
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from bones.library.plots.protocols import ExplanationLike
 from bones.report.statistics.bootstrap import Floats
 from bones.support.errors import first_few
 
-if TYPE_CHECKING:
-    from bones.library.results import Explanation
-
 ERRORS_IN_95_PERCENT = 1.96
-_UNSEEN_SHARE, _ROUNDING_SHARE = 1e-3, 1e-5
+_NEGLIGIBLE_SHARE, _ROUNDING_SHARE = 1e-3, 1e-5
 
 
-def quantity(explanation: "Explanation", row: int | None = None) -> str:
-    """What is explained in the row at that position, or else in all rows."""
+def quantity(explanation: ExplanationLike, row: int | None = None) -> str:
+    """Names the explained quantity of the row at position `row`, or of all rows."""
     output = explanation.output
     targets = np.unique(explanation.target if row is None else explanation.target[row])
     if len(targets) > 1:
         return f"{output} of each row's own target"
-    is_the_only_one = len(explanation.classes) < 2 and not explanation.target.any()
-    if is_the_only_one and output not in ("probability", "logit"):
+    is_only_output = len(explanation.classes) < 2 and not explanation.target.any()
+    if is_only_output and output not in ("probability", "logit"):
         return output
     return f"{output} of {target_name(explanation, targets[0])}"
 
 
-def target_name(explanation: "Explanation", target: int) -> str:
-    """A class by its name, and an output without a name by its place."""
+def target_name(explanation: ExplanationLike, target: int) -> str:
+    """Names a class, or gives the index of an output that has no name."""
     if not explanation.classes:
         return f"output {target}"
     kind = "class" if explanation.output in ("probability", "logit", "margin") else "output"
     return f"{kind} {explanation.classes[target]}"
 
 
-def mixed_targets(explanation: "Explanation") -> list[str]:
-    """A note, if the rows do not all explain one output."""
+def mixed_targets(explanation: ExplanationLike) -> list[str]:
+    """Returns a warning if the rows explain different outputs, and otherwise an empty list."""
     if len(targets := np.unique(explanation.target)) < 2:
         return []
     names = first_few([target_name(explanation, each) for each in targets], 3)
@@ -50,29 +48,29 @@ def mixed_targets(explanation: "Explanation") -> list[str]:
     ]
 
 
-def unattributed(explanation: "Explanation") -> Floats:
-    """[n]: what the values leave of the way from base value to output. Rounding counts as nothing."""
+def unattributed(explanation: ExplanationLike) -> Floats:
+    """Returns the efficiency gaps [n]: output minus base value minus attributions, or 0 within rounding."""
     values = explanation.values.to_numpy(float)
     gaps = explanation.full - explanation.empty - values.sum(1)
     sizes = np.abs(values).sum(1)
     rounding = np.minimum(_ROUNDING_SHARE * np.abs(explanation.empty), sizes / 10 + 1e-12)
-    return np.where(np.abs(gaps) > np.maximum(_UNSEEN_SHARE * sizes, rounding), gaps, 0)
+    return np.where(np.abs(gaps) > np.maximum(_NEGLIGIBLE_SHARE * sizes, rounding), gaps, 0)
 
 
-def errors_of(explanation: "Explanation", field: str) -> Floats | None:
-    """The standard errors [n, d] in that field, unless there are none to show, as for exact values."""
+def errors_of(explanation: ExplanationLike, field: str) -> Floats | None:
+    """Returns the standard errors [n, d] in `field`, or None if they are absent or all zero."""
     table = getattr(explanation, field)
     return table.to_numpy(float) if table is not None and table.any(axis=None) else None
 
 
-def cells_of(explanation: "Explanation", player: int) -> pd.Series | None:
-    """The player's cell in each row. A group has none, and nor has a game's player."""
+def cells_of(explanation: ExplanationLike, player: int) -> pd.Series | None:
+    """Returns a player's feature values [n], or None for a group or a plain game's player."""
     name, data = explanation.values.columns[player], explanation.data
     return data[name] if data is not None and name in data.columns else None
 
 
 def cell_text(cell: Any) -> str:
-    """A whole number keeps every digit, since it may be an id."""
+    """Formats a feature value. An integer keeps every digit, since it may be an id."""
     if pd.api.types.is_scalar(cell) and pd.isna(cell):
         return "missing"
     if isinstance(cell, pd.Timestamp):
@@ -83,36 +81,36 @@ def cell_text(cell: Any) -> str:
     return str(cell)
 
 
-def row_name(explanation: "Explanation", row: int) -> str:
-    """Its position, and its label where that differs."""
+def row_name(explanation: ExplanationLike, row: int) -> str:
+    """Names a row by its position, and also by its label if that differs."""
     label = explanation.values.index[row]
     is_position = isinstance(label, Integral) and label == row
     return f"row {row}" if is_position else f"row {row} (label {label_text(label)})"
 
 
 def label_text(label: Any) -> str:
-    """A label of the index, which may have several levels."""
+    """Formats a label of the index, which may have several levels."""
     return ", ".join(map(cell_text, label)) if isinstance(label, tuple) else cell_text(label)
 
 
 def counted(number: int, noun: str) -> str:
-    """As in "1 row" and "2,000 rows"."""
+    """Formats a count, as in "1 row" and "2,000 rows"."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def titled(text: str, explanation: "Explanation") -> str:
-    """The text, and the method that made the values."""
+def titled(text: str, explanation: ExplanationLike) -> str:
+    """Appends the name of the explainer to a title."""
     return f"{text}, by {explanation.method}" if explanation.method else text
 
 
-def largest_and_rest(sizes: Floats, most: int) -> list[NDArray[np.intp]]:
-    """The places of the `most` largest, and of the others. A lone other joins the largest."""
+def largest_and_rest(sizes: Floats, count: int) -> list[NDArray[np.intp]]:
+    """Returns the indices of the `count` largest sizes, and of the rest. A rest of one joins the largest."""
     order = np.argsort(-sizes, kind="stable")
-    return np.split(order, [most if len(order) > most + 1 else len(order)])
+    return np.split(order, [count if len(order) > count + 1 else len(order)])
 
 
 def number_format(size: float) -> Callable[..., str]:
-    """Prints every number to the place of the third digit of `size`, so that they can be added by eye."""
+    """Returns a formatter with the decimals that give `size` three significant digits, so columns align."""
     decimals = max(0, 2 - math.floor(math.log10(size))) if size > 0 else 2
 
     def show(number: float, sign: str = "") -> str:

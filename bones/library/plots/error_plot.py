@@ -1,6 +1,4 @@
-"""A comparison's error against its cost, drawn as the report draws a sweep's."""
-
-from typing import TYPE_CHECKING
+"""Plots a comparison's errors against its costs, in the style of the report."""
 
 import numpy as np
 import pandas as pd
@@ -8,6 +6,7 @@ import torch
 from matplotlib.figure import Figure
 
 from bones.library.plots.captions import counted
+from bones.library.plots.protocols import ComparisonLike, ExplanationLike
 from bones.library.scoring import judged
 from bones.report.metric_info import describe_metrics
 from bones.report.plots.accuracy import error_against_cost
@@ -17,14 +16,11 @@ from bones.report.statistics.significance import interval
 from bones.support.discovery import built_in_class
 from bones.support.errors import BonesError
 
-if TYPE_CHECKING:
-    from bones.library.results import Comparison, Explanation
-
 _ERRORS = ("l1", "l2", "nmse")
 
 
-def error_plot(comparison: "Comparison", metric: str | None, cost: str) -> Figure:
-    """The errors are computed from the values, so they need not be among the comparison's metrics."""
+def error_plot(comparison: ComparisonLike, metric: str | None, cost: str) -> Figure:
+    """Computes the errors from the explanations, so `metric` need not be among the comparison's metrics."""
     if (reference := comparison.reference) is None:
         raise BonesError('Without a reference there are no errors to plot. Leave out reference="none".')
     if not comparison.explanations:
@@ -55,6 +51,6 @@ def error_plot(comparison: "Comparison", metric: str | None, cost: str) -> Figur
     return error_against_cost(methods, styles_for(methods["series"]), title, metric, cost).figure
 
 
-def _errors(metric: str, found: "Explanation", reference: "Explanation") -> np.ndarray:
+def _errors(metric: str, found: ExplanationLike, reference: ExplanationLike) -> np.ndarray:
     parts = found.values.to_numpy(float), reference.values.to_numpy(float), reference.empty
     return np.asarray(built_in_class("metric", metric)().compare(*map(torch.tensor, parts)))

@@ -1,4 +1,4 @@
-"""Games that are Python functions."""
+"""Wraps Python value functions as a game."""
 
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -15,11 +15,11 @@ from bones.support.errors import BonesError, reworded
 from bones.support.row_cache import row_caches
 
 GameFunction = Callable[[NDArray[np.bool_]], Any]
-"""Coalitions [M, d] -> their values [M]"""
+"""Maps coalitions [M, d] to their values [M]."""
 
 
 class FunctionGames(Game):
-    """Instance [i] is the ith of the `functions`, whose keys name them in messages."""
+    """A game whose instance i is the ith of the `functions`. Their keys name them in messages."""
 
     has_row_cache = True
 
@@ -27,11 +27,11 @@ class FunctionGames(Game):
         super().__init__(players, 1)
         calls, caches = [partial(_values, *each) for each in functions.items()], row_caches(len(functions))
         # Copies of the game share a closure, so a function's own state is never copied.
-        self._play = lambda number, keep: caches[number].outputs(calls[number], keep)
+        self._call = lambda number, keep: caches[number].outputs(calls[number], keep)
 
     def _evaluate(self, x: Tensor, keep: Tensor) -> Tensor:
         pairs = zip(x[:, 0].tolist(), keep.numpy(force=True), strict=True)
-        return torch.from_numpy(np.stack([self._play(*each) for each in pairs])[..., None]).to(x.device)
+        return torch.from_numpy(np.stack([self._call(*each) for each in pairs])[..., None]).to(x.device)
 
 
 def _values(name: object, function: GameFunction, keep: NDArray[np.bool_]) -> NDArray[np.float64]:

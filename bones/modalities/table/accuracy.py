@@ -1,4 +1,4 @@
-"""How well a black box predicts a table."""
+"""Measures a black box's accuracy or R2 on a table."""
 
 from dataclasses import replace
 
@@ -14,7 +14,7 @@ _ROWS_TO_CONFIRM = 1024
 
 @torch.no_grad()
 def with_accuracy(blackbox: BlackBox, dataset: TableDataset) -> BlackBox:
-    """The same black box, which is on the CPU, with its accuracy or R2 on the validation rows."""
+    """Returns the black box, which must be on the CPU, with its accuracy or R2 on the validation rows."""
     chunks, labels = dataset.validation.x.split(8192), dataset.validation.labels
     if not dataset.regression:
         correct = torch.cat([blackbox.predicted_classes(rows) for rows in chunks]) == labels
@@ -26,7 +26,7 @@ def with_accuracy(blackbox: BlackBox, dataset: TableDataset) -> BlackBox:
 
 
 def is_worse_than_guessing(blackbox: BlackBox, dataset: TableDataset) -> bool:
-    """Whether it is so on the validation rows, and on training rows too, so that luck is unlikely."""
+    """Returns whether the model scores below chance on both validation and training rows."""
     guessing = 0 if dataset.regression else 1 / len(dataset.classes)
     if (blackbox.accuracy or 0) >= guessing:
         return False

@@ -1,4 +1,4 @@
-"""The problem that a call's model and rows make."""
+"""Builds the problem of `explain` and `compare` from a tabular model and rows."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -15,8 +15,8 @@ from bones.modalities.table.reader.limits import require_within
 from bones.modalities.table.user_models.adapter import ProbedModel, probe_model, probe_rows
 from bones.modalities.table.user_models.containers import CHECKED_ROWS, Container
 from bones.modalities.table.user_models.in_memory import UserRows, user_rows
-from bones.modalities.table.user_models.outputs import Meaning
-from bones.modalities.table.user_models.targets import chosen_targets
+from bones.modalities.table.user_models.outputs import ModelOutputs
+from bones.modalities.table.user_models.targets import target_indices
 from bones.models.blackbox import BlackBox
 from bones.models.dataset import Split
 from bones.problem.call import LibraryCall, ModelInputs, PreparedCall, ResultLabels, reference_settings
@@ -37,18 +37,14 @@ def _prepare(inputs: ModelInputs) -> PreparedCall:
 
     rows = probe_rows([x, user.background], CHECKED_ROWS)
     regression = None if inputs.output in ("auto", "margin") else False
-    meaning = probe_model(
-        inputs.model, dataset.column_types, rows, inputs.takes, inputs.returns, regression, user
-    )
-    output, targets = _output(inputs.output, meaning), chosen_targets(inputs.target, len(x), meaning)
-    meaning.require_output(output)
-    say(f"  {meaning.describe(output)}")
+    outputs = probe_model(inputs.model, dataset, rows, inputs.takes, inputs.returns, regression, user)
+    output, targets = _output(inputs.output, outputs), target_indices(inputs.target, len(x), outputs)
+    outputs.require_output(output)
+    say(f"  {outputs.describe(output)}")
 
-    predictor, dataset = (
-        meaning.probe.predictor,
-        replace(dataset, regression=meaning.probe.returns == "values"),
-    )
-    model = ProbedModel(BlackBox(predictor.module, link=meaning.link()), predictor, dataset)
+    dataset = replace(dataset, regression=outputs.probe.returns == "values")
+    predictor = outputs.probe.predictor
+    model = ProbedModel(BlackBox(predictor.module, link=outputs.link()), predictor, dataset)
     spec = ProblemSpec(
         dataset,
         model.for_game(x, user.background, output),
@@ -60,20 +56,20 @@ def _prepare(inputs: ModelInputs) -> PreparedCall:
         choose_device(inputs.device),
         use_cache=False,
     )
-    data = _cells_of_x(user, players)
-    return PreparedCall(spec, ResultLabels(data.index, data, meaning.names, user.in_shape_of_x))
+    data = _feature_values(user, players)
+    return PreparedCall(spec, ResultLabels(data.index, data, outputs.names, user.in_shape_of_x))
 
 
-def _output(asked: str, meaning: Meaning) -> Any:
+def _output(asked: str, outputs: ModelOutputs) -> Any:
     if asked == "auto":
-        return _OUTPUTS[meaning.probe.returns]
-    if meaning.probe.returns == "values" and asked != "margin":
+        return _OUTPUTS[outputs.probe.returns]
+    if outputs.probe.returns == "values" and asked != "margin":
         raise BonesError(f"output={asked!r} is for classifiers, and this model returns plain values.")
     return asked
 
 
-def _cells_of_x(user: UserRows, players: Players) -> pd.DataFrame:
-    """A group may be named after one of its columns, whose cells must not pass for the whole group's."""
+def _feature_values(user: UserRows, players: Players) -> pd.DataFrame:
+    """Decodes `x`. A column is renamed if a group has its name, so that it is not shown as that group."""
     data = decoded_frame(user.dataset.column_types, user.dataset.validation.x.numpy())
     sizes = dict(zip(players.names, players.owners().bincount().tolist(), strict=True))
     data = data.rename(columns=lambda name: f"{name} (column)" if sizes.get(name, 1) > 1 else name)
@@ -81,24 +77,24 @@ def _cells_of_x(user: UserRows, players: Players) -> pd.DataFrame:
 
 
 def _named_groups(groups: ColumnGroups | None, user: UserRows) -> Mapping[Any, Any] | None:
-    """An array's cells may be given by their places."""
+    """Replaces positions in an array's rows with column names."""
     if not groups or user.container.labels:
         return groups
-    names: dict[Any, str] = dict(zip(user.container.places.tolist(), user.dataset.columns, strict=True))
+    names: dict[Any, str] = dict(zip(user.container.positions.tolist(), user.dataset.columns, strict=True))
     named: dict[Any, list[int | str]] = {}
     shape = list(user.container.shape[1:])
     for group, members in groups.items():
         with reworded(f"The group {str(group)!r} does not fit rows of shape {shape}"):
             found = _members(members, user.container)
-        # A column that a sparse matrix never uses is in no table, and so in no group.
+        # The empty columns that were dropped from a sparse matrix belong to no group.
         kept = [names.get(each, each) for each in found if isinstance(each, str) or each in names]
         named |= {group: kept} if kept or not found else {}
     return named
 
 
-def _members(members: Any, held: Container) -> list[int | str]:
-    """A list holds names, places in the flattened row, or indices. Anything else is one numpy index."""
-    cells = np.arange(np.prod(held.shape[1:])).reshape(held.shape[1:])
+def _members(members: Any, container: Container) -> list[int | str]:
+    """Resolves a group: a list of names, flat positions or index tuples, or else one NumPy index."""
+    cells = np.arange(np.prod(container.shape[1:])).reshape(container.shape[1:])
     is_mask = isinstance(members, np.ndarray) and members.dtype == bool
     if is_mask or isinstance(members, slice) or (isinstance(members, tuple) and cells.ndim > 1):
         return np.ravel(cells[members]).tolist()
@@ -109,7 +105,7 @@ def _members(members: Any, held: Container) -> list[int | str]:
         elif isinstance(each, int | np.integer):
             found.append(int(cells.flat[each]))
         else:
-            found += _members(tuple(each), held)
+            found += _members(tuple(each), container)
     return found
 
 

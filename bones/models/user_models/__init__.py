@@ -1,1 +1,1 @@
-"""The user's own model, which is never retrained or changed."""
+"""Loads, wraps and validates a user's model, which is never retrained or modified."""

@@ -1,4 +1,4 @@
-"""Programs saved by `torch.export`."""
+"""Loads programs saved by `torch.export`."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -12,7 +12,7 @@ from bones.support.errors import BonesError
 
 
 class Exported(nn.Module):
-    """Takes any number of rows, whatever the program was exported for, and always in evaluation mode."""
+    """An exported program that takes any batch size, and always runs in evaluation mode."""
 
     def __init__(self, path: Path) -> None:
         super().__init__()
@@ -28,12 +28,12 @@ class Exported(nn.Module):
         _switch_off_training(self.program)
 
     def train(self, mode: bool = True) -> "Exported":
-        """An exported module raises here."""
+        """Overrides the method of an exported module, which raises."""
         self.training = False
         return self
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
-        """This is how `to` reaches a module. Export writes devices into the calls, so those move as well."""
+        """`to` calls this. Export records devices in the graph, so those must be moved too."""
         device = fn(torch.empty(0)).device
 
         def moved(argument: Any) -> Any:
@@ -53,10 +53,10 @@ class Exported(nn.Module):
 
 
 def _switch_off_training(program: Any) -> None:
-    """Export writes the mode that dropout and batch norm were in into their calls."""
+    """Export records the training mode of dropout and batch norm as an argument of their calls."""
     for node in program.graph.nodes:
         schema = getattr(node.target, "_schema", None)
-        for place, argument in enumerate(schema.arguments[: len(node.args)] if schema else ()):
+        for index, argument in enumerate(schema.arguments[: len(node.args)] if schema else ()):
             if argument.name in ("train", "training"):
-                node.update_arg(place, False)
+                node.update_arg(index, False)
     program.recompile()

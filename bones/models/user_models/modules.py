@@ -1,4 +1,4 @@
-"""A user's model as a torch module of our own."""
+"""Wraps a user's model as a torch module."""
 
 import copy
 from collections.abc import Callable, Sequence
@@ -21,18 +21,21 @@ _ACTIVATIONS = ("sigmoid", "softmax", "special_expit")
 
 @dataclass(frozen=True)
 class Estimator:
-    """A `model`, and how a game's rows [N, columns] are `given` to it: with these `columns`, in order."""
+    """A `model` with predict methods.
+
+    `convert` turns encoded rows [N, columns] into its input, which holds the data's `columns` in that order.
+    """
 
     model: Any
-    given: Callable[[NDArray[np.float64]], Any]
+    convert: Callable[[NDArray[np.float64]], Any]
     columns: Sequence[int]
 
 
 @dataclass(frozen=True)
 class Predictor:
-    """`module` maps instances [N, ...] to whatever the model gives. `classes` name its outputs.
+    """A `module` that maps instances [N, ...] to the model's outputs, which `classes` may name.
 
-    `estimator` is for a table's model that has methods to predict with.
+    `estimator` is set for a tabular model whose trees or raw scores can be looked up.
     """
 
     module: nn.Module
@@ -41,7 +44,7 @@ class Predictor:
 
 
 class TensorFunction(nn.Module):
-    """A function of tensors, as a module. Copies of the module call the same function."""
+    """Wraps a function of tensors as a module. Copies of the module call the same function."""
 
     def __init__(self, function: Callable[[Tensor], Tensor]) -> None:
         super().__init__()
@@ -52,14 +55,14 @@ class TensorFunction(nn.Module):
 
 
 class UserModule(nn.Module):
-    """The `inner` module, with its main output as one tensor in at least float32, and its errors reworded."""
+    """Returns the main output of `inner` as one tensor in at least float32, and rewords its errors."""
 
     def __init__(self, inner: nn.Module) -> None:
         super().__init__()
         self.inner = inner
 
     def forward(self, rows: Tensor) -> Tensor:
-        # A row by itself goes in twice, since `squeeze()` anywhere in the model would drop its axis.
+        # A single row is duplicated, since `squeeze()` anywhere in the model would drop its axis.
         batch = torch.cat([rows, rows]) if len(rows) == 1 else rows
         with reworded(f"The model does not take the data, of shape {list(rows.shape)}"):
             outputs = main_output(self.inner(batch), len(batch))
@@ -70,39 +73,39 @@ class UserModule(nn.Module):
 
 @torch.no_grad()
 def frozen_copy(module: nn.Module) -> nn.Sequential:
-    """A copy in evaluation mode, so that the user's own keeps its mode and its running statistics."""
-    # Weight norm, pruning and stored activations leave computed tensors behind, which torch will not copy.
+    """Returns a copy in evaluation mode, so that the original keeps its mode and its running statistics."""
+    # Weight norm, pruning and stored activations leave non-leaf tensors, which torch cannot deep-copy.
     attributes = tree_leaves([vars(part) for part in module.modules()])
     computed = {
         id(each): each.clone() for each in attributes if isinstance(each, Tensor) and not each.is_leaf
     }
     with reworded("The model cannot be copied. Give a function that calls it, with takes='tensor'"):
-        twin = copy.deepcopy(module, computed)
-    for part in twin.modules():  # A plain attribute would stay behind when the module moves to a device.
+        frozen = copy.deepcopy(module, computed)
+    for part in frozen.modules():  # Tensors must be buffers to move to a device with the module.
         for name in [name for name, value in vars(part).items() if isinstance(value, Tensor)]:
             part.register_buffer(name, vars(part).pop(name), persistent=False)
-    for parameter in twin.cpu().eval().parameters():
+    for parameter in frozen.cpu().eval().parameters():
         parameter.requires_grad_(False)
-    states = (each for each in twin.state_dict().values() if isinstance(each, Tensor))
+    states = (each for each in frozen.state_dict().values() if isinstance(each, Tensor))
     floats = (tensor.dtype for tensor in states if tensor.is_floating_point())
-    cast = Cast(getattr(twin, "input_dtype", None) or next(floats, torch.float32))
-    return nn.Sequential(cast, twin if affine_layers(nn.Sequential(cast, twin)) else UserModule(twin))
+    cast = Cast(getattr(frozen, "input_dtype", None) or next(floats, torch.float32))
+    return nn.Sequential(cast, frozen if affine_layers(nn.Sequential(cast, frozen)) else UserModule(frozen))
 
 
 class BeforeLastActivation(nn.Module):
-    """Rows [N, ...] -> the input [N, K] of the last sigmoid or softmax that the `frozen` copy applies."""
+    """Maps rows [N, ...] to the input [N, K] of the last sigmoid or softmax that `frozen` applies."""
 
     def __init__(self, frozen: nn.Module) -> None:
         super().__init__()
         self.frozen = frozen
 
     def forward(self, rows: Tensor) -> Tensor:
-        with _Watcher() as watcher:
+        with _ActivationRecorder() as recorder:
             self.frozen(rows)
-        return watcher.scores.reshape(max(2, len(rows)), -1)[: len(rows)]  # A single row goes in twice.
+        return recorder.scores.reshape(max(2, len(rows)), -1)[: len(rows)]  # A single row is duplicated.
 
 
-class _Watcher(TorchFunctionMode):
+class _ActivationRecorder(TorchFunctionMode):
     scores: Tensor
 
     def __torch_function__(

@@ -1,4 +1,4 @@
-"""Puts a user's torch model on a device, or leaves it on the one that its code is written for."""
+"""Moves a user's torch model to a device, or leaves it on the one that its code requires."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -15,7 +15,7 @@ Tried = TypeVar("Tried")
 
 
 class Pinned(nn.Module):
-    """A module that stays on its `device`. Rows go there and outputs come back, and so do gradients."""
+    """A module that stays on its `device`. Rows are moved there and outputs back, differentiably."""
 
     def __init__(self, module: nn.Module, device: torch.device) -> None:
         super().__init__()
@@ -26,12 +26,12 @@ class Pinned(nn.Module):
         return outputs.to(rows.device) if isinstance(outputs, Tensor) else outputs
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
-        """This is how `to` and `cpu` reach a module."""
+        """Ignores `to` and `cpu`, which call this."""
         return self
 
 
 def tried_on_cpu_or_gpu(model: nn.Module, attempt: Callable[[nn.Module], Tried]) -> Tried:
-    """`attempt` gives the model rows on the CPU. One that is tied to a GPU gets a second attempt there."""
+    """Runs `attempt`, which evaluates the model on the CPU. If it fails, it is retried on a GPU in use."""
     try:
         return attempt(model)
     except BonesError:
@@ -43,7 +43,7 @@ def tried_on_cpu_or_gpu(model: nn.Module, attempt: Callable[[nn.Module], Tried])
 
 @torch.no_grad()
 def placed(module: nn.Module, rows: Tensor, device: torch.device) -> nn.Module:
-    """A module that works on `rows` on the CPU, for rows on `device`. It moves there if it can."""
+    """Returns a module for inputs on `device`. It stays on the CPU if it fails there on the sample `rows`."""
     if device.type == "cpu":
         return module
     try:

@@ -1,4 +1,4 @@
-"""Tries a model on the data, to learn what it returns and to refuse it if that does not fit."""
+"""Evaluates a model on sample rows, to find what it returns and to validate it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -18,12 +18,12 @@ from bones.support.runtime import stream
 Returns = Literal["auto", "probabilities", "logits", "values"]
 Takes = Literal["auto", "frame", "array", "tensor", "sparse"]
 
-_SHARE_OF_SPREAD, _MOST_ROUNDING, _ROUNDING_STEPS = 1e-3, 0.05, 4
+_SPREAD_TOLERANCE, _MAX_ROUNDING, _ROUNDING_STEPS = 1e-3, 0.05, 4
 
 
 @dataclass(frozen=True)
 class ModelProbe:
-    """The model's `outputs` [n, K] on some rows, and what they are taken for."""
+    """A model's `outputs` [n, K] on sample rows. `returns` says how they are interpreted."""
 
     predictor: Predictor
     outputs: Tensor
@@ -31,25 +31,28 @@ class ModelProbe:
 
     @property
     def classes(self) -> int:
-        """How many outputs a game has: one probability or logit stands for two classes."""
+        """The number of the game's outputs. A single probability or logit counts as two classes."""
         width = self.outputs.shape[1]
         return width if self.returns == "values" else max(2, width)
 
     def link(self, order: list[int] | None = None) -> Link:
-        """`order` lists the model's column for each of the data's classes."""
+        """Returns the link. `order` lists the model's output index for each of the data's classes."""
         single = self.returns != "values" and self.outputs.shape[1] == 1
         return Link(self.returns, single, tuple(order) if order and order != sorted(order) else None)
 
 
 def with_mixtures(rows: Tensor, stream_name: str) -> Tensor:
-    """[n, columns] -> [2n, columns]: the rows, and mixtures of two rows, which is what a game asks about."""
+    """Returns [2n, columns]: the `rows`, and random mixtures of two rows, like those a game evaluates."""
     swapped = torch.from_numpy(stream(0, stream_name).random(tuple(rows.shape)) < 0.5)
     return torch.cat([rows, torch.where(swapped, rows.roll(1, 0), rows)])
 
 
 @torch.no_grad()
 def probe_outputs(predictor: Predictor, rows: Tensor) -> tuple[Predictor, Tensor]:
-    """The predictor in its plainest form, and its outputs [n, K], which must be finite and repeatable."""
+    """Returns the predictor, as a plain perceptron if it is one, and its outputs [n, K] on `rows`.
+
+    It raises unless the outputs are finite, deterministic and independent of the other rows in the batch.
+    """
     outputs = _outputs(predictor.module, rows)
     _require_finite(outputs, rows)
     _require_independent_rows(predictor.module, rows, outputs)
@@ -57,20 +60,20 @@ def probe_outputs(predictor: Predictor, rows: Tensor) -> tuple[Predictor, Tensor
 
 
 def rounding_of(outputs: Tensor) -> float:
-    """The relative error that a model may have, by the narrowest type that holds its `outputs`."""
-    are_whole = bool((outputs % 1 == 0).all())  # Any type holds small whole numbers.
-    kinds = (torch.float32,) if are_whole else (torch.bfloat16, torch.float16, torch.float32)
+    """Returns the relative rounding error of the narrowest float type that holds `outputs` exactly."""
+    are_integers = bool((outputs % 1 == 0).all())  # Small integers are exact in any type.
+    kinds = (torch.float32,) if are_integers else (torch.bfloat16, torch.float16, torch.float32)
     steps = (torch.finfo(kind).eps for kind in kinds if torch.equal(outputs.to(kind).double(), outputs))
     return _ROUNDING_STEPS * next(steps, 1e-13)
 
 
 def are_within_0_and_1(outputs: Tensor) -> bool:
-    """Up to rounding."""
+    """Returns whether all outputs lie in [0, 1], up to rounding."""
     return bool(outputs.min() >= -1e-6 and outputs.max() <= 1 + 1e-6)
 
 
 def are_probabilities(outputs: Tensor) -> bool:
-    """Whether the outputs [n, K] are like those of classes, which add up to 1, or like one class's."""
+    """Returns whether the outputs [n, K] lie in [0, 1] and, if there are several, sum to 1."""
     gap = (outputs.sum(1) - 1).abs().max()
     return are_within_0_and_1(outputs) and (
         outputs.shape[1] == 1 or bool(gap < 1e-3 + rounding_of(outputs) / 4)
@@ -83,7 +86,7 @@ def _outputs(module: nn.Module, rows: Tensor) -> Tensor:
 
 
 def _require_independent_rows(module: nn.Module, rows: Tensor, outputs: Tensor) -> None:
-    """Asks again in reverse, in smaller calls and with one row twice, so that every row has other company."""
+    """Evaluates the rows again, reversed, in smaller batches and with one duplicate, and compares."""
     order = torch.arange(len(rows), device=rows.device).flip(0)
     order = torch.cat([order, order[-1:]])
     with recomputing():
@@ -91,9 +94,9 @@ def _require_independent_rows(module: nn.Module, rows: Tensor, outputs: Tensor) 
             _outputs(module, rows[part]) for part in order.tensor_split([1, 1 + len(rows) // 3]) if len(part)
         ]
     spread = (outputs.quantile(0.9, dim=0) - outputs.quantile(0.1, dim=0)).max() or outputs.abs().max() / 100
-    # Round numbers pass for half precision, so rounding excuses only so much of the spread.
-    rounding = (rounding_of(outputs) * outputs.abs().amax(1, keepdim=True)).clamp(max=_MOST_ROUNDING * spread)
-    allowed = rounding + _SHARE_OF_SPREAD * (spread + (outputs - outputs.median(0).values).abs())
+    # Round numbers look like half precision, so the allowance for rounding is capped.
+    rounding = (rounding_of(outputs) * outputs.abs().amax(1, keepdim=True)).clamp(max=_MAX_ROUNDING * spread)
+    allowed = rounding + _SPREAD_TOLERANCE * (spread + (outputs - outputs.median(0).values).abs())
     if not ((torch.cat(again) - outputs[order]).abs() <= allowed[order]).all():
         raise BonesError(
             "The model's output for a row changes from call to call, or with the other rows in the call, so "
@@ -110,20 +113,22 @@ def _require_finite(outputs: Tensor, rows: Tensor) -> None:
 
 
 def class_order(probe: ModelProbe, data: Sequence[str], named: Sequence[Any] | None) -> list[int] | None:
-    """The model's column for each of the `data`'s classes. `named` are the user's names for its columns."""
-    own = probe.predictor.classes if named is None else as_list(named)
-    return None if own is None and probe.classes == len(data) else matched_classes(probe.classes, own, data)
+    """Returns the output index of each class of the `data`. The user may have `named` the outputs."""
+    names = probe.predictor.classes if named is None else as_list(named)
+    return (
+        None if names is None and probe.classes == len(data) else matched_classes(probe.classes, names, data)
+    )
 
 
-def matched_classes(count: int, own: Sequence[Any] | None, data: Sequence[str]) -> list[int]:
-    """The same for a model of `count` classes, which has its `own` names for them."""
-    theirs = f" ({', '.join(map(cell_text, own))})" if own is not None else ""
-    ours = first_few(data, 50)
-    difference = f"The model has {count} classes{theirs}, and the data {len(data)} ({ours})."
-    if own is None or count != len(data) or len(own) != len(data):
+def matched_classes(count: int, names: Sequence[Any] | None, data: Sequence[str]) -> list[int]:
+    """Returns the output index of each class of the `data`, for a model with `count` outputs and `names`."""
+    of_model = f" ({', '.join(map(cell_text, names))})" if names is not None else ""
+    of_data = first_few(data, 50)
+    difference = f"The model has {count} classes{of_model}, and the data {len(data)} ({of_data})."
+    if names is None or count != len(data) or len(names) != len(data):
         raise BonesError(difference)
     for key in (str, _canonical_class):
-        known, wanted = [key(cell_text(each)) for each in own], list(map(key, data))
+        known, wanted = [key(cell_text(each)) for each in names], list(map(key, data))
         if sorted(known) == sorted(wanted) and len(set(known)) == len(known):
             return [known.index(name) for name in wanted]
     advice = "If they are the same, give the data's names in the model's order as blackbox.classes."

@@ -1,4 +1,4 @@
-"""`blackbox=file` and `blackbox=python`."""
+"""The settings of `blackbox=file` and `blackbox=python`, and the loading of their models."""
 
 import inspect
 from abc import ABC, abstractmethod
@@ -19,14 +19,18 @@ from bones.support.schema import Settings
 
 _PICKLES = (".joblib", ".pkl", ".pickle")
 RUN_CODE = (*_PICKLES, ".pt2")
-"""The endings of the files whose loading can run their code."""
+"""The suffixes of files that can execute code when they are loaded."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class OwnModel(Settings, ABC, section="blackbox"):
-    """A user's model, which each modality turns into a recipe of its own.
+    """A user's model, which each modality adapts to a black box.
 
-    `classes` names the model's outputs in the data's words. `images` says how it takes an image.
+    Attributes:
+        returns: Whether the model returns probabilities, logits or values.
+        takes: The format in which a tabular model receives rows.
+        classes: The data's class for each of the model's outputs.
+        images: The size and normalisation of an image model's input.
     """
 
     returns: Returns = "auto"
@@ -36,21 +40,21 @@ class OwnModel(Settings, ABC, section="blackbox"):
 
     @property
     def is_self_contained(self) -> bool:
-        """Whether its file holds all that it computes."""
+        """Whether its file fully determines its outputs."""
         return False
 
     @abstractmethod
     def loaded(self) -> Any:
-        """The model itself: an estimator, a torch module or a function."""
+        """Returns the estimator, torch module or function."""
 
     @abstractmethod
     def identity(self, outputs: Tensor) -> object:
-        """What changes when the model does, given its `outputs` on some rows."""
+        """Returns a value that changes whenever the model does, given its `outputs` on sample rows."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class FileModel(OwnModel):
-    """The file's ending tells its kind, so nothing is unpickled that the user did not name as a pickle."""
+    """A saved model. The suffix decides the loader, so only a file that is named as a pickle is unpickled."""
 
     path: str
 
@@ -70,7 +74,7 @@ class FileModel(OwnModel):
 
     @property
     def suffix(self) -> str:
-        """The file's ending, in lower case."""
+        """The file's suffix, in lower case."""
         return self.file.suffix.lower()
 
     @property
@@ -86,13 +90,13 @@ class FileModel(OwnModel):
             return Exported(self.file) if self.suffix == ".pt2" else joblib.load(self.file)
 
     def identity(self, outputs: Tensor) -> object:
-        """A pickle may only refer to code that lies elsewhere, and may have been edited since."""
+        """Includes the outputs of a pickle, which refers to code that may have been edited since."""
         return [file_checksum(self.file), None if self.is_self_contained else _rounded(outputs)]
 
 
 @dataclass(frozen=True, kw_only=True)
 class PythonModel(OwnModel):
-    """A function, an estimator or a torch module, with the module's weights at `path` if it needs them."""
+    """A function, an estimator or a torch module. A module's weights may be loaded from `path`."""
 
     model: Any
     path: str | None = None
@@ -107,7 +111,7 @@ class PythonModel(OwnModel):
         return self.model
 
     def identity(self, outputs: Tensor) -> object:
-        """No file holds the whole of such a model, so its code, its weights and its answers stand for it."""
+        """Uses the source, the weights and the outputs, since no single file holds such a model."""
         code, source = getattr(self.model, "func", self.model), None
         with suppress(OSError, TypeError):
             source = inspect.getsource(code if inspect.isroutine(code) else type(code))
@@ -116,5 +120,5 @@ class PythonModel(OwnModel):
 
 
 def _rounded(outputs: Tensor) -> Tensor:
-    """A forest that sums its trees in parallel varies in the last bits of a float64."""
+    """Rounds to float32, since a forest that sums its trees in parallel varies in the last bits."""
     return outputs.float()

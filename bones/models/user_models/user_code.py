@@ -1,4 +1,4 @@
-"""Finds the user's own code behind a model. Such code may read any constant or file."""
+"""Tells a model's library code from the user's code, which may read any constant or file."""
 
 import io
 import pickle
@@ -11,7 +11,7 @@ from bones.support.versions import code_version
 
 _VERSION = 1
 ESTIMATOR_LIBRARIES = frozenset({"sklearn", "lightgbm", "xgboost", "catboost"})
-"""The libraries whose estimators BONES can look into."""
+"""The libraries whose estimators BONES inspects."""
 _COMPILED_MODULES = {"_loss", "_catboost"}  # scikit-learn's and CatBoost's, which have top-level names.
 _OTHER_LIBRARIES = {"torch", "torchvision", "timm", "numpy", "scipy", "pandas", "pyarrow", "joblib"}
 
@@ -27,13 +27,13 @@ def base_libraries(model: Any) -> set[str]:
 
 
 def user_code_version(own: OwnModel, model: Any) -> str:
-    """The version of the user's source files that the loaded `model` runs, or nothing if it runs none."""
+    """Returns the version of the user's source files that `model` runs, or an empty string for none."""
     modules = [] if own.is_self_contained else user_modules(model)
     return code_version(own, _VERSION, modules) if modules or isinstance(own, PythonModel) else ""
 
 
 def user_modules(model: Any) -> list[str]:
-    """The modules, outside the usual libraries, of the classes and functions that a model is made of."""
+    """Returns the modules outside the known libraries that define the model's classes and functions."""
     finder = _ModuleFinder(io.BytesIO())
     with suppress(Exception):  # A model that was never pickled may hold a lambda or an open file.
         finder.dump(model)

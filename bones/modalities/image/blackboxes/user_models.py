@@ -1,4 +1,4 @@
-"""The user's own image classifier: a timm architecture with their weights, or any torch module."""
+"""Adapts a user's image classifier: a timm architecture with their weights, or any torch module."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -30,12 +30,12 @@ from bones.support.schema import check_keys
 from bones.support.tensor_files import digest
 
 _VERSION = 1
-_LEAST_MIXTURES, _AT_ONCE = 32, 8
+_MIN_MIXTURES, _BATCH_SIZE = 32, 8
 
 
 @dataclass(frozen=True)
 class TimmModel:
-    """Preprocessing that is None is what timm records for the `architecture`."""
+    """A timm `architecture` with the weights at `path`. Preprocessing that is None takes timm's default."""
 
     modality = "image"
 
@@ -53,18 +53,18 @@ class TimmModel:
     @cached_property
     def input_spec(self) -> ImageInputSpec:
         with torch.device("meta"):
-            usual = create_model(self.architecture, self.size, 0, self.options).pretrained_cfg
-            size = self.size or usual["input_size"][-1]
+            config = create_model(self.architecture, self.size, 0, self.options).pretrained_cfg
+            size = self.size or config["input_size"][-1]
             patch = droppable_patch(create_model(self.architecture, size, 0, self.options))
-        resize = None if usual.get("crop_mode") == "squash" else int(size / min(1, usual["crop_pct"]))
-        interpolation = self.interpolation or usual["interpolation"]
+        resize = None if config.get("crop_mode") == "squash" else int(size / min(1, config["crop_pct"]))
+        interpolation = self.interpolation or config["interpolation"]
         preprocessing = ImagePreprocessing(size, self.resize or resize, interpolation)
-        mode, share, mean = usual.get("crop_mode"), usual["crop_pct"], self.mean or usual["mean"]
+        mode, share, mean = config.get("crop_mode"), config["crop_pct"], self.mean or config["mean"]
         if not self.resize and (mode == "border" or (mode == "squash" and share != 1)):
             preprocessing = TimmPreprocessing(
                 size, None, interpolation, crop_mode=mode, crop_pct=share, mean=tuple(mean)
             )
-        return ImageInputSpec(preprocessing, mean, self.std or usual["std"], patch)
+        return ImageInputSpec(preprocessing, mean, self.std or config["std"], patch)
 
     def build(self, dataset: ImageDataset, seed: int, device: torch.device) -> BlackBox:
         file, size = local_file(self.path), self.input_spec.preprocessing.size
@@ -75,13 +75,13 @@ class TimmModel:
         backbone = create_model(self.architecture, size, len(head), self.options)
         load_weights(backbone, weights, file, without_head=False)
         bf16 = use_bf16(self.precision, device)
-        form = [self.architecture, self.options, backbone.state_dict(), precision_key(bf16, device)]
-        return _black_box(backbone, lambda _: form, self.input_spec, self.classes, bf16, dataset, device)
+        key = [self.architecture, self.options, backbone.state_dict(), precision_key(bf16, device)]
+        return _black_box(backbone, lambda _: key, self.input_spec, self.classes, bf16, dataset, device)
 
 
 @dataclass(frozen=True)
 class UserImageModel:
-    """The model takes normalised tensors [N, 3, size, size], and returns one logit per class.
+    """A user's model that maps normalised images [N, 3, size, size] to one logit per class.
 
     `game` holds the instances [n, 3, H, W] and each pixel's player [H, W], once the plan has chosen them.
     """
@@ -110,7 +110,7 @@ class UserImageModel:
                 if self.game is None or not code:
                     return own.identity(outputs)
                 network = ImageClassifier(backbone, nn.Identity(), spec.mean, spec.std, bf16=False)
-                return [own.identity(outputs), answers(network, *self.game, spec.blank())]
+                return [own.identity(outputs), _fingerprint(network, *self.game, spec.blank())]
 
             return replace(
                 _black_box(backbone, identity, spec, own.classes, False, dataset, device), code=code
@@ -141,26 +141,27 @@ def _black_box(
     if are_probabilities(probe.outputs) or probe.outputs.shape[1] == 1:
         raise BonesError("An image model must return one logit per class, with no softmax or sigmoid.")
     order = class_order(probe, dataset.classes, classes)
-    own = digest([_VERSION, identity(probe.outputs), input_spec.mean, input_spec.std])
+    model_key = digest([_VERSION, identity(probe.outputs), input_spec.mean, input_spec.std])
     if order is not None:
         network.head = nn.Linear(len(order), len(order), bias=False).requires_grad_(False)
         network.head.weight.copy_(torch.eye(len(order))[order])
     network.backbone = placed(backbone, network.normalised(dataset.validation.x[:2]), device)
-    accuracy = validation_accuracy(network.to(device), own, dataset)
+    accuracy = validation_accuracy(network.to(device), model_key, dataset)
     say(f"  The model's validation accuracy is {accuracy:.3f}")
-    return BlackBox(network, digest([own, order]), accuracy, {"precision": "bf16" if bf16 else "fp32"})
+    return BlackBox(network, digest([model_key, order]), accuracy, {"precision": "bf16" if bf16 else "fp32"})
 
 
 @torch.no_grad()
-def answers(network: nn.Module, x: Tensor, owners: Tensor, blank: Tensor) -> Tensor:
-    """The logits on the instances [n, 3, H, W], on the `blank` image, and on instances with regions of it.
+def _fingerprint(network: nn.Module, x: Tensor, owners: Tensor, blank: Tensor) -> Tensor:
+    """Returns logits that identify a model whose code may read any constant or file.
 
-    `owners` [H, W] names each pixel's player.
+    They are those of the instances [n, 3, H, W], of the `blank` image, and of instances with random regions
+    blanked. `owners` [H, W] gives each pixel's player.
     """
-    rng, count = stream(0, "identity"), max(len(x), _LEAST_MIXTURES)
+    rng, count = stream(0, "identity"), max(len(x), _MIN_MIXTURES)
     keep = torch.from_numpy(rng.random((count, int(owners.max()) + 1)) < rng.random((count, 1)))
-    with threads(1):  # The outputs name the model, so they must not depend on the hardware setting.
-        logits = [network(images.clone()) for images in (blank, *x.split(_AT_ONCE))]
-        for rows in torch.arange(count).split(_AT_ONCE):
+    with threads(1):  # The outputs identify the model, so they must not depend on the number of threads.
+        logits = [network(images.clone()) for images in (blank, *x.split(_BATCH_SIZE))]
+        for rows in torch.arange(count).split(_BATCH_SIZE):
             logits.append(network(torch.where(keep[rows][:, None, owners], x[rows % len(x)], blank)))
     return torch.cat(logits)

@@ -1,1 +1,1 @@
-"""The models that are explained on tables."""
+"""The built-in models for tables."""

@@ -1,4 +1,4 @@
-"""What the built-in boosters share."""
+"""The code that the built-in tree models share."""
 
 from collections.abc import Callable
 from typing import Any
@@ -26,7 +26,7 @@ class BoostedTrees:
 def boosted_blackbox(
     booster: Any, raw_score: Callable[[Floats], Any], digest: str, dataset: TableDataset
 ) -> BlackBox:
-    """For a `booster` that was trained on the game's own rows, with categories as their codes."""
+    """Returns the black box of a `booster` that was trained on the encoded rows."""
     link = Link("values") if dataset.regression else Link("logits", single=len(dataset.classes) == 2)
     blackbox = with_accuracy(BlackBox(NumpyModule(raw_score), digest, link=link), dataset)
     return with_built_in_trees(blackbox, booster, dataset)
@@ -40,5 +40,5 @@ def with_built_in_trees(blackbox: BlackBox, model: Any, dataset: TableDataset) -
 
 
 def as_tensor(content: bytes | bytearray) -> Tensor:
-    """A library's own format for its model, as the cache holds it."""
+    """Returns a serialised model as a tensor of bytes, which the cache can store."""
     return torch.frombuffer(bytearray(content), dtype=torch.uint8)

@@ -1,4 +1,4 @@
-"""A random forest, by scikit-learn."""
+"""`blackbox=forest`."""
 
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -28,10 +28,10 @@ _VERSION = 1
 
 @dataclass(frozen=True)
 class Forest(Settings, section="blackbox"):
-    """`depth=None` grows whole trees. Categories are split by their codes, as if those were numbers.
+    """A random forest from scikit-learn, which treats category codes as numbers.
 
-    scikit-learn can only pickle a forest, so the cache holds its trees in the neutral form, and those are
-    the black box.
+    `depth=None` grows full trees. scikit-learn can only pickle a forest, so the cache stores its trees as an
+    `Ensemble`, which the black box evaluates.
     """
 
     trees: Count = 100

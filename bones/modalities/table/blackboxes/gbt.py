@@ -1,4 +1,4 @@
-"""Gradient-boosted trees, by LightGBM."""
+"""`blackbox=gbt`."""
 
 from dataclasses import asdict, dataclass
 from typing import Annotated, Any
@@ -22,7 +22,7 @@ _VERSION = 1
 
 @dataclass(frozen=True)
 class GradientBoostedTrees(BoostedTrees, Settings, section="blackbox"):
-    """The trees split on categories and missing cells as they are. The cache holds LightGBM's text format."""
+    """Gradient-boosted trees from LightGBM, with its native splits on categories and missing values."""
 
     trees: Count = 100
     leaves: Annotated[int, Field(ge=2, description="a whole number of at least 2")] = 31
@@ -32,12 +32,12 @@ class GradientBoostedTrees(BoostedTrees, Settings, section="blackbox"):
         return self.restored(self.trained(dataset, seed), dataset)
 
     def trained(self, dataset: TableDataset, seed: int) -> dict[str, Tensor]:
-        """The trees as text, from the cache if it has them. Training draws nothing, so any seed will do."""
+        """Returns the trees in LightGBM's text format, cached. Training does not depend on `seed`."""
         key = ["gbt", _VERSION, asdict(self), dataset.digest]
         return cached("blackbox", key, lambda: self._train(dataset))
 
     def restored(self, stored: dict[str, Tensor], dataset: TableDataset) -> BlackBox:
-        """The black box that has those trees."""
+        """Returns the black box with the `stored` trees."""
         import lightgbm
 
         booster = lightgbm.Booster(model_str=stored["text"].numpy().tobytes().decode())
@@ -51,14 +51,14 @@ class GradientBoostedTrees(BoostedTrees, Settings, section="blackbox"):
         import lightgbm
 
         say("  Training the black box")
-        classes, least = len(dataset.classes), max(1, min(20, len(dataset.train) // 20))
+        classes, min_rows = len(dataset.classes), max(1, min(20, len(dataset.train) // 20))
         settings = {
             "objective": "regression" if dataset.regression else "binary" if classes == 2 else "multiclass",
             "num_class": classes if classes > 2 else 1,
             "num_leaves": self.leaves,
             "learning_rate": self.learning_rate,
-            "min_data_in_leaf": least,
-            "min_data_per_group": least,
+            "min_data_in_leaf": min_rows,
+            "min_data_per_group": min_rows,
             # One thread keeps the trees, hence the problem, the same on any `hardware`.
             "num_threads": 1,
             "deterministic": True,
@@ -66,7 +66,7 @@ class GradientBoostedTrees(BoostedTrees, Settings, section="blackbox"):
             "verbosity": -1,
         }
         x, labels = dataset.train.x.numpy(), dataset.train.labels.numpy()
-        coded = [place for place, is_coded in enumerate(dataset.categorical) if is_coded]
+        coded = [index for index, is_coded in enumerate(dataset.categorical) if is_coded]
         rows = lightgbm.Dataset(x, labels, categorical_feature=coded, params=settings)
         text = lightgbm.train(settings, rows, self.trees).model_to_string()
         return {"text": as_tensor(text.encode())}

@@ -1,4 +1,4 @@
-"""The paper's tabular black box."""
+"""`blackbox=mlp`, which is the paper's model for tables."""
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
@@ -25,7 +25,7 @@ _VERSION = 1
 
 @dataclass(frozen=True)
 class MLP(Settings, section="blackbox"):
-    """ReLU layers with dropout, on standardised columns, and on indicators of text and of missing cells."""
+    """A ReLU network with dropout, on standardised numbers, one-hot categories and missing-value flags."""
 
     hidden: Annotated[Sequence[Count], Field(description="a list of widths such as [64,64]")] = (64, 64)
     dropout: Fraction = 0.5
@@ -37,12 +37,12 @@ class MLP(Settings, section="blackbox"):
         return self.restored(self.trained(dataset, seed), dataset)
 
     def trained(self, dataset: TableDataset, seed: int) -> dict[str, Tensor]:
-        """The weights, from the cache if it has them."""
+        """Returns the trained weights, from the cache if it has them."""
         key = ["mlp", _VERSION, asdict(self), dataset.digest, seed]
         return cached("blackbox", key, lambda: self._train(self._untrained(dataset, seed), dataset, seed))
 
     def restored(self, weights: dict[str, Tensor], dataset: TableDataset) -> BlackBox:
-        """The black box that has those weights."""
+        """Returns the black box with these `weights`."""
         network = self._untrained(dataset, seed=0)
         network.load_state_dict(weights)
         network.eval().requires_grad_(False)

@@ -1,4 +1,4 @@
-"""Gradient-boosted trees, by XGBoost."""
+"""`blackbox=xgboost`."""
 
 from dataclasses import asdict, dataclass
 from importlib.util import find_spec
@@ -23,7 +23,10 @@ _VERSION = 1
 
 @dataclass(frozen=True)
 class XGBoost(BoostedTrees, Settings, section="blackbox"):
-    """The defaults are those of Leverage SHAP's experiments. The cache holds XGBoost's own binary JSON."""
+    """Gradient-boosted trees from XGBoost, with the defaults of Leverage SHAP's experiments.
+
+    The cache stores the model in XGBoost's binary JSON format.
+    """
 
     trees: Count = 100
     depth: Count = 4

@@ -8,13 +8,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from bones.modalities.table.columns import Column
 from bones.modalities.table.dataset import TableDataset
 from bones.modalities.table.user_models.conversion import with_trees
 from bones.modalities.table.user_models.in_memory import UserRows
 from bones.modalities.table.user_models.onnx import onnx_predictor
-from bones.modalities.table.user_models.outputs import Meaning, meaning_of
-from bones.modalities.table.user_models.predict_functions import PredictFunction, method_of
+from bones.modalities.table.user_models.outputs import ModelOutputs, interpret_outputs
+from bones.modalities.table.user_models.predict_functions import PredictFunction, predict_function_of
 from bones.modalities.table.user_models.predictors import predictor_of
 from bones.modalities.table.user_models.raw_scores import with_scores
 from bones.models.blackbox import BlackBox
@@ -32,26 +31,27 @@ _ROUNDING_STEPS = 2**20
 
 def probe_model(
     model: Any,
-    columns: Sequence[Column],
+    dataset: TableDataset,
     rows: Tensor,
     takes: str,
     returns: str,
     regression: bool | None,
     user: UserRows | None = None,
-) -> Meaning:
+) -> ModelOutputs:
     """Finds out how to call a model and what it returns, by evaluating it on `rows` [n, columns].
 
     `takes` and `returns` are the user's settings. `regression` is None if the data does not show the task.
     `user` holds the rows as they were passed to the library, and is None for a file.
     """
+    columns = dataset.column_types
     with reworded("The model cannot be used"):
         if isinstance(model, FileModel):  # An ONNX file, which is loaded for these columns.
             with reworded(f"Cannot load blackbox.path={model.path}"):
                 predictor = onnx_predictor(model.file, columns, rows.numpy())
             function = PredictFunction(predictor.module, "the ONNX model", classes=predictor.classes)
         else:
-            function, predictor = method_of(model), predictor_of(model, columns, takes, rows, user)
-        return meaning_of(function, predictor, rows, returns, regression)
+            function, predictor = predict_function_of(model), predictor_of(model, columns, takes, rows, user)
+        return interpret_outputs(function, predictor, rows, returns, regression)
 
 
 def probe_rows(tables: Sequence[Tensor], count: int) -> Tensor:

@@ -1,4 +1,4 @@
-"""Gives a black box its trees, once they are seen to predict what the model itself does."""
+"""Converts a model's trees to a `TreeModel`, and checks that they reproduce its predictions."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -31,29 +31,29 @@ from bones.support.runtime import stream
 def with_trees(
     blackbox: BlackBox, estimator: Estimator | None, columns: Sequence[Column], rows: Tensor
 ) -> BlackBox:
-    """The same black box with its `trees` and `margin`, as far as its `estimator` has them.
+    """Returns the black box with the `trees` and `margin` of its `estimator`, where it has them.
 
-    `rows` [N, columns] are all that a game may take cells from. Trees that cannot be read, or that fail
-    the trial, get a warning, and the model is then played like any other.
+    `rows` [N, columns] hold every value that a game may use. If the trees cannot be read or fail the check, a
+    warning is printed and the model is evaluated like any other.
     """
     if estimator is None or (reader := reader_of(estimator.model)) is None:
         return blackbox
     margin = _margin(blackbox, reader, estimator, rows[:1])
     try:
         trees = _read(reader, estimator, columns, rows.numpy())
-        # Whole numbers that reach the model as such must stay whole, since it may take them for categories.
-        sample = estimator.given(rows[:1].numpy())
-        is_whole = isinstance(sample, np.ndarray) and sample.dtype.kind in "iu"
-        is_free = np.array([column.keys is None and not is_whole for column in columns])
+        # Integer inputs must stay integers, since the model may treat them as categories.
+        sample = estimator.convert(rows[:1].numpy())
+        takes_integers = isinstance(sample, np.ndarray) and sample.dtype.kind in "iu"
+        is_free = np.array([column.keys is None and not takes_integers for column in columns])
         trial = trial_rows(trees, rows.numpy(), is_free, stream(0, "tree trial"))
-        trees, sums = _with_base(trees, trial, _returned((margin or blackbox).network, trial))
+        trees, sums = _with_base_score(trees, trial, _evaluate((margin or blackbox).network, trial))
     except Exception as error:
         warn(f"the trees take the slower, general path: {describe(error)[:300]}")
         return replace(blackbox, margin=margin)
     if margin is None:
         return replace(blackbox, trees=trees)
     margin = replace(margin, trees=trees)
-    if response := _response(blackbox, reader, sums, _returned(blackbox.network, trial)):
+    if response := _response(blackbox, reader, sums, _evaluate(blackbox.network, trial)):
         scores = _scores(blackbox, margin, replace(trees, response=Response(scale=response.scale)), response)
         return replace(blackbox, trees=replace(trees, response=response), margin=margin, scores=scores)
     warn(
@@ -63,13 +63,13 @@ def with_trees(
 
 
 def _margin(blackbox: BlackBox, reader: Reader, estimator: Estimator, row: Tensor) -> BlackBox | None:
-    """None unless the model has a raw score for each of its outputs, or one for its two classes."""
+    """Returns the raw score as a black box, if there is one per output or one for two classes."""
     if (raw_score := reader.raw_score()) is None:
         return None
-    network, link = NumpyModule(lambda rows: raw_score(estimator.given(rows))), blackbox.link
+    network, link = NumpyModule(lambda rows: raw_score(estimator.convert(rows))), blackbox.link
     try:
         scores = network(row).numel()
-    except BonesError:  # A derived class may have a `predict` of its own, without that option.
+    except BonesError:  # A subclass may override `predict` without that option.
         return None
     classes = link.probabilities(blackbox.network(row).view(1, -1)).numel()
     if link.returns == "values":
@@ -80,7 +80,7 @@ def _margin(blackbox: BlackBox, reader: Reader, estimator: Estimator, row: Tenso
 
 
 def _scores(blackbox: BlackBox, margin: BlackBox, trees: TreeModel, response: Response) -> BlackBox | None:
-    """The margin at the scale of the logits, if the model's probabilities are its sigmoid or softmax."""
+    """Returns the margin scaled to logits, if the probabilities are its sigmoid or softmax."""
     if blackbox.link.returns != "probabilities" or response.name not in ("sigmoid", "softmax"):
         return None
     network = NumpyModule(lambda rows: response.scale * margin.network(torch.from_numpy(rows)))
@@ -88,46 +88,48 @@ def _scores(blackbox: BlackBox, margin: BlackBox, trees: TreeModel, response: Re
 
 
 def _read(reader: Reader, estimator: Estimator, columns: Sequence[Column], rows: Floats) -> TreeModel:
-    places, sample = np.array(estimator.columns), estimator.given(rows[:1])
+    positions, sample = np.array(estimator.columns), estimator.convert(rows[:1])
 
     @cache
     def cells(feature: int) -> Floats:
-        return np.unique(rows[:, places[feature]])
+        return np.unique(rows[:, positions[feature]])
 
     def varied(feature: int) -> Any:
         varied_rows = rows[:1].repeat(len(cells(feature)), axis=0)
-        varied_rows[:, places[feature]] = cells(feature)
-        return estimator.given(varied_rows)
+        varied_rows[:, positions[feature]] = cells(feature)
+        return estimator.convert(varied_rows)
 
     ensemble, codes = Ensemble.of(reader.trees(varied)), reader.codes(sample, varied)
-    if ensemble.nodes["feature"].max() >= len(places):
+    if ensemble.nodes["feature"].max() >= len(positions):
         raise UnreadableError("they split on more features than the data has")
-    own_types: dict[Any, list[int]] = {}  # Columns may get their own floating types back.
+    features_by_dtype: dict[Any, list[int]] = {}  # Decoding may restore a narrower float dtype.
     is_float64 = isinstance(sample, np.ndarray) and sample.dtype == np.float64
-    for feature, column in enumerate(columns[place] for place in places):
+    for feature, column in enumerate(columns[position] for position in positions):
         if column.keys is not None and feature not in codes:
             codes[feature] = cells_of(varied(feature), feature).to_numpy(np.float64, na_value=np.nan)
         elif types.is_float_dtype(column.dtype) and not is_float64:
-            own_types.setdefault(getattr(column.dtype, "numpy_dtype", column.dtype), []).append(feature)
-    precisions = [*own_types.items(), (reader.precision, range(len(places)))]
+            features_by_dtype.setdefault(getattr(column.dtype, "numpy_dtype", column.dtype), []).append(
+                feature
+            )
+    precisions = [*features_by_dtype.items(), (reader.precision, range(len(positions)))]
     rounded = tuple(
         (kind, np.array(features)) for kind, features in precisions if np.dtype(kind).itemsize < 8
     )
     lookups = {feature: (cells(feature), numbers) for feature, numbers in codes.items()}
-    return TreeModel(ensemble, Features(places, lookups, rounded, reader.missing))
+    return TreeModel(ensemble, Features(positions, lookups, rounded, reader.missing))
 
 
-def _returned(network: nn.Module, rows: Floats) -> Floats:
+def _evaluate(network: nn.Module, rows: Floats) -> Floats:
     return np.asarray(network(torch.from_numpy(rows)).view(len(rows), -1))
 
 
-def _with_base(trees: TreeModel, rows: Floats, expected: Floats) -> tuple[TreeModel, Floats]:
-    """The trees with the starting score that the model's own answers show, and their sums on the rows."""
+def _with_base_score(trees: TreeModel, rows: Floats, expected: Floats) -> tuple[TreeModel, Floats]:
+    """Infers the base score from the `expected` outputs. Returns the trees and their sums on `rows`."""
     sums = predict(trees.ensemble, trees.features(rows))
     if sums.shape != expected.shape:
         raise UnreadableError(f"they have {sums.shape[1]} outputs, and the model {expected.shape[1]}")
     base = np.median(expected - sums, axis=0)
-    # This checks the reading of the trees. Each game then tries them to its own, stricter share.
+    # This checks the conversion. Each game checks the trees again, to its own stricter tolerance.
     if not reproduces(torch.from_numpy(sums + base), torch.from_numpy(expected), SHARE_IN_WIDE_GAMES):
         gap, spread = np.abs(sums + base - expected).max(), np.ptp(expected)
         raise UnreadableError(
@@ -137,7 +139,7 @@ def _with_base(trees: TreeModel, rows: Floats, expected: Floats) -> tuple[TreeMo
 
 
 def _response(blackbox: BlackBox, reader: Reader, sums: Floats, expected: Floats) -> Response | None:
-    """The usual function that turns the sums [N, K] into what the model returned, if there is one."""
+    """Returns the inverse link that maps the sums [N, K] to the `expected` outputs, if there is one."""
     if sums.shape[1] == 1 and blackbox.link.returns == "probabilities":
         expected = expected[:, -1:]
     for name in get_args(ResponseName):

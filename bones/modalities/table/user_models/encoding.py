@@ -1,4 +1,4 @@
-"""Encodes several tables alike, in types that hold the cells of them all."""
+"""Encodes several tables as numbers, with one encoding and one dtype for each column."""
 
 import pickle
 from collections.abc import Sequence
@@ -14,41 +14,46 @@ from bones.modalities.table.columns import Column, Floats, encoded
 from bones.support.errors import BonesError, reworded
 
 
-def encoded_tables(tables: Sequence[pd.DataFrame], loose: list[bool]) -> tuple[tuple[Column, ...], Tensor]:
-    """Their columns, and their rows [N, columns] one table after another.
+def encoded_tables(
+    tables: Sequence[pd.DataFrame], is_weakly_typed: list[bool]
+) -> tuple[tuple[Column, ...], Tensor]:
+    """Returns the columns, and the tables' encoded rows concatenated [N, columns].
 
-    The `loose` tables, such as a single row, have no settled types, and take the others' if they can.
+    A table that `is_weakly_typed`, such as a single row, takes the other tables' dtypes where that loses
+    nothing.
     """
     pairs = []
     for name in tables[0]:
         with reworded(f"Column {name!r} holds cells that are neither numbers, text nor dates"):
-            pairs.append(_encoded(name, _joined(name, [table[name] for table in tables], loose)))
+            pairs.append(
+                _encoded(name, _concatenated(name, [table[name] for table in tables], is_weakly_typed))
+            )
     columns, numbers = zip(*pairs, strict=True)
     return columns, torch.from_numpy(np.stack(numbers, axis=1))
 
 
 def _encoded(name: str, cells: pd.Series) -> tuple[Column, Floats]:
-    """Encoders take None and NaN for two categories, so only the first such mark has the code for missing."""
+    """Encoders treat None and NaN as two categories, so only the first to occur is encoded as missing."""
     if cells.dtype == object and not all(map(types.is_hashable, cells)):
         return _encoded_by_content(name, cells)
     column, values = encoded(name, cells)
     if column.kind != "category" or cells.dtype != object:
         return column, values
     missing = np.flatnonzero(np.isnan(values))
-    marks, _ = pd.factorize(cells.iloc[missing].map(str))
-    if not marks.any():
+    markers, _ = pd.factorize(cells.iloc[missing].map(str))
+    if not markers.any():
         return column, values
-    values[missing[marks > 0]] = np.nanmax(values, initial=-1) + marks[marks > 0]
+    values[missing[markers > 0]] = np.nanmax(values, initial=-1) + markers[markers > 0]
     return Column.of(name, column.kind, values, cells), values
 
 
 def _encoded_by_content(name: str, cells: pd.Series) -> tuple[Column, Floats]:
-    """Vectors, lists and the like are categories, of which equal ones have one code."""
+    """Encodes vectors, lists and other unhashable values as categories. Equal ones share a code."""
     codes = pd.factorize(cells.map(pickle.dumps))[0].astype(np.float64)
     return Column.of(name, "category", codes, cells), codes
 
 
-def _joined(name: str, parts: list[pd.Series], loose: list[bool]) -> pd.Series:
+def _concatenated(name: str, parts: list[pd.Series], is_weakly_typed: list[bool]) -> pd.Series:
     if any(types.is_complex_dtype(part) for part in parts):
         raise BonesError(f"Column {name!r} holds complex numbers. Give their two parts as two columns.")
     if all(part.dtype == parts[0].dtype for part in parts):
@@ -59,14 +64,16 @@ def _joined(name: str, parts: list[pd.Series], loose: list[bool]) -> pd.Series:
         others = pd.Index(cells.dropna().unique().tolist()).difference(widest.categories, sort=False)
         dtype = pd.CategoricalDtype([*widest.categories, *others], widest.ordered) if len(others) else widest
         return cells.astype(dtype)
-    settled = next((part.dtype for part, is_loose in zip(parts, loose, strict=True) if not is_loose), None)
-    pairs = zip(parts, loose, strict=True)
-    parts = [_as_type(name, part, settled) if is_loose and settled else part for part, is_loose in pairs]
+    strong = next(
+        (part.dtype for part, is_weak in zip(parts, is_weakly_typed, strict=True) if not is_weak), None
+    )
+    pairs = zip(parts, is_weakly_typed, strict=True)
+    parts = [_as_type(name, part, strong) if is_weak and strong else part for part, is_weak in pairs]
     return pd.concat(parts, ignore_index=True)
 
 
 def _as_type(name: str, cells: pd.Series, dtype: Any) -> pd.Series:
-    """The cells in that type, if it holds them as they are."""
+    """Casts the values to `dtype`, unless that would change any."""
     if types.is_float_dtype(cells) and types.is_integer_dtype(dtype) and (cells.abs() >= 2**53).any():
         raise BonesError(
             f"The single row holds {name!r} as a float, which has rounded off its last digits. "

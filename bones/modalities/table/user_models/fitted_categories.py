@@ -1,10 +1,10 @@
-"""Finds the categories that a fitted model has learnt."""
+"""Finds the categories that a model was fitted with."""
 
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import accumulate, pairwise
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -12,50 +12,54 @@ import pandas as pd
 
 from bones.modalities.table.columns import Column
 from bones.modalities.table.reader.grid import trimmed
-from bones.modalities.table.user_models.feature_names import loose_name
+from bones.modalities.table.user_models.feature_names import normalised_name
 from bones.modalities.table.user_models.pipelines import nested_parts, parts_of
+from bones.models.trees.readers.boosters import decode_categories, stored_categories
 from bones.models.user_models.user_code import ESTIMATOR_LIBRARIES, library_of
 from bones.support.errors import BonesError
 
-USUAL_FILLERS = ("nan", "NaN", "None", "NA", "missing", "Missing", "unknown", "Unknown", "-999", "")
-"""Words that people put in place of missing cells, for a model that takes no NaN."""
+MISSING_PLACEHOLDERS = ("nan", "NaN", "None", "NA", "missing", "Missing", "unknown", "Unknown", "-999", "")
+"""Strings that commonly replace missing values for a model that does not accept NaN."""
 
 
 @dataclass(frozen=True)
-class Vocabulary:
-    """One feature's `words`, text or numbers. `column` is None if the model does not tell which it is.
+class FittedCategories:
+    """The categories of one feature, as the model stores them.
 
-    A feature that `needs_dtype` must be a pandas category. A vocabulary that `is_partial` may lack words that
-    the model learnt.
+    Attributes:
+        column: The name of the data's column, or None if the model does not show which it is.
+        categories: The categories, as text or numbers.
+        needs_dtype: Whether the model needs the feature as a pandas categorical.
+        is_partial: Whether the model may have been fitted with other categories too.
     """
 
     column: str | None
-    words: list[Any]
+    categories: list[Any]
     needs_dtype: bool = False
     is_partial: bool = False
 
     @cached_property
     def texts(self) -> dict[str, str]:
-        """The words that are text, by the cell that each is read as. An exact match wins."""
-        words = [word for word in self.words if isinstance(word, str)]
-        return {trimmed(word): word for word in words} | {word: word for word in words}
+        """The text categories, keyed by the value that the reader makes of each. An exact match wins."""
+        texts = [each for each in self.categories if isinstance(each, str)]
+        return {trimmed(text): text for text in texts} | {text: text for text in texts}
 
 
-def vocabularies_of(model: Any, columns: Sequence[Column]) -> list[Vocabulary]:
-    """Those of scikit-learn's encoders and of the boosters, wherever they lie in a pipeline."""
+def fitted_categories(model: Any, columns: Sequence[Column]) -> list[FittedCategories]:
+    """Returns the categories of scikit-learn's encoders and of boosters, anywhere in a pipeline."""
     found = []
     for part, features in _with_features(model):
-        for feature, words in _learnt(part, features, columns):
-            words = [word for word in np.ravel(np.asarray(words, dtype=object)) if not pd.isna(word)]
+        for feature, stored in _categories_by_feature(part, features, columns):
+            categories = [each for each in np.ravel(np.asarray(stored, dtype=object)) if not pd.isna(each)]
             name = column.name if (column := _column_of(feature, columns)) else None
             is_catboost = hasattr(part, "get_cat_feature_indices")
             needs_dtype = not is_catboost and not hasattr(part, "categories_")
-            found.append(Vocabulary(name, words, needs_dtype, is_partial=is_catboost))
+            found.append(FittedCategories(name, categories, needs_dtype, is_partial=is_catboost))
     return found
 
 
 def number_in(cell: object) -> int | float | None:
-    """The number that a cell is or spells, exact if it is whole."""
+    """Parses a value as a number, or returns None. An integer keeps all its digits."""
     text = str(cell).strip()
     try:
         return int(text.removesuffix(".0")) if re.fullmatch(r"-?[0-9]+(\.0)?", text) else float(text)
@@ -63,104 +67,91 @@ def number_in(cell: object) -> int | float | None:
         return None
 
 
-def runs_own_code(model: Any) -> bool:
-    """Whether a step of the user's own may convert cells before an encoder sees them."""
+def has_custom_steps(model: Any) -> bool:
+    """Returns whether an unknown step may convert values before an encoder sees them."""
     known = ESTIMATOR_LIBRARIES - {"catboost"}  # CatBoost converts and hashes its categories internally.
     return any(library_of(part) not in known or getattr(part, "func", None) for part in parts_of(model))
 
 
 def _column_of(feature: str | None, columns: Sequence[Column]) -> Column | None:
-    """The column behind a feature, whose name a `ColumnTransformer` may have given a prefix."""
-    names = [] if feature is None else map(loose_name, (feature, str(feature).partition("__")[2]))
-    return next((each for name in names for each in columns if loose_name(each.name) == name), None)
+    """Returns the column of a feature, whose name a `ColumnTransformer` may have prefixed."""
+    names = [] if feature is None else map(normalised_name, (feature, str(feature).partition("__")[2]))
+    return next((each for name in names for each in columns if normalised_name(each.name) == name), None)
 
 
 def _with_features(model: Any) -> Iterator[tuple[Any, Sequence[str]]]:
-    """Each part with its features' names, or else with those of the pipeline around it."""
-    handed_on: dict[int, Sequence[str]] = {}
-    for part, holder in nested_parts(model):
+    """Yields each part of the model with its feature names, or else those of its pipeline."""
+    passed_on: dict[int, Sequence[str]] = {}
+    for part, parent in nested_parts(model):
         names = getattr(part, "feature_names_in_", None)
-        features = handed_on.get(id(holder), ()) if names is None else list(names)
-        # Only a pipeline hands its columns on in their order. Others pick among them.
-        if hasattr(part, "steps") and not _picks_columns(part):
-            handed_on[id(part)] = features
+        features = passed_on.get(id(parent), ()) if names is None else list(names)
+        # Only a pipeline passes its columns on in order. Other containers select among them.
+        if hasattr(part, "steps") and not _selects_columns(part):
+            passed_on[id(part)] = features
         yield part, features
 
 
-def _picks_columns(pipeline: Any) -> bool:
+def _selects_columns(pipeline: Any) -> bool:
     return any(hasattr(step, "transformers") or getattr(step, "func", None) for _, step in pipeline.steps)
 
 
-def _learnt(
+def _categories_by_feature(
     part: Any, features: Sequence[str], columns: Sequence[Column]
 ) -> Iterator[tuple[str | None, Sequence[Any]]]:
     fields = getattr(part, "__dict__", {})
-    if isinstance(learnt := fields.get("categories_"), list):
-        yield from _named(learnt, features)
-    elif isinstance(learnt := fields.get("pandas_categorical"), list):
-        places = sorted(part.params.get("categorical_column") or ())
-        yield from _named(learnt, [part.feature_name()[place] for place in places])
+    if isinstance(stored := fields.get("categories_"), list):
+        yield from _named(stored, features)
+    elif isinstance(stored := fields.get("pandas_categorical"), list):
+        positions = sorted(part.params.get("categorical_column") or ())
+        yield from _named(stored, [part.feature_name()[position] for position in positions])
     elif library_of(part) == "xgboost" and "c" in (getattr(part, "feature_types", None) or ()):
         yield from _of_xgboost(part, columns)
     elif hasattr(part, "get_cat_feature_indices") and part.is_fitted():
         yield from _of_catboost(part, columns)
 
 
-def _named(learnt: list[Any], names: Sequence[str]) -> Iterator[tuple[str | None, Sequence[Any]]]:
-    return zip(names if len(names) == len(learnt) else [None] * len(learnt), learnt, strict=True)
+def _named(stored: list[Any], names: Sequence[str]) -> Iterator[tuple[str | None, Sequence[Any]]]:
+    return zip(names if len(names) == len(stored) else [None] * len(stored), stored, strict=True)
 
 
 def _of_xgboost(booster: Any, columns: Sequence[Column]) -> Iterator[tuple[str | None, Sequence[Any]]]:
-    """A booster from before version 3.1 knows which features are categories, and no more."""
-    if not hasattr(booster, "feature_names"):  # An estimator's booster is one of its parts.
+    """Before version 3.1, a booster records which features are categorical, but not their categories."""
+    if not hasattr(booster, "feature_names"):  # An estimator's booster is visited separately.
         return
-    remembered = {}
-    if hasattr(booster, "get_categories"):
-        remembered = dict(booster.get_categories(export_to_arrow=True).to_arrow() or ())
-    for name, kind in zip(booster.feature_names or (), booster.feature_types, strict=False):
+    stored = stored_categories(booster) or [None] * len(booster.feature_types)
+    for name, kind, array in zip(booster.feature_names or (), booster.feature_types, stored, strict=False):
         if kind == "c":
-            stored = remembered.get(name)
-            yield name, [] if stored is None else _uncut(stored, _column_of(name, columns))
+            yield name, [] if array is None else _decoded(array, _column_of(name, columns))
 
 
-def _uncut(stored: Any, column: Column | None) -> list[Any]:
-    """The categories in XGBoost's Arrow array.
-
-    Version 3.2 cuts their UTF-8 bytes at the offsets of their characters. With any text beyond ASCII, it then
-    answers rightly only for a frame with the very categories of its training, so others are refused.
-    """
-    pieces = stored.cast("binary").to_pylist() if "string" in str(stored.type) else []
-    if b"".join(pieces).isascii():
-        return list(stored.to_pylist())
+def _decoded(stored: Any, column: Column | None) -> list[Any]:
+    """XGBoost 3.2 handles non-ASCII categories correctly only if a frame has exactly those of training."""
     if column is None or column.kind != "category":
-        return []
-    if any(not level.isascii() and level.encode() in pieces for level in column.levels):
-        return [piece.decode() for piece in pieces]
-    own = list(map(str, column.dtype.categories)) if column.dtype == "category" else sorted(column.levels)
-    for words in (own, sorted([*own, *column.missing_words])):
-        joined, offsets = "".join(words).encode(), accumulate(map(len, words), initial=0)
-        if pieces == [joined[start:end] for start, end in pairwise(offsets)]:
-            return words
-    raise BonesError(
-        f"The categories of {column.name!r} are not those that the model was fitted with, or not in their "
-        "order. This version of XGBoost then mistakes categories that are not ASCII for one another. Use a "
-        "file with all the model's categories, or fit the model on ASCII names."
-    )
+        return decode_categories(stored, []) or []
+    given = list(map(str, column.dtype.categories)) if column.dtype == "category" else sorted(column.levels)
+    if (categories := decode_categories(stored, [given, sorted([*given, *column.missing_words])])) is None:
+        raise BonesError(
+            f"The categories of {column.name!r} are not those that the model was fitted with, or not in "
+            "their order. This version of XGBoost then mistakes categories that are not ASCII for one "
+            "another. Use a file with all the model's categories, or fit the model on ASCII names."
+        )
+    return categories
 
 
 def _of_catboost(model: Any, columns: Sequence[Column]) -> Iterator[tuple[str | None, Sequence[Any]]]:
-    """CatBoost keeps only hashes. It knows a spelling that reaches other leaves than an unknown one."""
-    features = [loose_name(name) for name in model.feature_names_]
-    is_numbered = features == [str(place) for place in range(len(columns))]
-    for place, column in enumerate(columns):
-        name = str(place) if is_numbered else loose_name(column.name)
+    """CatBoost stores only hashes. A category is known if it reaches other leaves than an unseen one."""
+    features = [normalised_name(name) for name in model.feature_names_]
+    is_numbered = features == [str(position) for position in range(len(columns))]
+    for position, column in enumerate(columns):
+        name = str(position) if is_numbered else normalised_name(column.name)
         feature = features.index(name) if name in features else None
         if feature in model.get_cat_feature_indices():
             written = [*column.levels, *column.spellings]
-            as_numbers = [str(number_in(word)) for word in written if column.has_digits]
-            fillers = USUAL_FILLERS if column.missing_words and column.kind == "category" else ()
-            words = list(dict.fromkeys([*written, *as_numbers, *column.missing_words, *fillers]))
-            rows = np.full((len(words) + 1, len(features)), "0", dtype=object)
-            rows[:, feature] = [*words, "no such category"]
+            as_numbers = [str(number_in(each)) for each in written if column.has_digits]
+            placeholders = MISSING_PLACEHOLDERS if column.missing_words and column.kind == "category" else ()
+            categories = list(dict.fromkeys([*written, *as_numbers, *column.missing_words, *placeholders]))
+            rows = np.full((len(categories) + 1, len(features)), "0", dtype=object)
+            rows[:, feature] = [*categories, "no such category"]
             leaves = model.calc_leaf_indexes(rows)
-            yield column.name, np.array(words, dtype=object)[(leaves[:-1] != leaves[-1]).any(axis=1)].tolist()
+            is_known = (leaves[:-1] != leaves[-1]).any(axis=1)
+            yield column.name, list(compress(categories, is_known))

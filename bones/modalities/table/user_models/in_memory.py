@@ -1,4 +1,4 @@
-"""A dataset from rows that are already in memory."""
+"""Builds a dataset from the rows that are passed to the library."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -19,16 +19,22 @@ from bones.modalities.table.user_models.predict_functions import JOIN_INPUTS
 from bones.models.dataset import Split
 from bones.support.errors import BonesError, first_few, reworded
 
-_MOST_CELLS_IN_A_ROW = 20_000
+_MAX_CELLS_PER_ROW = 20_000
 
 
 @dataclass(frozen=True)
 class UserRows:
-    """An unlabelled `dataset` that validates on `x`, the `background` [b, columns], and their form.
+    """The rows of one library call, both encoded and in the user's format.
 
-    A model gets its rows as the `container` has them. `samples` pair the user's own containers with the same
-    rows as a game has them. `labels` name the columns if any table does, and `index` the rows of `x`.
-    `other_orders` has the columns' indices in each order that differs from theirs, under a description.
+    Attributes:
+        dataset: An unlabelled dataset whose validation split is `x`.
+        background: The encoded background [b, columns].
+        container: The type of container in which the model receives rows.
+        samples: Pairs of a user's container and its encoded rows, on which predictions must agree.
+        labels: The column names, if any table has them.
+        index: The index of `x`, if it has one.
+        is_one_row: Whether `x` is a single row without a row axis.
+        other_orders: The column indices of each table whose column order differs, keyed by a description.
     """
 
     dataset: TableDataset
@@ -41,50 +47,55 @@ class UserRows:
     other_orders: dict[str, list[int]]
 
     def in_shape_of_x(self, cells: Floats) -> Floats:
-        """[n, columns] -> [n, ...], or without the first axis if `x` had none."""
-        shaped = self.container.in_own_shape(cells)
+        """Reshapes [n, columns] to [n, ...], or drops the first axis if `x` is a single row."""
+        shaped = self.container.to_user_shape(cells)
         return shaped[0] if self.is_one_row else shaped
 
 
 def user_rows(x: Any, background: Any, train: Any = None) -> UserRows:
-    """`train` defaults to the background. Any of the three may be a single row."""
+    """Validates and encodes the rows. Each may be a single row, and `train` defaults to the background."""
     given = {"x": x, "background": background} | ({} if train is None else {"train": train})
-    held = _without_numbering({name: _container(name, rows) for name, rows in given.items()})
-    axes = max(2, *(len(each.shape) for each in held.values()))
-    single = {name for name, each in held.items() if isinstance(each, OneRow) or len(each.shape) < axes}
-    is_alone = "x" in single
-    held = {name: _with_row_axis(name, each, axes) for name, each in held.items()}
-    container = _container_beside_one_row(held) if is_alone else held["x"]
-    labels = next((list(map(str, each.labels)) for each in (container, *held.values()) if each.labels), None)
-    _require_same_columns(held, labels)
-    _leave_out_empty_columns(list(held.values()), container)
-    names = list(map(str, container.labels or _cell_names(container)))
-    sizes = [each.shape[0] for each in held.values()]
+    containers = _without_numbering({name: _container(name, rows) for name, rows in given.items()})
+    axes = max(2, *(len(each.shape) for each in containers.values()))
+    single = {name for name, each in containers.items() if isinstance(each, OneRow) or len(each.shape) < axes}
+    x_is_one_row = "x" in single
+    containers = {name: _with_row_axis(name, each, axes) for name, each in containers.items()}
+    container = _container_for_one_row(containers) if x_is_one_row else containers["x"]
+    labels = next(
+        (list(map(str, each.labels)) for each in (container, *containers.values()) if each.labels), None
+    )
+    _require_same_columns(containers, labels)
+    _drop_empty_columns(list(containers.values()), container)
+    names = list(map(str, container.labels or _default_names(container)))
+    sizes = [each.shape[0] for each in containers.values()]
     _require_size(sum(sizes), len(names))
 
-    tables = [_table(each, labels).set_axis(names, axis=1) for each in held.values()]
-    loose = [each.kind in ("row", "list") or (is_alone and each is held["x"]) for each in held.values()]
-    columns, rows = encoded_tables(tables, loose)
+    tables = [_table(each, labels).set_axis(names, axis=1) for each in containers.values()]
+    is_weakly_typed = [
+        each.kind in ("row", "list") or (x_is_one_row and each is containers["x"])
+        for each in containers.values()
+    ]
+    columns, rows = encoded_tables(tables, is_weakly_typed)
     parts = rows.split(sizes)
     validation, training = (Split(part, torch.zeros(len(part)).long()) for part in (parts[0], parts[-1]))
     categorical = tuple(column.kind in ("category", "flag") for column in columns)
     dataset = TableDataset(training, validation, tuple(names), categorical, columns, classes=())
-    # Other forms differ only in looks, but a model may read a sparse matrix's gaps otherwise than zeros.
+    # Dense formats are equivalent, but a model may treat a sparse matrix's absent entries as missing.
     samples = [
         (each, part)
-        for name, each, part in zip(held, held.values(), parts, strict=True)
+        for name, each, part in zip(containers, containers.values(), parts, strict=True)
         if type(each) is type(container) or (name not in single and "sparse" in (each.kind, container.kind))
     ]
-    index = held["x"].rows.index if isinstance(held["x"].rows, pd.DataFrame) else None
-    # A dict for one row is matched by name, and its order says nothing beside a frame's.
-    is_dict = [isinstance(given[name], Mapping) and name in single for name in held]
-    ordered = {name: each for (name, each), skip in zip(held.items(), is_dict, strict=True) if not skip}
-    orders = _other_orders(ordered if container.kind == "frame" else held, labels or [])
-    return UserRows(dataset, parts[1], container, samples[:2], labels, index, is_alone, orders)
+    index = containers["x"].rows.index if isinstance(containers["x"].rows, pd.DataFrame) else None
+    # A dict for one row is matched by name, so its order is ignored if there is a frame.
+    is_dict = [isinstance(given[name], Mapping) and name in single for name in containers]
+    ordered = {name: each for (name, each), skip in zip(containers.items(), is_dict, strict=True) if not skip}
+    orders = _other_orders(ordered if container.kind == "frame" else containers, labels or [])
+    return UserRows(dataset, parts[1], container, samples[:2], labels, index, x_is_one_row, orders)
 
 
-def _other_orders(held: Mapping[str, Container], labels: list[str]) -> dict[str, list[int]]:
-    orders = {name: list(map(str, each.labels)) for name, each in held.items() if each.labels}
+def _other_orders(containers: Mapping[str, Container], labels: list[str]) -> dict[str, list[int]]:
+    orders = {name: list(map(str, each.labels)) for name, each in containers.items() if each.labels}
     usual = next((name for name, order in orders.items() if order == labels), None)
     return {
         f"{usual} has its columns in the order {first_few(labels, 12)}, and {name} in the order "
@@ -100,36 +111,36 @@ def _container(name: str, rows: Any) -> Container:
     if any(len(shape) > 1 for shape in shapes) and (len(shapes) > 1 or not isinstance(rows, list)):
         raise BonesError(f"{name} holds several arrays, and must be one [rows, ...]. {JOIN_INPUTS}")
     with reworded(f"{name} cannot be read as rows"):
-        held = container_of(rows)
-    if not held.shape:
+        container = container_of(rows)
+    if not container.shape:
         given = repr(rows)[:50] if rows is None or np.isscalar(rows) else f"a {type(rows).__name__}"
         advice = " A sample of your data will do, as in table.sample(100)." if name == "background" else ""
         raise BonesError(f"{name} must have the shape [rows, columns], and is {given}.{advice}")
-    if 0 in held.shape:
+    if 0 in container.shape:
         raise BonesError(f"{name} is empty.")
-    if held.labels and len(set(map(str, held.labels))) < len(held.labels):
+    if container.labels and len(set(map(str, container.labels))) < len(container.labels):
         raise BonesError(f"{name} has two columns of one name.")
-    return held
+    return container
 
 
-def _container_beside_one_row(held: Mapping[str, Container]) -> Container:
-    """A row by itself says little of how the model takes rows, so a frame or a sparse matrix decides."""
-    kinds = ("frame",) if held["x"].labels else ("frame", "sparse")
-    return next((each for each in held.values() if each.kind in kinds), held["x"])
+def _container_for_one_row(containers: Mapping[str, Container]) -> Container:
+    """A single row does not show how the model takes rows, so another frame or sparse matrix decides."""
+    kinds = ("frame",) if containers["x"].labels else ("frame", "sparse")
+    return next((each for each in containers.values() if each.kind in kinds), containers["x"])
 
 
-def _with_row_axis(name: str, held: Container, axes: int) -> Container:
-    if len(held.shape) == axes:
-        return held
-    if len(held.shape) < axes - 1 or held.labels or isinstance(held, SparseRows):
+def _with_row_axis(name: str, container: Container, axes: int) -> Container:
+    if len(container.shape) == axes:
+        return container
+    if len(container.shape) < axes - 1 or container.labels or isinstance(container, SparseRows):
         wanted = "[rows, columns]" if axes == 2 else f"of the other rows, with {axes} axes"
-        raise BonesError(f"{name} must have the shape {wanted}, not {list(held.shape)}.")
-    return type(held)(held.rows[None])
+        raise BonesError(f"{name} must have the shape {wanted}, not {list(container.shape)}.")
+    return type(container)(container.rows[None])
 
 
-def _without_numbering(held: Mapping[str, Container]) -> dict[str, Container]:
-    """A Series that was made from a list has only pandas's own numbering, unless a frame has those labels."""
-    of_frames = [set(each.labels or ()) for each in held.values() if each.kind == "frame"]
+def _without_numbering(containers: Mapping[str, Container]) -> dict[str, Container]:
+    """Drops a Series' labels if they are pandas's default range, unless a frame has those labels."""
+    of_frames = [set(each.labels or ()) for each in containers.values() if each.kind == "frame"]
 
     def is_numbered(each: Container) -> bool:
         return each.labels == list(range(each.shape[1])) and set(each.labels or ()) not in of_frames
@@ -138,48 +149,48 @@ def _without_numbering(held: Mapping[str, Container]) -> dict[str, Container]:
         name: container_of(each.rows.astype(object).iloc[0].tolist())
         if each.kind == "row" and is_numbered(each)
         else each
-        for name, each in held.items()
+        for name, each in containers.items()
     }
 
 
-def _require_same_columns(held: Mapping[str, Container], labels: list[str] | None) -> None:
+def _require_same_columns(containers: Mapping[str, Container], labels: list[str] | None) -> None:
     def described(each: Container) -> str:
         if each.labels:
             return f"the columns {list(map(str, each.labels))[:30]}"
         return f"{each.shape[1]} columns" if len(each.shape) == 2 else f"rows of shape {list(each.shape[1:])}"
 
-    first, are_single = held["x"], all(each.shape[0] == 1 for each in held.values())
+    first, are_single = containers["x"], all(each.shape[0] == 1 for each in containers.values())
     advice = " An array of one axis is one row. Make it one column with [:, None]." if are_single else ""
-    for name, each in held.items():
+    for name, each in containers.items():
         is_renamed = each.labels and set(map(str, each.labels)) != set(labels or ())
         if is_renamed or each.shape[1:] != first.shape[1:]:
             other = "background" if each is first else "x"
             raise BonesError(
-                f"{name} has {described(each)}, and {other} has {described(held[other])}.{advice}"
+                f"{name} has {described(each)}, and {other} has {described(containers[other])}.{advice}"
             )
 
 
-def _leave_out_empty_columns(held: list[Container], container: Container) -> None:
-    """Past the limit on players, a sparse matrix keeps only the columns that are not null players."""
+def _drop_empty_columns(containers: list[Container], container: Container) -> None:
+    """Drops the all-zero columns, which are null players, from sparse rows with too many columns."""
     if isinstance(container, SparseRows) and container.shape[1] > LIMITS["columns"]:
-        used = np.unique(np.concatenate([each.used_places() for each in held]))
-        for each in held:
-            each.places = used if len(used) else np.arange(1)
+        used = np.unique(np.concatenate([each.used_positions() for each in containers]))
+        for each in containers:
+            each.positions = used if len(used) else np.arange(1)
 
 
-def _cell_names(held: Container) -> list[str]:
-    """As x3 in a table, and as x3_1 under two axes."""
-    indices = np.column_stack(np.unravel_index(held.places, held.shape[1:]))
+def _default_names(container: Container) -> list[str]:
+    """Returns names such as x3, or x3_1 for rows with two axes."""
+    indices = np.column_stack(np.unravel_index(container.positions, container.shape[1:]))
     return ["x" + "_".join(map(str, index)) for index in indices.tolist()]
 
 
 def _require_size(rows: int, columns: int) -> None:
-    if columns > _MOST_CELLS_IN_A_ROW:
-        raise BonesError(f"A row has {columns:,} cells, and the limit is {_MOST_CELLS_IN_A_ROW:,}.")
+    if columns > _MAX_CELLS_PER_ROW:
+        raise BonesError(f"A row has {columns:,} cells, and the limit is {_MAX_CELLS_PER_ROW:,}.")
     for unit, count in (("rows", rows), ("cells", rows * columns)):
         require_within(unit, count, "The data", "Give a sample of its rows.")
 
 
-def _table(held: Container, labels: list[str] | None) -> pd.DataFrame:
-    table = held.table()
-    return table.set_axis(list(map(str, table.columns)), axis=1)[labels] if held.labels else table
+def _table(container: Container, labels: list[str] | None) -> pd.DataFrame:
+    table = container.table()
+    return table.set_axis(list(map(str, table.columns)), axis=1)[labels] if container.labels else table

@@ -1,4 +1,4 @@
-"""The forms in which a model may want its rows, the likeliest first."""
+"""Lists the formats, such as frames and arrays, in which a model may take its rows."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -12,67 +12,72 @@ from scipy import sparse
 from bones.modalities.table.columns import Column, Floats, decoded_array, decoded_frame, typed_array
 from bones.modalities.table.user_models.containers import Container, PandasFrame
 from bones.modalities.table.user_models.feature_names import (
+    fitted_names,
     inner_names,
     is_fitted_without_names,
     matching_columns,
-    own_names,
     require_width,
 )
-from bones.modalities.table.user_models.fitted_categories import vocabularies_of
+from bones.modalities.table.user_models.fitted_categories import fitted_categories
 from bones.modalities.table.user_models.in_memory import UserRows
 from bones.models.trees.readers.choice import reader_of
 from bones.models.user_models.user_code import base_libraries
 from bones.support.errors import BonesError
 
-Form = Callable[[Sequence[Column], Floats], Any]
-"""Columns and a game's rows [N, columns] -> the same as a frame, an array or the like."""
+InputFormat = Callable[[Sequence[Column], Floats], Any]
+"""Decodes encoded rows [N, columns] into a frame, an array or another container."""
 
 
 def input_formats(
     estimator: Any, columns: Sequence[Column], takes: str, user: UserRows | None
-) -> tuple[list[Form], list[int]]:
+) -> tuple[list[InputFormat], list[int]]:
     """Returns the formats to try, most likely first, and the order in which the model takes the columns.
 
     `estimator` is None for a function, and `user` is None for data from a file.
     """
-    forms, order = _base_formats(estimator, columns, takes, user)
+    formats, order = _base_formats(estimator, columns, takes, user)
     if estimator is None or user is not None:
-        return forms, order
+        return formats, order
     # A file has no dtypes, and a booster anywhere in the model may have been fitted on pandas categories.
-    fitted = {each.column for each in vocabularies_of(estimator, columns) if each.needs_dtype}
+    fitted = {each.column for each in fitted_categories(estimator, columns) if each.needs_dtype}
     named = {each.name for each in columns if each.name in fitted}
     texts = {each.name for each in columns if each.kind == "category"}
     subsets = [names for names in (named, named | texts) if fitted and names]
-    return [partial(_with_categories, form, names) for form in forms for names in subsets] + forms, order
+    return [partial(_with_categories, each, names) for each in formats for names in subsets] + formats, order
 
 
 def _base_formats(
     estimator: Any, columns: Sequence[Column], takes: str, user: UserRows | None
-) -> tuple[list[Form], list[int]]:
-    held, have = user.container if user else None, [column.name for column in columns]
-    labels = have if user is None else user.labels
-    is_flat = held is None or held.is_flat
-    if estimator is not None and is_flat and takes != "sparse" and (held is None or held.kind != "sparse"):
-        if names := own_names(estimator, labels or have):
-            if labels is None and set(names) != set(have):  # An array's columns are matched by position.
-                require_width(len(names), have)
+) -> tuple[list[InputFormat], list[int]]:
+    container, in_data = user.container if user else None, [column.name for column in columns]
+    labels = in_data if user is None else user.labels
+    is_flat = container is None or container.is_flat
+    is_sparse = takes == "sparse" or (container is not None and container.kind == "sparse")
+    if estimator is not None and is_flat and not is_sparse:
+        if names := fitted_names(estimator, labels or in_data):
+            if labels is None and set(names) != set(in_data):  # An array's columns are matched by position.
+                require_width(len(names), in_data)
                 labels = names
-            return _frames_by_name(estimator, names, held, False), matching_columns(names, labels or have)
+            order = matching_columns(names, labels or in_data)
+            return _frames_by_name(estimator, names, container, is_from_step=False), order
         if labels and (names := inner_names(estimator, labels)):
-            return _frames_by_name(estimator, names, held, True), matching_columns(names, labels)
+            order = matching_columns(names, labels)
+            return _frames_by_name(estimator, names, container, is_from_step=True), order
     if width := is_flat and getattr(estimator, "n_features_in_", None):
-        require_width(width, have)
-    forms = _asked_for(estimator, takes, held) or _likeliest(estimator, columns, held)
-    return forms, list(range(len(columns)))
+        require_width(width, in_data)
+    requested = _requested_formats(estimator, takes, container)
+    return requested or _default_formats(estimator, columns, container), list(range(len(columns)))
 
 
-def array_form(decode: Form, held: Container | None) -> Form:
-    """What `decode` gives, in the shape of the user's rows."""
-    return decode if held is None else lambda columns, rows: held.in_own_shape(decode(columns, rows))
+def array_format(decode: InputFormat, container: Container | None) -> InputFormat:
+    """Returns a format that applies `decode`, and reshapes the result like the user's rows."""
+    if container is None:
+        return decode
+    return lambda columns, rows: container.to_user_shape(decode(columns, rows))
 
 
-def whole_array(columns: Sequence[Column], rows: Floats) -> NDArray[np.int64]:
-    """For ids that were joined with floats, such as a background of `np.zeros`."""
+def integer_array(columns: Sequence[Column], rows: Floats) -> NDArray[np.int64]:
+    """Casts to integers, for ids that became floats because of a background such as `np.zeros`."""
     cells = typed_array(columns, rows)
     if cells.dtype.kind != "f" or not (cells % 1 == 0).all():
         raise BonesError("The model takes whole numbers, and the data has fractions or missing cells.")
@@ -80,63 +85,67 @@ def whole_array(columns: Sequence[Column], rows: Floats) -> NDArray[np.int64]:
 
 
 def is_text(column: Column) -> bool:
-    """Whether its cells are anything but numbers."""
+    """Returns whether the column's values are not numbers."""
     dtype = column.dtype.categories.dtype if isinstance(column.dtype, pd.CategoricalDtype) else column.dtype
     return column.kind in ("category", "date") and not pd.api.types.is_numeric_dtype(dtype)
 
 
-def _frames_by_name(estimator: Any, names: list[str], held: Container | None, is_of_step: bool) -> list[Form]:
-    """A pandas frame with the model's own `names`, and one with the data's. Never an array.
+def _frames_by_name(
+    estimator: Any, names: list[str], container: Container | None, is_from_step: bool
+) -> list[InputFormat]:
+    """Returns two formats: a frame with the model's feature `names`, and one with the data's.
 
-    A list of names `is_of_step` if it came from a part of the model.
+    `is_from_step` says that the names came from a nested step of the model.
     """
     renamed = partial(_frame_with_names, estimator, names)
-    if held is not None and not held.labels:
+    if container is not None and not container.labels:
         return [renamed]
-    as_given = decoded_frame if held is None else held.filled
-    if reader_of(estimator) is not None:  # Trees are read through pandas, and answer alike either way.
+    as_given = decoded_frame if container is None else container.convert
+    if reader_of(estimator) is not None:  # Trees are read through pandas, and predict the same in both.
         return [renamed, as_given]
     # A step may have seen rewritten names, and a model may depend on polars or on labels that are not text.
-    is_plain_pandas = held is None or (isinstance(held, PandasFrame) and held.has_text_labels)
-    return [renamed, as_given] if is_plain_pandas and not is_of_step else [as_given, renamed]
+    is_plain_pandas = container is None or (isinstance(container, PandasFrame) and container.has_text_labels)
+    return [renamed, as_given] if is_plain_pandas and not is_from_step else [as_given, renamed]
 
 
-def _asked_for(estimator: Any, takes: str, held: Container | None) -> list[Form]:
-    """Those that `takes` allows a model without names. Empty if it leaves the choice open."""
-    is_held_so = held is not None and takes == ("frame" if held.labels else held.kind)
-    own = _as_held(held) if is_held_so else []
+def _requested_formats(estimator: Any, takes: str, container: Container | None) -> list[InputFormat]:
+    """Returns the formats that `takes` allows for a model without names. It is empty if any will do."""
+    is_users_format = container is not None and takes == ("frame" if container.labels else container.kind)
+    users = _users_format(container) if is_users_format else []
     if takes == "sparse":
-        return own or [partial(_sparse, array_form(decoded_array, held))]
+        return users or [partial(_sparse, array_format(decoded_array, container))]
     if takes == "array":
-        return own + _arrays(held)
-    if takes == "frame" and (is_held_so or held is None or not hasattr(estimator, "fit")):
-        return own + _pandas_frames(held) or _arrays(held)
-    return own
+        return users + _arrays(container)
+    if takes == "frame" and (is_users_format or container is None or not hasattr(estimator, "fit")):
+        return users + _pandas_frames(container) or _arrays(container)
+    return users
 
 
-def _likeliest(estimator: Any, columns: Sequence[Column], held: Container | None) -> list[Form]:
-    """Every form that a model without names may take, with the user's own first as a rule."""
-    own, arrays, frames = _as_held(held), _arrays(held), _pandas_frames(held)
+def _default_formats(
+    estimator: Any, columns: Sequence[Column], container: Container | None
+) -> list[InputFormat]:
+    """Returns every format that a model without names may take, usually with the user's first."""
+    users, arrays, frames = _users_format(container), _arrays(container), _pandas_frames(container)
     # scikit-learn would warn of a frame's names in every call, if it was fitted without any.
-    if held is not None and held.has_text_labels and is_fitted_without_names(estimator):
-        return arrays + own
-    is_frame = held is not None and bool(held.labels)
+    if container is not None and container.has_text_labels and is_fitted_without_names(estimator):
+        return arrays + users
+    is_frame = container is not None and bool(container.labels)
     is_function_of_text = not hasattr(estimator, "fit") and any(map(is_text, columns))
-    return own + frames + arrays if is_frame or is_function_of_text else own + arrays + frames
+    return users + frames + arrays if is_frame or is_function_of_text else users + arrays + frames
 
 
-def _as_held(held: Container | None) -> list[Form]:
-    """Neither a file nor nested lists say in what form a model wants its rows."""
-    return [] if held is None or held.kind == "list" else [held.filled]
+def _users_format(container: Container | None) -> list[InputFormat]:
+    """Returns the format of the user's rows. Files and nested lists have none."""
+    return [] if container is None or container.kind == "list" else [container.convert]
 
 
-def _arrays(held: Container | None) -> list[Form]:
-    return [array_form(decode, held) for decode in (decoded_array, typed_array, whole_array)]
+def _arrays(container: Container | None) -> list[InputFormat]:
+    return [array_format(decode, container) for decode in (decoded_array, typed_array, integer_array)]
 
 
-def _pandas_frames(held: Container | None) -> list[Form]:
-    """Rows of several axes make no frame."""
-    return [decoded_frame] if held is None or held.is_flat else []
+def _pandas_frames(container: Container | None) -> list[InputFormat]:
+    """Rows with several axes cannot be a frame."""
+    return [decoded_frame] if container is None or container.is_flat else []
 
 
 def _frame_with_names(estimator: Any, names: list[str], columns: Sequence[Column], rows: Floats) -> Any:
@@ -149,18 +158,18 @@ def _frame_with_names(estimator: Any, names: list[str], columns: Sequence[Column
     return frame.set_axis(names, axis=1)
 
 
-def _with_categories(form: Form, names: set[str], columns: Sequence[Column], rows: Floats) -> Any:
-    """The frame that `form` gives, with the named columns as pandas categories."""
-    if not isinstance(frame := form(columns, rows), pd.DataFrame):
+def _with_categories(to_format: InputFormat, names: set[str], columns: Sequence[Column], rows: Floats) -> Any:
+    """Returns the frame from `to_format`, with the columns in `names` as pandas categoricals."""
+    if not isinstance(frame := to_format(columns, rows), pd.DataFrame):
         raise BonesError("The model was fitted on pandas categories, which only a DataFrame can hold.")
     for label, column in zip(frame.columns, columns, strict=True):
         if column.name in names and frame[label].dtype != "category":
             cells = frame[label] if column.cells is None else pd.Series(column.cells)
             levels = pd.Index(sorted(set(cells.dropna())))
-            is_whole = levels.dtype.kind == "f" and (levels % 1 == 0).all()
-            frame[label] = pd.Categorical(frame[label], levels.astype(int) if is_whole else levels)
+            are_integers = levels.dtype.kind == "f" and (levels % 1 == 0).all()
+            frame[label] = pd.Categorical(frame[label], levels.astype(int) if are_integers else levels)
     return frame
 
 
-def _sparse(dense: Form, columns: Sequence[Column], rows: Floats) -> Any:
+def _sparse(dense: InputFormat, columns: Sequence[Column], rows: Floats) -> Any:
     return sparse.csr_matrix(dense(columns, rows))

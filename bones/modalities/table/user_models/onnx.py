@@ -1,4 +1,4 @@
-"""ONNX models, through ONNX Runtime."""
+"""Evaluates ONNX models with ONNX Runtime."""
 
 import math
 from collections.abc import Sequence
@@ -20,17 +20,17 @@ _TYPES = {"float": "float32", "double": "float64", "string": "object"}
 
 
 def onnx_predictor(path: Path, columns: Sequence[Column], sample: Floats) -> Predictor:
-    """The model takes one matrix, or one input per column by name. `sample` [n, d] shows its classes."""
+    """Loads a model with one matrix input, or one input per column. `sample` [n, d] reveals its classes."""
     session = _session(path)
     inputs, output = session.get_inputs(), _scores_output(session, path)
-    have = [column.name for column in columns]
+    labels = [column.name for column in columns]
     if len(inputs) > 1:
-        names = [have[place] for place in matching_columns([each.name for each in inputs], have)]
+        names = [labels[position] for position in matching_columns([each.name for each in inputs], labels)]
     else:
         if "string" not in inputs[0].type:
             require_numbers(columns, "this ONNX model")
         if (sizes := inputs[0].shape[1:]) and all(isinstance(size, int) for size in sizes):
-            require_width(math.prod(sizes), have)
+            require_width(math.prod(sizes), labels)
 
     def run(rows: Floats) -> Any:
         if len(inputs) == 1:

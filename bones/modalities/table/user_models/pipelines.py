@@ -1,4 +1,4 @@
-"""The estimators that a model is made of."""
+"""Finds the estimators inside pipelines, searches and ensembles."""
 
 from collections.abc import Callable, Iterator
 from functools import reduce
@@ -8,18 +8,18 @@ _METHODS = ("fit", "predict", "predict_proba", "transform")
 
 
 def parts_of(model: Any) -> Iterator[Any]:
-    """The model itself, and then its steps, members and best estimator, in the order that they are kept."""
+    """Yields the model, and then its nested steps, members and best estimator."""
     return (part for part, _ in nested_parts(model))
 
 
 def nested_parts(model: Any) -> Iterator[tuple[Any, Any]]:
-    """The same, each with the part that holds it, which comes earlier. The model itself has None."""
+    """Yields each of `parts_of` with its parent, which comes earlier. The model's parent is None."""
     return _parts(model, None, set())
 
 
 def final_estimator(model: Any) -> tuple[list[Any], Any]:
-    """The steps that transform the rows, and the estimator whose answers pipelines and searches pass on."""
-    # A derived class with a `predict` of its own may do anything to those answers.
+    """Returns the transformers of a pipeline or a search, and the estimator that makes its predictions."""
+    # A subclass that overrides `predict` may change the final estimator's predictions.
     module = getattr(getattr(type(model), "predict", None), "__module__", None) or ""
     if not module.startswith(("sklearn.", "imblearn.")):
         return [], model
@@ -33,15 +33,15 @@ def final_estimator(model: Any) -> tuple[list[Any], Any]:
 
 
 def through_steps(steps: list[Any], method: Callable[[Any], Any]) -> Callable[[Any], Any]:
-    """A `method` of a final estimator, on the rows that the whole pipeline takes."""
+    """Returns a function that applies the transformers in `steps`, and then `method`."""
     return lambda rows: method(reduce(lambda data, step: step.transform(data), steps, rows))
 
 
-def _parts(part: Any, holder: Any, seen: set[int]) -> Iterator[tuple[Any, Any]]:
+def _parts(part: Any, parent: Any, seen: set[int]) -> Iterator[tuple[Any, Any]]:
     if isinstance(part, list | tuple):
         for each in part:
-            yield from _parts(each, holder, seen)
+            yield from _parts(each, parent, seen)
     elif id(part) not in seen and any(hasattr(type(part), name) for name in _METHODS):
         seen.add(id(part))
-        yield part, holder
+        yield part, parent
         yield from _parts(list(getattr(part, "__dict__", {}).values()), part, seen)

@@ -1,4 +1,4 @@
-"""Checks that BONES gets from a model what the user gets from it."""
+"""Checks that a model predicts the same on decoded rows as on the rows that the user passed."""
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -11,72 +11,77 @@ from bones.models.user_models.modules import Predictor
 from bones.models.user_models.probe import probe_outputs, rounding_of
 from bones.support.errors import BonesError
 
+LIKELY_CAUSE = (
+    "Either it depends on more than a row's values, such as the index, or x and background have a column in "
+    "different dtypes, or it distinguishes equal values, such as 1, 1.0 and True."
+)
+
 
 @dataclass(frozen=True)
-class OwnCall:
-    """A `call` of the model as the user would make it, on what a game has as these `rows` [n, columns].
+class UserCall:
+    """A `call` of the model on the user's original rows, whose encoding is `rows` [n, columns].
 
-    `if_different` explains why BONES may get another answer.
+    `if_different` is the likely cause if the predictions on the decoded rows differ.
     """
 
     call: Callable[[Tensor], Tensor]
     rows: Tensor
-    if_different: str = (
-        "So it depends on something besides a row's cells, such as the index, or x and background hold a "
-        "column in different types, or it tells apart equal cells of a column, such as 1, 1.0 and True."
-    )
+    if_different: str = LIKELY_CAUSE
 
 
 @torch.no_grad()
-def faithful_predictor(choices: Sequence[Predictor], own_calls: Sequence[OwnCall], rows: Tensor) -> Predictor:
-    """The first of the `choices` that takes the `rows`, and gives the answer of each of the `own_calls`.
+def matching_predictor(choices: Sequence[Predictor], calls: Sequence[UserCall], rows: Tensor) -> Predictor:
+    """Returns the first of the `choices` that accepts `rows` and reproduces all `calls`.
 
-    A call that fails has no answer to compare: the user may rely on BONES to put the rows in another form.
+    A call that fails is ignored, since the user may rely on BONES to convert the rows to another format.
     """
-    answers = [(own, answer) for own in own_calls if (answer := _answer(own.call, own.rows)) is not None]
-    working, misses = [], []
+    expected = [(each, outputs) for each in calls if (outputs := _try_call(each.call, each.rows)) is not None]
+    working, mismatches = [], []
     for choice in choices:
-        if _answer(choice.module, rows) is None:
+        if _try_call(choice.module, rows) is None:
             continue
-        gaps = [(_gap(_answer(choice.module, own.rows), answer), own.if_different) for own, answer in answers]
+        gaps = [
+            (_difference(_try_call(choice.module, each.rows), outputs), each.if_different)
+            for each, outputs in expected
+        ]
         if not any(gap for gap, _ in gaps):
             return choice
         working.append(choice)
-        misses.append(max(gaps))
-    # The probe names the cause if the model always fails, returns NaN or varies from call to call.
+        mismatches.append(max(gaps))
+    # The probe reports the cause if the model always fails, returns NaN or varies from call to call.
     probe_outputs(working[0] if working else choices[0], rows)
-    gap, cause = misses[0] if misses else (0, "")
+    gap, cause = mismatches[0] if mismatches else (0, "")
     raise BonesError(
-        f"On your own rows, the model's answers differ by up to {gap:.3g} once BONES has taken the rows "
-        f"apart and put them together again. {cause}"
+        f"On your own rows, the model's predictions differ by up to {gap:.3g} after BONES has encoded and "
+        f"decoded the rows. {cause}"
     )
 
 
 @torch.no_grad()
 def require_one_order(chosen: Predictor, others: Mapping[str, Predictor], rows: Tensor) -> None:
-    """Refuses a model that answers otherwise, and without an error, to another table's order of columns."""
+    """Raises if another table's column order silently changes the model's predictions."""
     for order, other in others.items():
-        answer = _answer(other.module, rows)
-        if answer is not None and _gap(_answer(chosen.module, rows), answer):
+        outputs = _try_call(other.module, rows)
+        if outputs is not None and _difference(_try_call(chosen.module, rows), outputs):
             raise BonesError(
-                f"{order}. The model's answers depend on the order, and it does not say which one it was "
+                f"{order}. The model's predictions depend on the order, and it does not say which one it was "
                 "fitted on. Give all tables their columns in that order."
             )
 
 
-def _answer(call: Callable[[Tensor], Tensor], rows: Tensor) -> Tensor | None:
+def _try_call(call: Callable[[Tensor], Tensor], rows: Tensor) -> Tensor | None:
     with suppress(Exception):
         return call(rows.clone()).double().reshape(len(rows), -1)
     return None
 
 
-def _gap(found: Tensor | None, own: Tensor) -> float:
-    """The largest difference, or 0 if rounding to float32 can explain it."""
-    if found is None or found.shape != own.shape or not torch.equal(found.isfinite(), own.isfinite()):
+def _difference(found: Tensor | None, expected: Tensor) -> float:
+    """Returns the largest difference, or 0 if rounding to float32 can explain it."""
+    if found is None or not torch.equal(found.isfinite(), expected.isfinite()):  # The shapes may differ too.
         return torch.inf
-    found, own = found.nan_to_num(0, 0, 0), own.nan_to_num(0, 0, 0)
-    gap = float((found - own).abs().max())
-    # The model may round the same cells to float32 in one form of the rows, and not in the other.
-    rounding = max(rounding_of(own), rounding_of(found)) * own.abs().max()
-    spread = own.max() - own.min() if len(own) > 1 else own.abs().max() / 10
+    found, expected = found.nan_to_num(0, 0, 0), expected.nan_to_num(0, 0, 0)
+    gap = float((found - expected).abs().max())
+    # The model may round the same values to float32 in one input format, and not in the other.
+    rounding = max(rounding_of(expected), rounding_of(found)) * expected.abs().max()
+    spread = expected.max() - expected.min() if len(expected) > 1 else expected.abs().max() / 10
     return gap if gap > rounding + 1e-4 * spread else 0

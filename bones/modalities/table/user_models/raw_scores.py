@@ -1,4 +1,4 @@
-"""Finds the scores behind a classifier's probabilities, which keep the digits that 0 and 1 round away."""
+"""Finds a classifier's raw scores, which keep the digits that probabilities lose near 0 and 1."""
 
 import copy
 from collections.abc import Callable, Iterator
@@ -17,21 +17,21 @@ from bones.models.trees.readers.choice import reader_of
 from bones.models.user_models.modules import BeforeLastActivation, Estimator, Predictor
 from bones.models.user_models.probe import rounding_of, with_mixtures
 
-_SHARE_OF_PROBABILITY = 1e-3
+_RELATIVE_TOLERANCE = 1e-3
 
 
 @torch.no_grad()
 def with_scores(blackbox: BlackBox, predictor: Predictor, rows: Tensor) -> BlackBox:
-    """The same black box with its `scores`, if some give its probabilities on `rows` [n, columns].
+    """Returns the black box with `scores`, if any reproduce its probabilities on `rows` [n, columns].
 
-    Not every decision function does: an `SVC` fits its probabilities separately.
+    Not every decision function does: an `SVC` calibrates its probabilities separately.
     """
     if blackbox.link.returns != "probabilities" or not (candidates := _candidates(predictor)):
         return blackbox
     rows = with_mixtures(rows, "scores")
     expected = blackbox.model("probability")(rows).double()
     rounding = rounding_of(blackbox.network(rows[:16]).double())
-    allowed = _SHARE_OF_PROBABILITY * torch.minimum(expected, 1 - expected) + rounding
+    allowed = _RELATIVE_TOLERANCE * torch.minimum(expected, 1 - expected) + rounding
     for network in candidates:
         with suppress(Exception):  # The model may lack the method, or fail in it.
             scores = BlackBox(network, link=link_of_scores(blackbox.link, network(rows[:1]).numel()))
@@ -43,7 +43,7 @@ def with_scores(blackbox: BlackBox, predictor: Predictor, rows: Tensor) -> Black
 
 
 def link_of_scores(link: Link, width: int) -> Link:
-    """The link of the `width` scores behind the probabilities that have this `link`."""
+    """Returns the link of `width` raw scores, given the `link` of their probabilities."""
     returns: Any = "log_odds" if link.separate else "logits" if width == 1 else "log_probabilities"
     return replace(link, returns=returns, single=width == 1)
 
@@ -55,7 +55,7 @@ def _candidates(predictor: Predictor) -> list[nn.Module]:
 
 
 def _on_rows(method: Callable[[Any], Any], estimator: Estimator) -> nn.Module:
-    return NumpyModule(lambda rows: method(estimator.given(rows)))
+    return NumpyModule(lambda rows: method(estimator.convert(rows)))
 
 
 def _methods(model: Any) -> Iterator[Callable[[Any], Any]]:
@@ -65,14 +65,14 @@ def _methods(model: Any) -> Iterator[Callable[[Any], Any]]:
     if hasattr(final, "out_activation_"):
         yield through_steps(steps, _last_layer(final))
     names = ["decision_function", "predict_joint_log_proba"]
-    # The libraries' own only take the logarithm of the probabilities, which holds nothing more.
+    # In these libraries it is only the logarithm of the probabilities, and no more precise.
     if not type(final).__module__.startswith(("sklearn.", "catboost.")):
         names.append("predict_log_proba")
     yield from (getattr(model, name) for name in names if hasattr(model, name))
 
 
 def _last_layer(perceptron: Any) -> Callable[[Any], Any]:
-    """That of scikit-learn's `MLPClassifier`, which pads a single unit to two columns."""
+    """Returns the logits of scikit-learn's `MLPClassifier`, which pads a single unit to two columns."""
     linear = copy.copy(perceptron)
     linear.out_activation_ = "identity"
     return lambda rows: linear.predict_proba(rows)[:, -linear.n_outputs_ :]

@@ -1,4 +1,4 @@
-"""The user's own model, on a table."""
+"""`blackbox=file` and `blackbox=python` on a table."""
 
 from dataclasses import dataclass, replace
 
@@ -6,7 +6,7 @@ from bones.modalities.table.accuracy import is_worse_than_guessing, with_accurac
 from bones.modalities.table.dataset import TableDataset
 from bones.modalities.table.user_models.adapter import PROBE_ROWS, ProbedModel, probe_model
 from bones.modalities.table.user_models.feature_names import is_fitted_without_names
-from bones.modalities.table.user_models.outputs import Meaning
+from bones.modalities.table.user_models.outputs import ModelOutputs
 from bones.models.blackbox import BlackBox
 from bones.models.dataset import cell_text
 from bones.models.user_models.probe import class_order, with_mixtures
@@ -24,42 +24,39 @@ _TASKS = ("regression", "classification")
 
 @dataclass(frozen=True)
 class UserTableModel:
-    """Tries the model on the validation rows, and refuses it if its outputs do not fit the target."""
+    """Adapts a user's model to a dataset, and raises if its outputs do not match the target."""
 
     own: OwnModel
 
     def probe(self, dataset: TableDataset, game: GameSettings) -> ProbedModel:
-        """Nothing trains, so a plan can ask for this, and learn what the model's outputs are."""
+        """Evaluates the model on the validation rows. Nothing is trained, so a plan can call this."""
         own, rows = self.own, with_mixtures(dataset.validation.x[:PROBE_ROWS], "trial")
         with threads(1):  # The outputs identify the model, so they must not depend on the number of threads.
-            is_onnx = isinstance(own, FileModel) and own.suffix == ".onnx"
-            model = own if is_onnx else own.loaded()
-            meaning = probe_model(
-                model, dataset.column_types, rows, own.takes, own.returns, dataset.regression
-            )
-        meaning.require_output("probability" if game.output == "auto" else game.output)
-        say(f"  {meaning.describe(game.output)}")
-        if self._predicts_the_target(meaning, dataset):
-            blackbox = self._of_the_target(meaning, dataset)
+            model = own if isinstance(own, FileModel) and own.suffix == ".onnx" else own.loaded()
+            outputs = probe_model(model, dataset, rows, own.takes, own.returns, dataset.regression)
+        outputs.require_output("probability" if game.output == "auto" else game.output)
+        say(f"  {outputs.describe(game.output)}")
+        if self._predicts_target(outputs, dataset):
+            blackbox = self._target_blackbox(outputs, dataset)
             if is_worse_than_guessing(blackbox, dataset):
-                self._refuse_assumed_orders(meaning, dataset, game)
+                self._refuse_assumed_order(outputs, dataset, game)
         else:
-            blackbox, dataset = self._of_its_own_outputs(meaning, dataset, game)
-        method = meaning.method
-        code = user_code_version(own, method.call if method.owner is None else method.owner)
-        return ProbedModel(replace(blackbox, code=code), meaning.probe.predictor, dataset)
+            blackbox, dataset = self._blackbox_without_target(outputs, dataset, game)
+        function = outputs.function
+        code = user_code_version(own, function.call if function.estimator is None else function.estimator)
+        return ProbedModel(replace(blackbox, code=code), outputs.probe.predictor, dataset)
 
-    def _predicts_the_target(self, meaning: Meaning, dataset: TableDataset) -> bool:
-        """Boosters that set each class against the rest have separate probabilities for one target."""
-        gives, probe = meaning.method.gives, meaning.probe
-        if meaning.separate:
-            return gives != "label scores" and 2 < len(meaning.names) == len(dataset.classes)
-        is_named_as_values = self.own.returns == "values" or gives == "quantities"
+    def _predicts_target(self, outputs: ModelOutputs, dataset: TableDataset) -> bool:
+        """One-vs-rest boosters count too, although their probabilities are independent."""
+        kind, probe = outputs.function.kind, outputs.probe
+        if outputs.separate:
+            return kind != "label scores" and 2 < len(outputs.names) == len(dataset.classes)
+        is_named_as_values = self.own.returns == "values" or kind == "quantities"
         has_several = is_named_as_values and probe.classes > 1
-        return gives not in ("anomaly scores", "ranking scores", "labels") and not has_several
+        return kind not in ("anomaly scores", "ranking scores", "labels") and not has_several
 
-    def _of_the_target(self, meaning: Meaning, dataset: TableDataset) -> BlackBox:
-        probe = meaning.probe
+    def _target_blackbox(self, outputs: ModelOutputs, dataset: TableDataset) -> BlackBox:
+        probe = outputs.probe
         if dataset.regression != (probe.returns == "values"):
             kind = "classifier" if dataset.regression else "regressor"
             read, other = _TASKS if dataset.regression else reversed(_TASKS)
@@ -71,47 +68,47 @@ class UserTableModel:
                 "blackbox.returns=values explains them as separate quantities."
             )
         order = None if dataset.regression else class_order(probe, dataset.classes, self.own.classes)
-        blackbox = with_accuracy(self._blackbox(meaning, dataset, order), dataset)
-        score, measure = blackbox.accuracy or 0, "R2" if dataset.regression else "accuracy"
-        say(f"  Its validation {measure} is {score:.3f}")
+        blackbox = with_accuracy(self._blackbox(outputs, dataset, order), dataset)
+        score, metric = blackbox.accuracy or 0, "R2" if dataset.regression else "accuracy"
+        say(f"  Its validation {metric} is {score:.3f}")
         return blackbox
 
-    def _refuse_assumed_orders(self, meaning: Meaning, dataset: TableDataset, game: GameSettings) -> None:
-        """For a model that is worse than guessing. That casts doubt on an order that BONES has assumed."""
+    def _refuse_assumed_order(self, outputs: ModelOutputs, dataset: TableDataset, game: GameSettings) -> None:
+        """Raises if BONES assumed the order of columns or classes for a model that is worse than guessing."""
         own, fault = self.own, "The model is worse than guessing"
-        if own.takes == "auto" and is_fitted_without_names(meaning.method.owner):
+        if own.takes == "auto" and is_fitted_without_names(outputs.function.estimator):
             raise BonesError(
                 f"{fault}, and does not name its features. Save the columns in the order that it was fitted "
                 f"on. If that is {first_few(dataset.columns, 20)}, say blackbox.takes=array."
             )
         names_a_class = not dataset.regression and (game.target_class is not None or game.target == "label")
-        if names_a_class and own.classes is None and meaning.probe.predictor.classes is None:
+        if names_a_class and own.classes is None and outputs.probe.predictor.classes is None:
             raise BonesError(
                 f"{fault}, and does not name its classes. Give them in the order of its outputs, as in "
                 f"blackbox.classes=[{','.join(dataset.classes)}]."
             )
 
-    def _of_its_own_outputs(
-        self, meaning: Meaning, dataset: TableDataset, game: GameSettings
+    def _blackbox_without_target(
+        self, outputs: ModelOutputs, dataset: TableDataset, game: GameSettings
     ) -> tuple[BlackBox, TableDataset]:
-        """The model's outputs take the place of the target's classes."""
-        subject = f"The outputs of {meaning.method.name} are not the data's target"
-        count = meaning.probe.classes
+        """Returns the black box, and the dataset with the model's outputs as its classes."""
+        subject = f"The outputs of {outputs.function.name} are not the data's target"
+        count = outputs.probe.classes
         if game.target == "label" or game.removal == "surrogate":
             setting = "game.target=label" if game.target == "label" else "game.removal=surrogate"
             raise BonesError(f"{subject}, so {setting} cannot be used.")
         numbered = tuple(map(str, range(count))) if count > 1 else ("score",)
-        names = tuple(map(cell_text, as_list(self.own.classes))) or meaning.names or numbered
+        names = tuple(map(cell_text, as_list(self.own.classes))) or outputs.names or numbered
         if len(set(names)) != count or len(names) != count:
             raise BonesError(f"The model has {count} output(s), and blackbox.classes must name each once.")
-        if meaning.are_unrelated and game.target_class is None:
-            raise meaning.needs_target(f"game.target_class, which is one of {first_few(names, 20)}")
+        if outputs.are_unrelated and game.target_class is None:
+            raise outputs.needs_target(f"game.target_class, which is one of {first_few(names, 20)}")
         say(f"  {subject}, so it gets no validation score")
-        own = replace(dataset, classes=names, regression=meaning.probe.returns == "values")
-        return self._blackbox(meaning, own, None), own
+        dataset = replace(dataset, classes=names, regression=outputs.probe.returns == "values")
+        return self._blackbox(outputs, dataset, None), dataset
 
-    def _blackbox(self, meaning: Meaning, dataset: TableDataset, order: list[int] | None) -> BlackBox:
-        probe = meaning.probe
+    def _blackbox(self, outputs: ModelOutputs, dataset: TableDataset, order: list[int] | None) -> BlackBox:
+        probe = outputs.probe
         cells = [list(map(cell_text, each.cells)) for each in dataset.column_types if each.cells is not None]
         key = [_VERSION, self.own.identity(probe.outputs), probe.returns, order, dataset.columns, cells]
-        return BlackBox(probe.predictor.module, digest(key), link=meaning.link(order))
+        return BlackBox(probe.predictor.module, digest(key), link=outputs.link(order))

@@ -148,3 +148,10 @@ def test_scores_that_do_not_give_the_probabilities_are_passed_over():
 def test_a_probability_of_0_or_1_alone_is_refused(model):
     with pytest.raises(bones.BonesError, match=r'exactly 0 or 1.*output="probability"'):
         bones.explain(model, X, BACKGROUND, output="logit")
+
+
+def test_a_boosters_scores_come_from_its_trees_without_a_search(monkeypatch):
+    monkeypatch.delattr("bones.modalities.table.user_models.adapter.with_scores")
+    model = xgboost.XGBClassifier(n_estimators=5, n_jobs=1).fit(ROWS, TWO)
+    found = bones.explain(model, X, BACKGROUND, "exact", output="logit")
+    assert found.full == pytest.approx(model.predict(X, output_margin=True), abs=1e-5)

@@ -1,0 +1,174 @@
+"""Draws an explanation: a waterfall plot of one row, and a beeswarm plot of all rows."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import LinearSegmentedColormap
+from matplotlib.figure import Figure
+
+from bones.library.plots.captions import (
+    ERRORS_IN_95_PERCENT,
+    cell_text,
+    cells_of,
+    counted,
+    errors_of,
+    largest_and_rest,
+    mixed_targets,
+    number_format,
+    quantity,
+    row_name,
+    titled,
+    unattributed,
+)
+from bones.library.plots.protocols import ExplanationLike
+from bones.report.plots.canvas import FALL_COLOUR, REFERENCE_COLOUR, RISE_COLOUR, StyledFigure, wrap_text
+from bones.report.statistics.bootstrap import Floats
+from bones.report.tables.formats import shortened
+
+_WHISKERS: dict[str, dict[str, Any]] = {
+    "background_errors": {"label": "95%, from the background's draw", "color": "#999999", "elinewidth": 4},
+    "standard_errors": {"label": "95%, from the method's sampling", "color": "black", "capsize": 2.5},
+}
+_LOW_TO_HIGH = LinearSegmentedColormap.from_list("cells", [FALL_COLOUR, "#9A5FA8", RISE_COLOUR])
+_UNORDERED_COLOUR = "#AAAAAA"
+_BINS, _HALF_HEIGHT, _MAX_STEP = 80, 0.38, 0.13
+
+
+def waterfall(explanation: ExplanationLike, row: int, players: int) -> Figure:
+    """Draws the row at position `row`, with a bar for each of the largest `players` and one for the rest."""
+    values = explanation.values.to_numpy(float)[row]
+    shown, rest = largest_and_rest(np.abs(values), players)
+    steps = [(_player_name(explanation, row, player), values[player]) for player in shown]
+    steps += [(f"{len(rest):,} others, summed", values[rest].sum())] if len(rest) else []
+    colours = [RISE_COLOUR if step > 0 else FALL_COLOUR for _, step in steps]
+    notes = []
+    if gap := unattributed(explanation)[row]:
+        steps, colours = [*steps, ("not attributed", gap)], [*colours, REFERENCE_COLOUR]
+        notes.append("This method's values do not add up to the output.")
+    if explanation.at_cap is not None and explanation.at_cap[row]:
+        notes.append("This row's error was not shown to be within the tolerance.")
+    errors = {name: found for name in _WHISKERS if (found := errors_of(explanation, name)) is not None}
+    if errors and len(rest):
+        notes.append("The sum of the others has no error bar, since their errors are not independent.")
+
+    base, output = explanation.empty[row], explanation.full[row]
+    names, sizes = [name for name, _ in steps], np.array([step for _, step in steps])
+    show, ends = number_format(np.abs(sizes).max()), base + np.cumsum([0, *sizes])
+    title = titled(row_name(explanation, row), explanation)
+    numbers = [show(base), *(show(size, "+") for size in sizes), show(output)]
+    figure, axes = _player_chart(
+        title, quantity(explanation, row), ["base value", *names, "output"], numbers, notes
+    )
+    positions = np.arange(1, len(steps) + 1)
+    axes.use_sticky_edges = False
+    axes.barh(positions, sizes, 0.62, left=ends[:-1], color=colours)
+    axes.vlines(ends, np.arange(len(ends)), np.arange(len(ends)) + 1, color="#555555", linewidth=0.7)
+    _mark_ends(axes, base, output, len(steps) + 1)
+    for name, table in errors.items():
+        half_width = ERRORS_IN_95_PERCENT * table[row, shown]
+        tips = ends[1 : len(shown) + 1]
+        axes.errorbar(tips, positions[: len(shown)], xerr=half_width, fmt="none", **_WHISKERS[name])
+    if errors:
+        axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, borderaxespad=0)
+    return figure
+
+
+def _player_name(explanation: ExplanationLike, row: int, player: int) -> str:
+    name, cells = shortened(explanation.values.columns[player]), cells_of(explanation, player)
+    return name if cells is None else f"{name} = {shortened(cell_text(cells.iloc[row]))}"
+
+
+def _mark_ends(axes: Axes, base: float, output: float, last: int) -> None:
+    axes.axvline(base, color="#999999", linestyle="--", linewidth=0.8, zorder=0.8)
+    axes.plot([base, output], [0, last], "D", color="black", markersize=5)
+    labels = axes.get_yticklabels()
+    for label in (labels[0], labels[-1]):
+        label.set_fontweight("bold")
+
+
+def beeswarm(explanation: ExplanationLike, players: int) -> Figure:
+    """Draws a line of dots for each of the largest `players` by mean absolute value, and one for the rest.
+
+    If the rows explain different targets, their signs are not comparable, so absolute values are drawn.
+    """
+    values = explanation.values.to_numpy(float)
+    shown, rest = largest_and_rest(np.abs(values).mean(0), players)
+    names = [shortened(name, 40) for name in explanation.values.columns[shown]]
+    dots, ranks = values[:, shown], [_ranks(cells_of(explanation, player), len(values)) for player in shown]
+    if len(rest):
+        names.append(f"{len(rest):,} others, summed")
+        dots, ranks = np.column_stack([dots, values[:, rest].sum(1)]), [*ranks, _ranks(None, len(values))]
+    dots = np.abs(dots) if (mixed := mixed_targets(explanation)) else dots
+    shades, sizes = np.column_stack(ranks), np.abs(dots).mean(0)
+    is_coloured = ~np.isnan(shades)
+
+    notes = [*mixed, "At the right is each line's mean absolute value."]
+    if is_coloured.any() and not is_coloured[:, : len(shown)].all():
+        notes.append("A grey dot's feature is missing, text, constant or a group.")
+    title = titled(counted(len(values), "row"), explanation)
+    numbers = list(map(number_format(sizes.max()), sizes))
+    effect = f"{'absolute ' if mixed else ''}effect on the {quantity(explanation)}"
+    figure, axes = _player_chart(title, effect, names, numbers, notes)
+    axes.axvline(0, color="#999999", linewidth=0.8, zorder=0.8)
+    edges = np.linspace(dots.min(), dots.max(), _BINS)
+    heights = np.column_stack([line + _swarm_offsets(each, edges) for line, each in enumerate(dots.T)])
+    colours = _LOW_TO_HIGH.with_extremes(bad=_UNORDERED_COLOUR if is_coloured.any() else FALL_COLOUR)(
+        shades.ravel()
+    )
+    is_crowded = len(values) > 500
+    axes.scatter(dots, heights, 5 if is_crowded else 14, colours, linewidths=0, rasterized=is_crowded)
+    if is_coloured.any():
+        bar = figure.colorbar(
+            ScalarMappable(cmap=_LOW_TO_HIGH), ax=axes, aspect=12 + 2 * len(names), pad=0.02
+        )
+        bar.set_ticks([0, 1], labels=["low", "high"])
+        bar.set_label("feature value", labelpad=-14 if len(names) > 3 else 2)
+        bar.ax.set_frame_on(False)
+    return figure
+
+
+def _ranks(cells: pd.Series | None, rows: int) -> Floats:
+    """Returns ranks [n] scaled to [0, 1], which resist outliers. Unordered or missing values get NaN."""
+    if cells is not None and isinstance(cells.dtype, pd.CategoricalDtype):
+        cells = cells.cat.codes.where(cells.notna()) if cells.cat.ordered else None
+    if cells is None or (cells := cells.infer_objects()).dtype.kind not in "biufmM" or cells.nunique() < 2:
+        return np.full(rows, np.nan)
+    ranks = np.full(rows, np.nan)
+    ranks[cells.notna()] = cells.dropna().rank()  # pandas 2 gives a missing integer a rank too.
+    return np.asarray((ranks - np.nanmin(ranks)) / (np.nanmax(ranks) - np.nanmin(ranks)))
+
+
+def _swarm_offsets(values: Floats, edges: Floats) -> Floats:
+    """Returns offsets [n] that stack the dots of one bin alternately above and below their line."""
+    bins = pd.Series(np.digitize(values, edges))
+    turn = bins.groupby(bins).cumcount().to_numpy()
+    layers = (turn + 1) // 2 * (-1) ** turn
+    return np.asarray(layers * min(_MAX_STEP, _HALF_HEIGHT / max(1, np.abs(layers).max())))
+
+
+def _player_chart(
+    title: str, x: str, names: Sequence[str], numbers: Sequence[str], notes: Sequence[str]
+) -> tuple[Figure, Axes]:
+    """Returns a chart with a line for each of the `names`, from the top, and its number at the right."""
+    footnote = "\n".join(wrap_text(note, 120) for note in notes)
+    width = 8 + 0.07 * max(0, max(map(len, names)) - 30)
+    height = 1.3 + 0.3 * len(names) + 0.14 * len(footnote.splitlines())
+    figure = StyledFigure((width, height), layout="constrained")
+    axes = figure.subplots()
+    axes.set(xlabel=wrap_text(x, 70, 2), ylim=(len(names) - 0.4, -0.6))
+    axes.set_yticks(range(len(names)), names)
+    (right := axes.secondary_yaxis("right")).set_ticks(range(len(names)), numbers)
+    for side in (axes, right):
+        side.tick_params(axis="y", length=0)
+        side.spines[["left", "right"]].set_visible(False)
+    axes.ticklabel_format(axis="x", useOffset=False, scilimits=(-5, 9))
+    axes.locator_params(axis="x", nbins=5)
+    axes.grid()
+    figure.suptitle(wrap_text(title, 100))
+    if footnote:
+        figure.supxlabel(footnote, color="#555555")
+    return figure, axes

@@ -1,0 +1,102 @@
+"""The library passes a call's inputs to the modality that recognises them."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+import bones
+from bones import modalities
+
+PLAYLIST = {
+    "__init__.py": "",
+    "plan.py": "from bones.modalities.plain.plan import PLAN",
+    "call.py": """
+import torch
+
+from bones.games.players import Players
+from bones.modalities.plain.functions import FunctionGames
+from bones.modalities.plain.source import PlainGame
+from bones.problem.call import LibraryCall, ModelInputs, PreparedCall, ResultLabels, reference_settings
+from bones.problem.spec import ProblemSpec
+
+
+class Playlist(PlainGame):
+    modality = "playlist"
+
+
+def prepare(inputs):
+    songs = tuple(sorted(inputs.x))
+
+    def value(coalitions):
+        return [inputs.model({song for song, kept in zip(songs, row) if kept}) for row in coalitions]
+
+    source = Playlist(game=FunctionGames({0: value}, Players(songs)), x=torch.zeros(1, 1).long(), key=None)
+    spec = ProblemSpec(source, reference=reference_settings(inputs.reference, len(songs)), use_cache=False)
+    return PreparedCall(spec, ResultLabels(index=["playlist"]))
+
+
+CALL = LibraryCall(ModelInputs, prepare, lambda inputs: isinstance(inputs.x, frozenset))
+""",
+}
+
+
+def enjoyment(songs):
+    """A unanimity game of a and b, plus an additive term for c."""
+    return 4.0 * ({"a", "b"} <= songs) + 1.0 * ("c" in songs)
+
+
+def test_a_modality_that_is_added_as_a_folder_gets_explain_and_compare(tmp_path, monkeypatch, forget_modules):
+    songs = frozenset("abc")
+    with pytest.raises(bones.BonesError, match="x must have the shape"):
+        bones.explain(enjoyment, songs)
+
+    (tmp_path / "more/playlist").mkdir(parents=True)
+    for name, text in PLAYLIST.items():
+        (tmp_path / "more/playlist" / name).write_text(text)
+    monkeypatch.setattr(modalities, "__path__", [*modalities.__path__, str(tmp_path / "more")])
+    for explainer in ("auto", "exact", "kernelshap"):
+        values = bones.explain(enjoyment, songs, explainer=explainer).values
+        assert values.loc["playlist"].to_dict() == pytest.approx({"a": 2, "b": 2, "c": 1})
+    assert bones.compare(enjoyment, songs, None, ["kernelshap"]).scores["l1"].item() < 1e-9
+    assert bones.explain(lambda rows: rows[:, 0], [[3, 1]], [[1, 1]]).values.to_numpy().tolist() == [[2, 0]]
+
+
+@pytest.mark.parametrize(
+    ("x", "background", "kind"),
+    [
+        ("A sentence.", None, "is text"),
+        (["One sentence.", "Another."], None, "is text"),
+        (["One sentence.", "Another."], ["A third."], "is text"),
+        (Image.new("RGB", (8, 8)), None, "holds images"),
+        ([Image.new("RGB", (8, 8))], [Image.new("RGB", (8, 8))], "holds images"),
+        (["dog.JPG"], None, "holds images"),
+        (Path("dog.png"), None, "holds images"),
+        (torch.zeros(1, 3, 8, 8), None, "holds images"),
+    ],
+)
+def test_texts_and_images_are_refused_by_name(x, background, kind):
+    with pytest.raises(bones.BonesError, match=f"x {kind}, which the library cannot explain yet"):
+        bones.explain(len, x, background)
+
+
+@pytest.mark.parametrize("background", [["blue", "cat.png"], [["blue", "cat.png"]]])
+def test_a_row_of_strings_is_still_a_table(background):
+    def is_red(rows):
+        return 1.5 * (np.asarray(rows)[:, 0] == "red")
+
+    assert bones.explain(is_red, ["red", "dog.png"], background).array.tolist() == [1.5, 0]
+
+
+def test_a_table_without_a_background_asks_for_one():
+    with pytest.raises(bones.BonesError, match=r"background must have the shape .* A sample of your data"):
+        bones.explain(lambda rows: rows[:, 0], np.ones((2, 3)))
+
+
+@pytest.mark.parametrize("attribute", ["family", "estimand"])
+def test_an_explainers_class_attributes_are_validated_as_on_the_command_line(attribute):
+    mine = type("Mine", (bones.Explainer,), {attribute: "other", "explain": None})()
+    with pytest.raises(bones.BonesError, match=f"Mine.{attribute}=other is not known"):
+        bones.explain(lambda rows: rows[:, 0], [[1, 2]], [[0, 0]], mine)
