@@ -288,7 +288,7 @@ def test_time_by_channel_has_cells_or_groups_as_players(problem_of):
 
 
 def test_a_model_that_reads_more_than_the_cells_is_an_error():
-    with pytest.raises(bones.BonesError, match="On your own rows, the model's answers differ by up to 5"):
+    with pytest.raises(bones.BonesError, match="On your own rows, the model's predictions differ by up to 5"):
         exact(lambda rows: rows["age"] + rows.index.to_series().ge(50) * 5, TABLE[50:52], TABLE[:4])
 
 
