@@ -22,7 +22,8 @@ def public_functions():
             yield pytest.param(public, id=name)
             continue
         for member, function in inspect.getmembers(public, inspect.isroutine):
-            is_shown = not any(re.search(pattern, member) for pattern in HIDDEN)
+            is_field = member in getattr(public, "__dataclass_fields__", ())
+            is_shown = not is_field and not any(re.search(pattern, member) for pattern in HIDDEN)
             is_written_here = inspect.isfunction(inspect.unwrap(getattr(function, "__func__", function)))
             if is_shown and is_written_here and (member == "__call__" or not member.startswith("_")):
                 yield pytest.param(function, id=f"{name}.{member}")
@@ -35,7 +36,7 @@ def described(documented, *kinds):
     return {entry.name.lstrip("*") for entry in entries if entry.description.strip()}
 
 
-@pytest.mark.parametrize("function", public_functions())
+@pytest.mark.parametrize("function", list(public_functions()))
 def test_every_parameter_is_described(function):
     assert described(function, "parameters") == set(inspect.signature(function).parameters) - {"self"}
 

@@ -3,22 +3,22 @@
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import fields, replace
 from threading import RLock
-from typing import Any, Literal
+from typing import Any
 
 from bones.explainers.base import Explainer
 from bones.explainers.budget import Budget
 from bones.library.auto import choose, sampler_for
 from bones.library.comparison import Budgets, ComparisonRunner, Explainers, Metrics
 from bones.library.results import Comparison, Explanation
+from bones.models.output import Output
 from bones.models.user_models.probe import Returns, Takes
-from bones.problem.call import GameInputs, Inputs, LibraryCall, ModelInputs, PreparedCall
+from bones.problem.call import GameInputs, Inputs, LibraryCall, ModelInputs, OutputName, PreparedCall
+from bones.problem.removal import Removal
 from bones.problem.settings import ColumnGroups, ReferenceMode
 from bones.support.console import say
 from bones.support.discovery import modality_module, modality_names
 from bones.support.errors import BonesError
 from bones.support.schema import DeviceName, Flag, NonNegative, check_value
-
-OutputName = Literal["auto", "probability", "logit", "margin"]
 
 # A call sets and restores global state: torch's generator and threads, NumPy's generator, and inside pandas
 # and scikit-learn the warning filters. Concurrent calls would corrupt that state and each other's timings.
@@ -37,7 +37,8 @@ def explain(
     train: Any = None,
     target: Any = None,
     groups: ColumnGroups | None = None,
-    output: OutputName = "auto",
+    output: Output | OutputName = "auto",
+    removal: Removal | None = None,
     returns: Returns = "auto",
     takes: Takes = "auto",
     background_errors: Flag = False,
@@ -67,8 +68,10 @@ def explain(
             for each row's predicted class. The default is the only output, the second of two classes, or
             the predicted one of more classes.
         groups: A mapping from a player's name to the columns that are kept or removed together.
-        output: The quantity to explain: a classifier's `"probability"` or `"logit"`, or a booster's
-            `"margin"`. `"auto"` explains what the model returns.
+        output: The quantity to explain: a classifier's `"probability"` or `"logit"`, a booster's
+            `"margin"`, or an `Output` of yours. `"auto"` explains what the model returns.
+        removal: A `Removal` of yours that imputes the removed features. The default is marginal removal,
+            which takes them from each background row in turn.
         returns: Whether the model returns `"probabilities"`, `"logits"` or `"values"`. `"auto"` infers it.
         takes: The format in which the model receives rows: `"frame"`, `"array"`, `"sparse"` or `"tensor"`,
             which lets gradients through a function. `"auto"` prefers the format of `x`.
@@ -114,7 +117,8 @@ def compare(
     train: Any = None,
     target: Any = None,
     groups: ColumnGroups | None = None,
-    output: OutputName = "auto",
+    output: Output | OutputName = "auto",
+    removal: Removal | None = None,
     returns: Returns = "auto",
     takes: Takes = "auto",
     reference: ReferenceMode = "auto",
@@ -142,8 +146,10 @@ def compare(
             for each row's predicted class. The default is the only output, the second of two classes, or
             the predicted one of more classes.
         groups: A mapping from a player's name to the columns that are kept or removed together.
-        output: The quantity to explain: a classifier's `"probability"` or `"logit"`, or a booster's
-            `"margin"`. `"auto"` explains what the model returns.
+        output: The quantity to explain: a classifier's `"probability"` or `"logit"`, a booster's
+            `"margin"`, or an `Output` of yours. `"auto"` explains what the model returns.
+        removal: A `Removal` of yours that imputes the removed features. The default is marginal removal,
+            which takes them from each background row in turn.
         returns: Whether the model returns `"probabilities"`, `"logits"` or `"values"`. `"auto"` infers it.
         takes: The format in which the model receives rows: `"frame"`, `"array"`, `"sparse"` or `"tensor"`,
             which lets gradients through a function. `"auto"` prefers the format of `x`.

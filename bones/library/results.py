@@ -37,7 +37,8 @@ class Explanation:
             tolerance, or None if there was no tolerance.
         array: The attributions in the shape of `x`. A group's value is divided evenly among its features.
         data: The feature values [n, columns] of the instances, under the names that players would have.
-        output: The quantity that is explained: `"probability"`, `"logit"`, `"margin"` or `"value"`.
+        output: The quantity that is explained: `"probability"`, `"logit"`, `"margin"`, `"value"`, or the
+            name of a user's `Output`.
         classes: The names of the model's outputs, if it has any.
         method: The name of the explainer.
         reason: Why `"auto"` chose that explainer.

@@ -2,16 +2,21 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Literal, TypeVar
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from bones.models.output import OUTPUTS, Output
 from bones.problem.problem import Problem, build_problem
+from bones.problem.removal import Removal
 from bones.problem.settings import ColumnGroups, ReferenceMode, ReferenceSettings
 from bones.problem.spec import ProblemSpec
-from bones.support.schema import DeviceName
+from bones.support.errors import not_known
+from bones.support.schema import DeviceName, check_value
+
+OutputName = Literal["auto", "probability", "logit", "margin"]
 
 _AUTO_MAX_ROWS = 5e7
 
@@ -26,12 +31,19 @@ class ModelInputs:
     train: Any
     target: Any
     groups: ColumnGroups | None
-    output: str
+    output: Output | OutputName
+    removal: Removal | None
     returns: str
     takes: str
     reference: ReferenceMode
     problem_seed: int
     device: DeviceName
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.output, Output):
+            check_value("output", self.output, OutputName)
+        elif self.output.base not in OUTPUTS:
+            raise not_known(f"{self.output.name}.base", self.output.base, OUTPUTS)
 
 
 @dataclass(frozen=True, kw_only=True)

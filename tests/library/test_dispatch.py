@@ -9,6 +9,8 @@ from PIL import Image
 
 import bones
 from bones import modalities
+from bones.models.output import Output
+from bones.problem.removal import Removal
 
 PLAYLIST = {
     "__init__.py": "",
@@ -100,3 +102,37 @@ def test_an_explainers_class_attributes_are_validated_as_on_the_command_line(att
     mine = type("Mine", (bones.Explainer,), {attribute: "other", "explain": None})()
     with pytest.raises(bones.BonesError, match=f"Mine.{attribute}=other is not known"):
         bones.explain(lambda rows: rows[:, 0], [[1, 2]], [[0, 0]], mine)
+
+
+class Squared(Output):
+    base = "value"
+
+    def transform(self, values):
+        return values**2
+
+
+class Ones(Removal):
+    def impute(self, x, keep, component):
+        return torch.ones_like(x)
+
+
+@pytest.mark.parametrize("explainer", ["auto", "exact", "rowwise"])
+def test_a_users_output_and_removal_rule_define_the_game(explainer):
+    """The values of {}, {0}, {1} and {0, 1} are (1 + 1)², (2 + 1)², (1 + 4)² and (2 + 4)²."""
+    options = {"output": Squared(), "removal": Ones()}
+    found = bones.explain(lambda rows: rows.sum(1), [[2, 4]], [[0, 0]], explainer, **options)
+    assert found.array[0] == pytest.approx([(5 + 11) / 2, (21 + 27) / 2]) and found.output == "Squared"
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"output": Squared}, "output=.* is not known"),
+        ({"output": type("Odd", (Squared,), {"base": "odds"})()}, "Odd.base=odds is not known"),
+        ({"output": Squared(), "returns": "logits"}, "for regression"),
+        ({"removal": "ones"}, "must be an instance of a bones.Removal"),
+    ],
+)
+def test_an_output_or_a_rule_that_cannot_work_is_refused(options, message):
+    with pytest.raises(bones.BonesError, match=message):
+        bones.explain(lambda rows: rows.sum(1), [[2, 4]], [[0, 0]], **options)

@@ -19,6 +19,7 @@ from bones.modalities.table.user_models.outputs import ModelOutputs
 from bones.modalities.table.user_models.targets import target_indices
 from bones.models.blackbox import BlackBox
 from bones.models.dataset import Split
+from bones.models.output import Output
 from bones.problem.call import LibraryCall, ModelInputs, PreparedCall, ResultLabels, reference_settings
 from bones.problem.settings import ColumnGroups, GameSettings
 from bones.problem.spec import ProblemSpec
@@ -36,9 +37,10 @@ def _prepare(inputs: ModelInputs) -> PreparedCall:
     require_within("columns", len(players), "The data", "Join them into fewer players with groups=.")
 
     rows = probe_rows([x, user.background], CHECKED_ROWS)
-    regression = None if inputs.output in ("auto", "margin") else False
+    asked = inputs.output.base if isinstance(inputs.output, Output) else inputs.output
+    regression = None if asked in ("auto", "margin") else asked == "value"
     outputs = probe_model(inputs.model, dataset, rows, inputs.takes, inputs.returns, regression, user)
-    output, targets = _output(inputs.output, outputs), target_indices(inputs.target, len(x), outputs)
+    output, targets = _output(asked, outputs), target_indices(inputs.target, len(x), outputs)
     outputs.require_output(output)
     say(f"  {outputs.describe(output)}")
 
@@ -55,6 +57,8 @@ def _prepare(inputs: ModelInputs) -> PreparedCall:
         inputs.problem_seed,
         choose_device(inputs.device),
         use_cache=False,
+        output=inputs.output if isinstance(inputs.output, Output) else None,
+        removal=inputs.removal,
     )
     data = _feature_values(user, players)
     return PreparedCall(spec, ResultLabels(data.index, data, outputs.names, user.in_shape_of_x))
@@ -63,7 +67,7 @@ def _prepare(inputs: ModelInputs) -> PreparedCall:
 def _output(asked: str, outputs: ModelOutputs) -> Any:
     if asked == "auto":
         return _OUTPUTS[outputs.probe.returns]
-    if outputs.probe.returns == "values" and asked != "margin":
+    if outputs.probe.returns == "values" and asked in ("probability", "logit"):
         raise BonesError(f"output={asked!r} is for classifiers, and this model returns plain values.")
     return asked
 
