@@ -20,7 +20,7 @@ from threadpoolctl import threadpool_limits
 from bones.cli.config.components import build_method, problem_spec
 from bones.cli.config.folders import compose_config
 from bones.cli.config.settings import job_settings, resolve_config
-from bones.cli.launch.provenance import provenance
+from bones.cli.launch.description import provenance
 from bones.experiment.run import Skipped, run_experiment
 from bones.explainers.method import Method
 from bones.problem.problem import Problem
@@ -30,7 +30,6 @@ from bones.suite.problems import frozen_problem, frozen_spec
 from bones.support.discovery import built_in_options
 from bones.support.errors import describe
 from bones.support.runtime import CPU, keep_freed_memory, processor_name, threads
-from bones.tracking.store.table import series_of
 
 BASELINES = {option: [f"explainer={option}"] for option in built_in_options("explainer")}
 for algorithm in ("permutation", "sampling"):
@@ -77,7 +76,7 @@ def write_baseline(suite: Suite, name: str) -> None:
     overrides, path = BASELINES[name], suite_folder(suite.version) / "baselines" / f"{name}.json"
     method = method_of(overrides, settings_of(*overrides).explainer, suite.budgets[0])
     machine, libraries = f"{processor_name()} (1 thread)", provenance()["versions"]
-    entry = Entry(suite.version, series_of(method.label), method.version, libraries, machine, runs=())
+    entry = Entry(suite.version, method.series, method.version, libraries, machine, runs=())
     if path.exists() and replace(kept := read_entry(path.read_text(encoding="utf-8")), runs=()) == entry:
         entry = kept
     for frozen in suite.problems.values():

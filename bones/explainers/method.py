@@ -1,4 +1,4 @@
-"""What a leaderboard's row stands for: an explainer's code, its settings and its budget."""
+"""A method is one row of a leaderboard: an explainer's code, its settings and its budget."""
 
 import json
 from collections.abc import Mapping
@@ -10,11 +10,15 @@ from bones.explainers.base import Explainer
 
 @dataclass(frozen=True)
 class Method:
-    """`name` is the explainer's option, and `settings` are those that differ from its constructor's defaults.
+    """An explainer and all that identifies its runs. Runs are averaged if `label` and `version` are equal.
 
-    `version` comes from `code_version`. Runs are averaged only if their `label` and `version` are equal.
-    `budget` is as it was asked for, such as `8d`, so that a method has one label on every problem.
-    `source_saved` comes from `last_saved`, and tells whether runs without a version had the same code.
+    Attributes:
+        name: The explainer's option, such as `kernelshap`.
+        explainer: The explainer itself.
+        version: The version of its code, from `code_version`.
+        settings: The settings that differ from the constructor's defaults.
+        budget: The budget as it was given, such as `8d`, so that a method has one label on every problem.
+        source_saved: When the user's source files were last saved, from `last_saved`.
     """
 
     name: str
@@ -26,13 +30,25 @@ class Method:
 
     @property
     def label(self) -> str:
-        """The `method` tag: the name, the settings, and the budget if it applies."""
+        """The name, the settings, and the budget if the explainer uses one."""
         words = [self.name, *(f"{key}={as_text(value)}" for key, value in sorted(self.settings.items()))]
         if self.explainer.uses_budget and self.settings.get("budget") != self.budget:
             words.append(f"budget={self.budget}")
         return " ".join(words)
 
+    @property
+    def series(self) -> str:
+        """The label without the budget, which the method's runs share at every budget."""
+        return self.label.removesuffix(f" budget={self.budget}")
+
+    @property
+    def tags(self) -> dict[str, str]:
+        """The tags that identify the method in a run."""
+        tags = {"method": self.label, "series": self.series, "method_version": self.version}
+        tags |= {"method_budget": str(self.budget)} if self.series != self.label else {}
+        return tags | {"family": self.explainer.family, "estimand": self.explainer.estimand}
+
 
 def as_text(value: object) -> str:
-    """A setting as it stands in a label."""
+    """Formats a setting's value for a label."""
     return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"), sort_keys=True)

@@ -15,7 +15,6 @@ from bones.metrics.distances import tie_tolerance
 from bones.report.numbers import abbreviated, significant
 from bones.support.discovery import built_in_class, built_in_options
 from bones.support.errors import as_list
-from bones.support.versions import FIRST_VERSION
 
 FIRST, LAST = 0, 100
 """The precedence of a user's metric: before the built-in ones if a run lists it first, else after them."""
@@ -36,7 +35,7 @@ class MetricInfo:
     short_heading: str | None = None
     precedence: Annotated[int, Field(ge=0)] = LAST
     needs_reference: bool = True
-    version: str = FIRST_VERSION
+    version: str = "1"
     power: Annotated[FiniteFloat, Field(gt=0)] | None = None
     tolerance: Annotated[FiniteFloat, Field(ge=0)] = 0
     meaning: str = ""

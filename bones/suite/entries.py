@@ -1,4 +1,4 @@
-"""One method's results on the suite, as the package ships them and as a store's runs give them."""
+"""One method's results on the suite, read from the package's baselines or from a store's runs."""
 
 import json
 import math
@@ -12,7 +12,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from pydantic import TypeAdapter
 
-from bones.report.statistics.comparable import ReadArrays
+from bones.report.statistics.comparable import ReadArrays, is_superseded
 from bones.suite.definition import FrozenProblem, Suite, suite_folder
 
 _COSTS = ("inference_model_rows", "inference_seconds", "train_model_rows", "train_seconds")
@@ -21,9 +21,10 @@ _DIGITS = 7
 
 @dataclass(frozen=True)
 class SuiteRun:
-    """`l1` is by instance. A run that was skipped or failed has none, and `no_answer` says why.
+    """One run on one problem, with its L1 error for each instance and its costs.
 
-    A method that takes no budget has `budget=None`, and its run then stands for every budget.
+    A run that was skipped or failed has no `l1`, and `no_answer` gives the reason. If the method uses no
+    budget, `budget` is None and the run counts at every budget.
     """
 
     problem: str
@@ -39,9 +40,9 @@ class SuiteRun:
 
 @dataclass(frozen=True)
 class Entry:
-    """`name` is the method's label less its budget, and `versions` names the libraries that it ran on.
+    """One method's runs. `name` is its label without the budget, and `versions` lists the libraries used.
 
-    An imported entry names the `store` that made it, since two authors may give their methods one name.
+    An imported entry records the `store` that created it, since two authors may use the same name.
     """
 
     suite: int
@@ -54,13 +55,13 @@ class Entry:
     store: str = ""
 
     def to_json(self) -> str:
-        """As a shipped baseline's file, with a line for each run."""
+        """Formats the entry as a baseline's file, with one line for each run."""
         about = {key: value for key, value in vars(self).items() if key not in ("runs", "origin", "store")}
         runs = ",\n".join(f"  {json.dumps(asdict(run))}" for run in self.runs)
         return f'{json.dumps(about)[:-1]}, "runs": [\n{runs}\n]}}\n'
 
     def without_reasons(self) -> "Entry":
-        """Fit to publish: a reason for a skip or a failure may quote a path or a row."""
+        """Removes the reasons for skips and failures, which may quote a path or a row."""
         runs = (
             replace(run, no_answer=run.no_answer and run.no_answer.partition(":")[0]) for run in self.runs
         )
@@ -68,13 +69,13 @@ class Entry:
 
 
 def read_entry(text: str) -> Entry:
-    """What `Entry.to_json` wrote."""
+    """Parses the text that `Entry.to_json` wrote."""
     return TypeAdapter(Entry).validate_json(text)
 
 
 @cache
 def shipped_entries(version: int) -> tuple[Entry, ...]:
-    """The baselines of that version of the suite."""
+    """Returns the baselines of that version of the suite."""
     files = sorted((suite_folder(version) / "baselines").glob("*.json"))
     return tuple(read_entry(file.read_text(encoding="utf-8")) for file in files)
 
@@ -82,9 +83,9 @@ def shipped_entries(version: int) -> tuple[Entry, ...]:
 def answered(
     run: SuiteRun, problem: FrozenProblem, values: NDArray[np.float64], metrics: Mapping[str, float]
 ) -> SuiteRun:
-    """The run with the costs among its `metrics`, and the errors of its `values` [n, d].
+    """Returns the run with the costs from `metrics` and the errors of `values` [n, d].
 
-    They are taken against the shipped reference, so that no setting or metric has a say in them.
+    The errors are computed against the shipped reference, so no setting or metric can affect them.
     """
     if values.shape != problem.reference.shape or not np.isfinite(values).all():
         return replace(run, no_answer="failed: its values are not finite numbers in the reference's shape")
@@ -94,7 +95,7 @@ def answered(
 
 
 def stored_entries(suite: Suite, runs: pd.DataFrame, read: ReadArrays) -> list[Entry]:
-    """An entry for each method among a store's `runs`. Runs that two stores made are never mixed."""
+    """Returns an entry for each method in `runs`. Runs from different stores are never mixed."""
     is_of_suite = runs["problem_id"].isin([problem.id for problem in suite.problems.values()])
     is_counted = is_of_suite & runs["seed"].isin(list(map(str, suite.seeds))) & (runs["status"] != "RUNNING")
     runs = runs[is_counted].sort_values("start_time", kind="stable")
@@ -103,20 +104,21 @@ def stored_entries(suite: Suite, runs: pd.DataFrame, read: ReadArrays) -> list[E
 
 
 def in_order(suite: Suite, runs: Iterable[SuiteRun]) -> tuple[SuiteRun, ...]:
-    """By problem, budget and seed, as the suite lists them."""
+    """Sorts runs by problem, budget and seed, in the suite's order."""
     problems, budgets = list(suite.problems), [None, *suite.budgets]
 
-    def place(run: SuiteRun) -> tuple[int, int, int]:
+    def position(run: SuiteRun) -> tuple[int, int, int]:
         return problems.index(run.problem), budgets.index(run.budget), run.seed
 
-    return tuple(sorted(runs, key=place))
+    return tuple(sorted(runs, key=position))
 
 
 def _stored_entry(suite: Suite, runs: pd.DataFrame, read: ReadArrays) -> Entry:
-    """Of the version of the method's code that ran last. A failure counts only where no run finished."""
+    """Builds the entry for the version that ran last. A failed run counts only if no such run finished."""
     problems, newest = {problem.id: problem for problem in suite.problems.values()}, runs.iloc[-1]
-    runs = runs[runs["method_version"] == newest["method_version"]]
-    runs = runs.sort_values("status", key=lambda status: status == "FINISHED", kind="stable")
+    runs = runs[~is_superseded(runs)].sort_values(
+        "status", key=lambda status: status == "FINISHED", kind="stable"
+    )
     latest = runs.drop_duplicates(["problem_id", "method", "seed"], keep="last")
     found = (_stored_run(problems[run["problem_id"]], run, read) for _, run in latest.iterrows())
     return Entry(
@@ -132,8 +134,8 @@ def _stored_entry(suite: Suite, runs: pd.DataFrame, read: ReadArrays) -> Entry:
 
 
 def _stored_run(problem: FrozenProblem, run: pd.Series, read: ReadArrays) -> SuiteRun | None:
-    """None if its values are lost, since then nothing is known of it."""
-    budget = run["method"].removeprefix(run["series"]).removeprefix(" budget=") or None
+    """Converts a stored run, or returns None if its attributions are lost."""
+    budget = run["method_budget"] if pd.notna(run["method_budget"]) else None
     unanswered = SuiteRun(problem.name, budget, int(run["seed"]))
     if run["status"] != "FINISHED":
         cause = run["error"] if pd.notna(run["error"]) else "its process was killed"

@@ -1,4 +1,4 @@
-"""The version of an explainer's or a metric's code, which keeps the results of edited code apart."""
+"""Computes the version of an explainer's or a metric's code, so that results of different code stay apart."""
 
 import ast
 import sys
@@ -13,46 +13,46 @@ from types import ModuleType
 from bones.support.files import file_checksum
 from bones.support.tensor_files import digest
 
-FIRST_VERSION = "1"
-"""The version that built-in explainers and metrics had before runs recorded one."""
+UNKNOWN_VERSION = "unknown"
+"""The version of a user's code in a run that did not record one."""
 
 
 def is_built_in(version: str) -> bool:
-    """Only built-in explainers and metrics have a whole number as their version."""
+    """Returns whether the version is a whole number, as only those of built-in classes are."""
     return version.isdigit()
 
 
 def is_of_user_source(version: str) -> bool:
-    """Whether the version is a digest of a user's files, which does not tell if an older run had them too."""
+    """Returns whether the version is a digest of a user's source files."""
     return version.startswith("source-")
 
 
 def code_version(component: object, declared: object, targets: Sequence[str] = ()) -> str:
-    """The `declared` version of a built-in, or else a digest of that and of the user's source files.
+    """Returns a built-in class's `declared` version, or else a digest of it and of the user's source files.
 
-    Those are the class's file, the files behind the `targets` in its settings, and whatever they import.
+    The files are the class's own, those that define the `targets` in its settings, and all that they import.
     """
     sources, _ = _user_sources(sys.modules[type(component).__module__], tuple(targets))
     return f"source-{digest([str(declared), sources])}" if sources else str(declared)
 
 
 def last_saved(component: object, targets: Sequence[str] = ()) -> int | None:
-    """When the newest of those files was saved, in milliseconds since 1970. None if there are none."""
+    """Returns when the newest of the user's files was saved, in milliseconds since 1970, if there are any."""
     _, times = _user_sources(sys.modules[type(component).__module__], tuple(targets))
     return max(times, default=None)
 
 
 @cache
 def _user_sources(module: ModuleType, targets: tuple[str, ...]) -> tuple[dict[str, str], list[int]]:
-    """The files' contents by module name, and the times when they were saved.
+    """Returns the files' contents by module name, and their modification times.
 
-    Files are read once for each import, since a later edit is not the code that runs.
+    The result is cached for each imported module, since a later edit does not change the code that runs.
     """
     sources: dict[str, str] = {}
     times = []
-    waiting, package = [module.__name__, *targets], module.__name__.partition(".")[0]
-    while waiting:
-        for name, path in _files_behind(waiting.pop()):
+    pending, package = [module.__name__, *targets], module.__name__.partition(".")[0]
+    while pending:
+        for name, path in _module_files(pending.pop()):
             is_installed = {"site-packages", "dist-packages"} & set(path.parts)
             if name in sources or (is_installed and name.partition(".")[0] != package):
                 continue
@@ -65,12 +65,12 @@ def _user_sources(module: ModuleType, targets: tuple[str, ...]) -> tuple[dict[st
             with suppress(OSError, SyntaxError, ValueError):
                 sources[name] = decode_source(path.read_bytes())
                 parent = name if path.stem == "__init__" else name.rpartition(".")[0]
-                waiting += _imports(sources[name], parent)
+                pending += _imports(sources[name], parent)
     return sources, times
 
 
-def _files_behind(dotted: str) -> Iterator[tuple[str, Path]]:
-    """The name and file of each package and module along a dotted name. Nothing is imported."""
+def _module_files(dotted: str) -> Iterator[tuple[str, Path]]:
+    """Yields the name and file of each package and module in a dotted name, without importing them."""
     name, *parts = dotted.split(".")
     if name in ("bones", "__main__", *sys.stdlib_module_names):
         return
@@ -85,7 +85,7 @@ def _files_behind(dotted: str) -> Iterator[tuple[str, Path]]:
 
 
 def _imports(source: str, package: str) -> Iterator[str]:
-    """The dotted names that a module imports, inside its functions too."""
+    """Yields the dotted names that a module imports, including inside its functions."""
     for node in ast.walk(ast.parse(source)):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)

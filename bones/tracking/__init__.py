@@ -1,11 +1,11 @@
-"""The only package that imports MLflow: it writes runs and reads them back as a table."""
+"""Stores, shares and migrates runs. This is the only package that imports MLflow."""
 
 import os
 
 # MLflow reads these when it is imported. A user's own setting wins.
 os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
 os.environ.setdefault("MLFLOW_MODEL_CATALOG_URI", "")
-# By default, a server that has gone away holds each call up for four minutes.
+# By default, an unreachable server blocks each call for four minutes.
 os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "3")
 os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
 os.environ.setdefault("MLFLOW_LOGGING_LEVEL", "WARNING")

@@ -1,9 +1,29 @@
-"""Converts what earlier releases stored to the current layout. No other module knows their layouts."""
+"""Converts the runs and configurations of earlier releases to the current layout.
 
-from collections.abc import Mapping
+No other module knows those layouts. A run is converted in memory whenever it is read from a store, an export
+or a saved `RunRecord`, and the result is never written back. MLflow cannot change a run's params in any case.
+So an interruption or a second process can do no harm, a read-only store works, and a colleague's older BONES
+still reads its own runs on a shared server. Format 2 keeps format 1's names, so MLflow's UI can compare them.
+
+Format 1 had several layouts, so each step fills in only what a run lacks.
+"""
+
+import re
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
+from pkgutil import resolve_name
 from typing import Any
 
+from bones.explainers.budget import PATTERN
 from bones.support.discovery import built_in_targets
+from bones.support.errors import BonesError
+from bones.support.versions import UNKNOWN_VERSION
+
+FORMAT_VERSION = "2"
+_READABLE_FORMATS = ("1", FORMAT_VERSION)
+IN_LATER_FORMAT = " and ".join(f"tags.format_version != '{each}'" for each in _READABLE_FORMATS)
+MAY_LACK_VERSION = "tags.format_version = '1'"
+"""MLflow conditions for the runs that cannot be read, and for those that may have `UNKNOWN_VERSION`."""
 
 # Settings that format 1 may lack, with the values that reproduce its behaviour.
 _ADDED_SETTINGS: dict[str, dict[str, Any]] = {
@@ -16,6 +36,55 @@ _ADDED_EXPLAINER_SETTINGS: dict[str, dict[str, Any]] = {
     "bones.builtin.Amortized": {"labels": "walks", "optimizer": "adamw"},
     "bones.builtin.UNetFastSHAP": {"encoder": None, "encoder_path": None},
 }
+
+
+class LaterFormatError(BonesError):
+    """A run is in a format that only a later release of BONES can read."""
+
+
+@dataclass(frozen=True)
+class RunFields:
+    """The parts of a run that `migrate_run` reads. It changes the three dictionaries in place."""
+
+    start_time: int
+    tags: dict[str, str]
+    params: dict[str, str]
+    metrics: dict[str, float]
+
+
+def require_readable(tags: Mapping[str, str], subject: str) -> None:
+    """Raises a `LaterFormatError` that starts with `subject` if a run with these tags cannot be read."""
+    if (found := tags.get("format_version", "1")) not in _READABLE_FORMATS:
+        raise LaterFormatError(
+            f"{subject} in a later format ({found[:20]!r}) than this BONES reads ({FORMAT_VERSION}). "
+            "Upgrade BONES."
+        )
+
+
+def migrate_run(
+    run: RunFields,
+    read_arrays: Callable[[tuple[str, ...]], Mapping[str, Any]],
+    search: Callable[[str], Iterable[RunFields]],
+) -> None:
+    """Converts a job's run to the current format, in place. A current run is left unchanged.
+
+    Args:
+        run: The run as it was stored.
+        read_arrays: Returns the run's arrays whose names have one of the prefixes, or none if they are lost.
+        search: Returns at least the unconverted runs, stored beside this one, that meet an MLflow condition.
+    """
+    tags, params = run.tags, run.params
+    require_readable(tags, "A run is")
+    if tags.get("format_version") == FORMAT_VERSION:
+        return
+    if params:  # A run that was killed as it started has none.
+        params |= _converted_params(params)
+    tags |= {"data": tags.get("dataset", ""), "modality": "table", **_label_tags(run), **tags}
+    if "method_version" not in tags:
+        tags["method_version"] = _method_version(run, search)
+    _describe_metrics(run, read_arrays)
+    tags.pop("source_saved", None)
+    tags["format_version"] = FORMAT_VERSION
 
 
 def migrate_target(target: Any) -> Any:
@@ -51,6 +120,79 @@ def migrate_config(config: Mapping[str, Any], method_version: str | None = None)
         if isinstance(section := config.get(name, {}), dict):
             config[name] = section | {key: value for key, value in defaults.items() if key not in section}
     return config
+
+
+def _converted_params(params: Mapping[str, str]) -> dict[str, str]:
+    """Returns the params that the run lacks, and its components' targets under their stable names."""
+    added = {
+        f"{name}.{key}": str(value) for name, each in _ADDED_SETTINGS.items() for key, value in each.items()
+    }
+    added["components"] = (
+        params.get("game.background", "1") if params.get("game.removal") == "marginal" else "1"
+    )
+    copies = {"budget_asked": "budget", "processor": "device"}
+    added |= {new: params[old] for new, old in copies.items() if old in params}
+    targets = filter(re.compile(r"(dataset|blackbox|explainer|metric\..+)\._target_").fullmatch, params)
+    return added | dict(params) | {key: migrate_target(params[key]) for key in targets}
+
+
+def _label_tags(run: RunFields) -> dict[str, str]:
+    """Splits the method's label into the tags `series` and `method_budget`."""
+    label = run.tags.get("method", "")
+    series, _, budget = label.rpartition(" budget=")
+    # A user's explainer may have a setting of its own named `budget`.
+    is_jobs_budget = budget == run.params.get("budget_asked", run.params.get("budget", budget))
+    if series and is_jobs_budget and re.fullmatch(PATTERN, budget):
+        return {"series": series, "method_budget": budget}
+    return {"series": label}
+
+
+def _method_version(run: RunFields, search: Callable[[str], Iterable[RunFields]]) -> str:
+    """Infers the explainer's version, which a0c5a14 did not record.
+
+    Every built-in explainer had version 1. For a user's explainer, d7ed6c0 recorded when its files were last
+    saved. If that was before this run, the later run had the same code.
+    """
+    keys = filter(re.compile(r"explainer\.(.+\.)?_target_").fullmatch, run.params)
+    if all(migrate_target(run.params[key]) in built_in_targets() for key in keys):
+        return "1"
+    for later in search("tags.source_saved != ''"):
+        is_comparable = all(
+            later.tags.get(key) == run.tags.get(key) for key in ("problem_id", "imported_from")
+        )
+        is_same_method = is_comparable and _label_tags(later)["series"] == run.tags["series"]
+        if (
+            is_same_method
+            and float(later.tags.get("source_saved", "inf")) <= run.start_time <= later.start_time
+        ):
+            return later.tags["method_version"]
+    return UNKNOWN_VERSION
+
+
+def _describe_metrics(run: RunFields, read_arrays: Callable[[tuple[str, ...]], Mapping[str, Any]]) -> None:
+    """Adds each metric's description and median, which a0c5a14 did not record."""
+    found = filter(None, map(re.compile(r"metric\.([^.]+)\._target_").fullmatch, run.params))
+    targets = {each[1]: run.params[each[0]] for each in found if each[1] in run.metrics}
+    undescribed = [name for name in targets if f"metric.{name}" not in run.tags]
+    without_median = [name for name in targets if f"{name}_median" not in run.metrics]
+    if not undescribed and not without_median:
+        return
+    # Imported here because the command's first process converts configurations, and must start quickly.
+    import pandas as pd
+    import torch
+
+    from bones.report.metric_info import LAST, MetricInfo, describe_metrics
+
+    arrays = read_arrays(("score_", "reference", "empty"))
+    for name in (name for name in without_median if f"score_{name}" in arrays):
+        run.metrics[f"{name}_median"] = float(pd.Series(arrays[f"score_{name}"]).dropna().median())
+    scale = [torch.tensor(arrays[name]) for name in ("reference", "empty") if "reference" in arrays]
+    for name in undescribed:
+        info = MetricInfo(name, version=UNKNOWN_VERSION)
+        if targets[name] in built_in_targets("metric/*.yaml"):
+            info = describe_metrics({name: resolve_name(targets[name])()}, *scale)[name]
+            info = replace(info, version="1", precedence=info.precedence or LAST)
+        run.tags[f"metric.{name}"] = info.to_json()
 
 
 def _migrate_component(section: Any) -> Any:

@@ -1,11 +1,28 @@
 """Runs with chosen scores, as the store would give them."""
 
+import json
+
 import numpy as np
 import pandas as pd
+import torch
 
 from bones.explainers.budget import Budget
+from bones.report.metric_info import MetricInfo, describe_metrics
 from bones.report.statistics.results import problem_results
-from bones.tracking.store.table import series_of
+from bones.support.discovery import built_in_class, built_in_options
+
+
+def label_columns(method):
+    series, _, budget = method.partition(" budget=")
+    return {"explainer": method.split()[0], "series": series, "method_budget": budget or None}
+
+
+def described(names, arrays):
+    """The `measures` of a run with these arrays. Those of `names` that are described already stay so."""
+    scale = [torch.tensor(arrays[name]) for name in ("reference", "empty") if name in arrays]
+    metrics = {name: built_in_class("metric", name)() for name in names if name in built_in_options("metric")}
+    infos = {name: MetricInfo(name) for name in names} | describe_metrics(metrics, *scale)
+    return {name: {"version": "1"} | (names[name] or json.loads(infos[name].to_json())) for name in names}
 
 
 def coalitions(method):
@@ -30,10 +47,10 @@ class Runs:
             "players": np.array(columns.pop("names", ["first", "second"])),
         }
         usual = {
-            **dict.fromkeys(("skipped", "error", "precision", "method_version", "source_saved")),
-            **{"modality": "table", "explainer": method.split()[0], "series": series_of(method)},
+            **dict.fromkeys(("skipped", "error", "precision")),
+            **{"modality": "table", "method_version": "1", **label_columns(method)},
             "measures": {"l1": {}},
-            "budget": coalitions(method) if series_of(method) != method else None,
+            "budget": coalitions(method) if " budget=" in method else None,
             "problem_settings": "",
             **dict.fromkeys(("problem_id", "problem", "data", "dataset"), problem),
             **dict.fromkeys(("train_seconds", "train_model_rows", "reference_l1", "efficiency_gap"), 0.0),
@@ -52,8 +69,10 @@ class Runs:
             "method": method,
             "seed": str(seed),
             "l1": l1.mean(),
+            "l1_median": np.median(l1),
         }
-        self.rows.append(usual | own | columns)
+        row = usual | own | columns
+        self.rows.append(row | {"measures": described(row["measures"], self.arrays[run_id])})
         return self
 
     def table(self):

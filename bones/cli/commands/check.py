@@ -1,4 +1,4 @@
-"""`bones check`: from overrides to a table of verdicts."""
+"""`bones check`: tests an explainer and prints a table of the results."""
 
 import warnings
 from collections.abc import Sequence
@@ -20,19 +20,19 @@ _STYLES = {PASS: "green", FAIL: "bold red"}
 
 
 def run(arguments: Sequence[str]) -> int:
-    """Returns the exit status: 1 if any check failed."""
+    """Runs the checks, and returns the exit status: 1 if any check failed."""
     folder, overrides = take_config_dir(arguments)
     if folder:
         make_importable(folder)
     with plain_errors(overrides, folder):
         section = resolve_config(compose_config(overrides, folder))["explainer"]
     overridden = {each.partition("=")[0].lstrip("+") for each in overrides}
-    brief = build_explainer(section).check_settings
-    brief = {key: value for key, value in brief.items() if f"explainer.{key}" not in overridden}
+    quick = build_explainer(section).check_settings
+    quick = {key: value for key, value in quick.items() if f"explainer.{key}" not in overridden}
     with threads(1), warnings.catch_warnings(action="ignore"):
-        verdicts = check_explainer(partial(build_explainer, section | brief))
+        verdicts = check_explainer(partial(build_explainer, section | quick))
 
-    settings = [f"{key}={value}" for key, value in brief.items()]
+    settings = [f"{key}={value}" for key, value in quick.items()]
     title = " ".join([section["_target_"].rpartition(".")[2], *settings])
     table = Table("check", "result", "detail", box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for verdict in verdicts:

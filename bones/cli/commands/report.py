@@ -7,7 +7,8 @@ from pathlib import Path
 from bones.cli.commands.selection import add_selection, chosen_runs
 from bones.support.collector import rare_garbage_collection
 from bones.support.errors import BonesError, describe
-from bones.tracking.store.location import command_parser, tracking_uri, without_password
+from bones.support.urls import without_password
+from bones.tracking.store.location import command_parser, tracking_uri
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -24,7 +25,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _whole(text: str) -> int:
-    """Takes 1e6 too."""
+    """Parses a whole number, which may be written as 1e6."""
     if not (number := float(text)).is_integer():
         raise ValueError(text)
     return int(number)
@@ -33,7 +34,7 @@ def _whole(text: str) -> int:
 def run(arguments: Sequence[str]) -> int:
     """Prints the tables, writes the report's files, and returns the exit status."""
     options = _parser().parse_args(arguments)
-    with rare_garbage_collection():  # Drawing figures would set off dozens of full collections.
+    with rare_garbage_collection():  # Drawing figures would trigger dozens of full collections.
         return _report(options)
 
 
@@ -63,7 +64,7 @@ def _report(options: argparse.Namespace) -> int:
             store.close_dead_runs()
             runs = store.runs()
         store.repair_scores(runs)
-    except Exception as error:  # The report works P out for itself, so a store that is read-only will do.
+    except Exception as error:  # The report computes its own P-scores, so a read-only store is enough.
         warn(f"the store could not be brought up to date: {describe(error)[:200]}")
 
     runs, console = chosen_runs(runs, options), output_console()

@@ -27,7 +27,7 @@ _ROUNDING = 1e-5
 
 
 def run(arguments: Sequence[str], isolate: bool = False) -> int:
-    """Returns the exit status: 1 if the attributions differ by more than rounding."""
+    """Repeats the run, and returns the exit status: 1 if the attributions differ by more than rounding."""
     parser = command_parser("rerun", "Runs a stored run's config.yaml as a new run.")
     parser.add_argument("run_id")
     parser.add_argument("overrides", nargs="*", metavar="key=value", help="such as a file's new path")
@@ -40,7 +40,7 @@ def _run_again(options: argparse.Namespace) -> int:
     from bones.cli.config.imported import refuse_interpolations
     from bones.cli.launch.description import Launch
     from bones.cli.launch.job import Job
-    from bones.support.versions import FIRST_VERSION
+    from bones.support.versions import UNKNOWN_VERSION
     from bones.tracking.store.artifacts import array_reader, artifact_path
     from bones.tracking.store.store import Store
 
@@ -56,9 +56,8 @@ def _run_again(options: argparse.Namespace) -> int:
     assert isinstance(saved, DictConfig)
     if isinstance(old["imported"], str):
         refuse_interpolations(saved)
-    version = old["method_version"] if isinstance(old["method_version"], str) else FIRST_VERSION
-    values: Any = OmegaConf.to_container(saved)
-    saved = OmegaConf.create(migrate_config(values, version))
+    config: Any = OmegaConf.to_container(saved)
+    saved = OmegaConf.create(migrate_config(config, old["method_version"]))
     settings = _settings(saved, options.overrides, options.experiment, old)
     make_importable(options.config_dir.resolve())
     chosen = {group: old[group] for group in ("dataset", "blackbox", "explainer")}
@@ -76,10 +75,10 @@ def _run_again(options: argparse.Namespace) -> int:
     if problem_id != old["problem_id"]:
         print(f"The problem is now {problem_id}, not {old['problem_id']}: its data or its model differs.")
     was, now = old["method_version"], job.method.version
-    if isinstance(was, str) and was != now:
-        print(f"The explainer's code has changed: its method_version is now {now}, not {was}.")
-    elif not isinstance(was, str) and now != FIRST_VERSION:
+    if was == UNKNOWN_VERSION:
         print(f"The run records no method_version, so its code may differ from today's, which is {now}.")
+    elif was != now:
+        print(f"The explainer's code has changed: its method_version is now {now}, not {was}.")
     if values[0] is None or values[1] is None or values[0].shape != values[1].shape:
         print("There are no attributions of the same shape to compare.")
         return 1
@@ -89,11 +88,12 @@ def _run_again(options: argparse.Namespace) -> int:
 
 
 def _settings(saved: DictConfig, overrides: list[str], experiment: str, old: "pd.Series") -> dict[str, Any]:
+    """Applies the overrides, and refuses to load code that the user has not named."""
     from bones.cli.config.imported import require_named
     from bones.models.user_models.recipes import RUN_CODE
 
     OmegaConf.set_struct(saved, True)
-    # A later release may afford exact values where this run's did not, which would be another problem.
+    # If exact values have become affordable since the run, `auto` would define another problem.
     has_new_limit = any(each.startswith("reference.max_rows=") for each in overrides)
     if old["reference_kind"] == "sampled" and not has_new_limit:
         overrides = ["reference.mode=sampled", *overrides]

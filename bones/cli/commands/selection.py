@@ -1,4 +1,4 @@
-"""The flags by which a command chooses among the stored runs."""
+"""The flags that select stored runs, for `bones report` and `bones export`."""
 
 import argparse
 from typing import TYPE_CHECKING
@@ -10,14 +10,14 @@ if TYPE_CHECKING:
 
 
 def add_selection(parser: argparse.ArgumentParser) -> None:
-    """Gives the parser the flags that `chosen_runs` reads."""
+    """Adds the flags that `chosen_runs` reads."""
     add = parser.add_argument_group("which runs (default: the whole experiment)").add_argument
     add("--sweep", nargs="+", action="extend", metavar="NAME", help="sweeps' names, or: last")
     add("--dataset", nargs="+", action="extend", metavar="NAME")
 
 
 def chosen_runs(runs: "pd.DataFrame", options: argparse.Namespace) -> "pd.DataFrame":
-    """Those of the `runs` that the flags name."""
+    """Returns the runs that the flags select."""
     last = runs.loc[runs["start_time"].idxmax(), "sweep"]
     sweeps = [last if name == "last" else name for name in options.sweep or []]
     for column, wanted in (("sweep", sweeps), ("dataset", options.dataset or [])):

@@ -1,15 +1,17 @@
-"""`bones export` and `bones import`: runs go from one store to another in a file."""
+"""`bones export` and `bones import`: copy runs from one store to another through a file."""
 
 from collections.abc import Sequence
 from pathlib import Path
 
 from bones.cli.commands.selection import add_selection, chosen_runs
 from bones.support.errors import BonesError
-from bones.tracking.store.location import command_parser, tracking_uri, without_password
+from bones.support.urls import without_password
+from bones.tracking.store.archive import RefusedError
+from bones.tracking.store.location import command_parser, tracking_uri
 
 
 def run_export(arguments: Sequence[str]) -> int:
-    """Returns the exit status."""
+    """Exports the chosen runs, and returns the exit status."""
     parser = command_parser("export", "Writes stored runs into one file, for bones import.")
     parser.add_argument("file", type=Path, metavar="FILE", help="such as results.bones")
     parser.add_argument(
@@ -20,7 +22,6 @@ def run_export(arguments: Sequence[str]) -> int:
     add_selection(parser)
     options = parser.parse_args(arguments)
     from bones.support.console import warn
-    from bones.tracking.sharing.export_file import RefusedError
     from bones.tracking.sharing.exporting import export_runs
     from bones.tracking.store.store import Store
     from bones.tracking.store.table import runs_table
@@ -38,7 +39,7 @@ def run_export(arguments: Sequence[str]) -> int:
     if len(ended) < len(chosen):
         warn(f"{len(chosen) - len(ended)} run(s) that have not ended are left out.")
     try:
-        export_runs(store, [stored[place] for place in ended.index], options.file, options.with_data)
+        export_runs(store, [stored[index] for index in ended.index], options.file, options.with_data)
     except RefusedError as error:
         raise BonesError(f"Cannot export to {options.file}: {error}.") from error
     print(f"Wrote {len(ended):,} run(s) of {ended['problem_id'].nunique():,} problem(s) to {options.file}.")
@@ -56,15 +57,15 @@ def run_export(arguments: Sequence[str]) -> int:
 
 
 def run_import(arguments: Sequence[str]) -> int:
-    """Returns the exit status."""
+    """Imports a file's runs, and returns the exit status."""
     parser = command_parser("import", "Adds the runs in a file from bones export to the store.")
     parser.add_argument("file", type=Path, metavar="FILE")
     options = parser.parse_args(arguments)
-    from bones.tracking.sharing.export_file import RefusedError, opened_export
+    from bones.tracking.sharing.export_file import opened_export
 
     try:
         with opened_export(options.file) as export:
-            # Only now, so that a file past the limits is refused before MLflow and torch load.
+            # Imported late, so that an oversized file is refused before MLflow and torch load.
             from bones.tracking.sharing.importing import import_runs
 
             outcome = import_runs(export, options.experiment)

@@ -27,7 +27,7 @@ from bones.tracking.migrate import migrate_target, migrate_targets
 
 
 def build(name: str, section: Any, **objects: Any) -> Any:
-    """Its keys are the arguments of the target's constructor, and no others."""
+    """Instantiates a section, whose other keys must be arguments of its `_target_`."""
     if not isinstance(section, Mapping) or "_target_" not in section:
         raise BonesError(f"{name} needs a _target_ that names its class.")
     target, arguments = _target(name, section), _arguments(section) | objects
@@ -35,12 +35,12 @@ def build(name: str, section: Any, **objects: Any) -> Any:
     if inspect.isabstract(target):
         method = min(target.__abstractmethods__)
         raise BonesError(f"{section['_target_']} must define its abstract method {method}.")
-    # Partial, so that the constructor's own errors reach the user unwrapped.
+    # With `_partial_`, Hydra does not wrap the constructor's own errors.
     return instantiate(migrate_targets(section), _partial_=True, _convert_="all")(**objects)
 
 
 def build_recipe(section: Any) -> Any:
-    """If `_target_` names a function that takes rows, or a model, BONES uses that in place of a recipe."""
+    """Builds the black box's recipe. A `_target_` that is a model or a predict function is wrapped in one."""
     if isinstance(section, Mapping) and "_target_" in section:
         target = _target("blackbox", section)
         is_recipe = inspect.isclass(target) and hasattr(target, "build") and "__call__" not in dir(target)
@@ -53,7 +53,7 @@ def build_recipe(section: Any) -> Any:
 
 
 def _own_model(section: Mapping[str, Any]) -> Any:
-    """A class or a factory is called with the settings. A function that takes rows is used as it is."""
+    """Calls a user's class or factory with its settings, or returns a predict function or model as it is."""
     if "_target_" not in section:
         raise BonesError("blackbox.model needs a _target_ that names a function, a class or an object.")
     target, arguments = _target("blackbox.model", section), _arguments(section)
@@ -69,7 +69,7 @@ def _own_model(section: Mapping[str, Any]) -> Any:
 
 
 def build_explainer(section: Any) -> Explainer:
-    """Also checks what the class says of itself."""
+    """Builds and validates an explainer."""
     explainer = build("explainer", _without_inherited(section))
     if not isinstance(explainer, Explainer):
         raise BonesError(f"explainer._target_={section['_target_']} must be a subclass of bones.Explainer.")
@@ -80,19 +80,19 @@ def build_explainer(section: Any) -> Explainer:
 
 
 def build_method(option: str, section: Mapping[str, Any], budget: int | str) -> Method:
-    """The explainer of that section, with all that tells its runs from others'."""
+    """Builds the section's explainer, with the label and the version that identify its runs."""
     explainer = build_explainer(section)
     version = _version("explainer", option, section, explainer, explainer.method_version)
     saved = last_saved(explainer, _targets(section))
     settings = _changed_settings("explainer", _without_inherited(section))
-    # The label is printed, and stands in reports that are passed on.
+    # The label appears in reports, which users share.
     texts = {key: as_text(value) for key, value in settings.items()}
     settings |= {key: PASSWORD.sub(r"\1@", text) for key, text in texts.items() if PASSWORD.search(text)}
     return Method(option, explainer, version, settings, budget, saved)
 
 
 def _without_inherited(section: Any) -> Any:
-    """A `_target_` may be laid over a built-in option, and leave at null the settings that it lacks."""
+    """Drops the null settings that a `_target_` inherits from the built-in option which it overrides."""
     if not isinstance(section, Mapping) or "_target_" not in section or None not in section.values():
         return section
     taken = inspect.signature(_target("explainer", section)).parameters
@@ -102,7 +102,7 @@ def _without_inherited(section: Any) -> Any:
 
 
 def build_metric(name: str, section: Any) -> tuple[Metric, str]:
-    """The metric, and its version. No label shows a metric's settings, so they are part of that."""
+    """Returns the metric and its version, which includes its settings since no label shows them."""
     if not isinstance(section, Mapping):
         advice = "In its YAML file, a metric's _target_ and settings go under the metric's name."
         raise BonesError(f"metric.{name} is not a metric. {advice}")
@@ -113,7 +113,7 @@ def build_metric(name: str, section: Any) -> tuple[Metric, str]:
 
 
 def problem_spec(settings: JobSettings, device: torch.device) -> ProblemSpec:
-    """The problem that a job's settings describe."""
+    """Returns the problem that a job's settings describe."""
     loader = build("dataset", settings.dataset)
     recipe = None if settings.blackbox is None else build_recipe(settings.blackbox)
     game, reference, seed = settings.game, settings.reference, settings.problem_seed
@@ -135,7 +135,7 @@ def _version(group: str, option: str, section: Mapping[str, Any], component: obj
 
 
 def _changed_settings(name: str, section: Mapping[str, Any]) -> dict[str, Any]:
-    """Those that are not at their constructor's default."""
+    """Returns the settings that differ from the constructor's defaults."""
     parameters = inspect.signature(_target(name, section)).parameters.values()
     defaults = {each.name: each.default for each in parameters}
     defaults |= {key: list(default) for key, default in defaults.items() if isinstance(default, tuple)}
@@ -143,7 +143,7 @@ def _changed_settings(name: str, section: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _targets(setting: object) -> list[str]:
-    """Every `_target_` in a setting, at any depth."""
+    """Returns every `_target_` in a setting, at any depth."""
     if isinstance(setting, Mapping):
         return [*as_list(setting.get("_target_")), *_targets(list(setting.values()))]
     return [target for each in setting for target in _targets(each)] if isinstance(setting, list) else []

@@ -1,6 +1,6 @@
-"""Keeps the configuration of an imported run from choosing the code that runs, or what is read and fetched.
+"""Prevents an imported configuration from choosing which code runs, or which files and URLs are read.
 
-It may do so only as a built-in option does. The user has to give any other such setting again.
+Such a setting is trusted only if a built-in option has the same value. The user must give any other again.
 """
 
 import re
@@ -11,12 +11,12 @@ from typing import Any
 import yaml
 from omegaconf import DictConfig, OmegaConf
 
-from bones.cli.config.folders import BUILT_IN
 from bones.explainers.method import as_text
 from bones.models.user_models.recipes import RUN_CODE
 from bones.report.tables.formats import printable
+from bones.support.discovery import BUILT_IN
 from bones.support.errors import BonesError
-from bones.tracking.sharing.stand_ins import STAND_IN, holds_path
+from bones.tracking.sharing.public_settings import PLACEHOLDER, contains_path
 
 Key = tuple[str, ...]
 
@@ -26,7 +26,7 @@ _HYDRA_KEY = re.compile(r"_.*_")
 
 
 def refuse_interpolations(saved: DictConfig) -> None:
-    """To be called before any value is read. BONES saves resolved values, so no run of its own has one."""
+    """Rejects `${...}`, which BONES never saves. Call this before reading any value."""
     for key, value in _leaves(OmegaConf.to_container(saved)):
         if any("${" in word for word in _words(value)):
             raise BonesError(
@@ -36,7 +36,10 @@ def refuse_interpolations(saved: DictConfig) -> None:
 
 
 def require_named(saved: DictConfig, overrides: Sequence[str], explainer: str) -> None:
-    """`saved` has the `overrides` applied. `explainer` is the option that the new run will be named after."""
+    """Raises a `BonesError` that lists the untrusted settings which the user has not given as `overrides`.
+
+    `saved` has the overrides applied. `explainer` is the option that the new run will be named after.
+    """
     named = dict(_leaves(OmegaConf.to_container(OmegaConf.from_dotlist(list(overrides)))))
     settings = dict(_leaves(OmegaConf.to_container(saved)))
     options = _built_in_options(explainer)
@@ -62,14 +65,16 @@ def _needs_trust(key: Key, value: object) -> bool:
     if any(_HYDRA_KEY.fullmatch(name) or _LOCATION_KEY.fullmatch(name) for name in names):
         return True
     words = _words(value)
-    return any(holds_path(each) or STAND_IN.search(each) or each.lower().endswith(RUN_CODE) for each in words)
+    return any(
+        contains_path(each) or PLACEHOLDER.search(each) or each.lower().endswith(RUN_CODE) for each in words
+    )
 
 
 def _is_built_in(key: Key, settings: Mapping[Key, Any], options: Sequence[Mapping[Key, Any]]) -> bool:
-    """Whether an option of the same class has this value. Another dataset's URL would fill the wrong file."""
+    """Returns whether an option of the same class has this value, so no dataset takes another's URL."""
     if key[0] == "metric" and key[2:] == ("_target_",):  # A metric may be listed under any name.
         return any(
-            at[0] == "metric" and value == settings[key] for each in options for at, value in each.items()
+            path[0] == "metric" and value == settings[key] for each in options for path, value in each.items()
         )
     target_key = (key[0], "_target_")
     target, value = settings.get(target_key), settings[key]
@@ -77,12 +82,12 @@ def _is_built_in(key: Key, settings: Mapping[Key, Any], options: Sequence[Mappin
 
 
 def _built_in_options(explainer: str) -> list[dict[Key, Any]]:
-    """The settings of each file of the package's configuration, under the keys that they have in a job's."""
+    """Returns the settings of each built-in file, under the keys that they have in a job's configuration."""
     options = []
     is_explainer_built_in = explainer in (path.stem for path in (BUILT_IN / "explainer").iterdir())
     for path in BUILT_IN.rglob("*.yaml"):
         group = path.relative_to(BUILT_IN).parts[0].removesuffix("_variant")
-        # Else one explainer's results could be recorded here under another's name.
+        # Otherwise one explainer's results could be recorded here under another's name.
         if group == "explainer" and is_explainer_built_in and path.stem != explainer:
             continue
         content = yaml.safe_load(path.read_bytes()) or {}
@@ -92,7 +97,7 @@ def _built_in_options(explainer: str) -> list[dict[Key, Any]]:
 
 
 def _leaves(value: Any, key: Key = ()) -> Iterator[tuple[Key, Any]]:
-    """A list counts as one setting, since an override replaces the whole of it."""
+    """Yields each setting's key and value. A list is one setting, since an override replaces all of it."""
     if isinstance(value, Mapping):
         for name, each in value.items():
             yield from _leaves(each, (*key, str(name)))
@@ -101,7 +106,7 @@ def _leaves(value: Any, key: Key = ()) -> Iterator[tuple[Key, Any]]:
 
 
 def _words(value: object) -> list[str]:
-    """Every text in a value, at any depth, keys included."""
+    """Returns every string in a value, at any depth and including keys."""
     if isinstance(value, Mapping):
         return _words([*value, *value.values()])
     if isinstance(value, list):
@@ -110,5 +115,5 @@ def _words(value: object) -> list[str]:
 
 
 def _override(key: Key, value: object) -> str:
-    text = STAND_IN.sub(lambda found: "PATH" if found[1] == "path" else "VALUE", as_text(value))
+    text = PLACEHOLDER.sub(lambda found: "PATH" if found[1] == "path" else "VALUE", as_text(value))
     return shlex.quote(printable(f"{'.'.join(key)}={text}"))

@@ -1,8 +1,14 @@
-"""What a run says about its job, before there is any result."""
+"""Describes a job, its software and its machine as a run's tags, params and files."""
 
 import json
+import os
+import platform
+import subprocess
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
+from importlib.metadata import PackageNotFoundError, distribution, version
 from pathlib import Path
 from typing import Any
 
@@ -11,20 +17,25 @@ import yaml
 from omegaconf import OmegaConf
 
 from bones.cli.config.settings import flattened
-from bones.cli.launch.provenance import provenance
 from bones.explainers.method import Method
 from bones.problem.problem import Problem
-from bones.report.measures import STORED_FIELDS, Measures
+from bones.report.metric_info import MetricInfos
 from bones.support.discovery import requires_path
+from bones.support.gpu import gpu_names
 from bones.support.runtime import device_name, processor_name
-from bones.tracking.store.record import RunRecord
+from bones.tracking.store.run import RunRecord
+
+_PACKAGES = (
+    "bones torch numpy pandas pytorch-lightning timm pillow lightgbm xgboost scikit-learn shap shapiq "
+    "mlflow hydra-core"
+)
 
 
 @dataclass(frozen=True)
 class Launch:
     """How the job was started: each group's option, the sweep's name, and Hydra's launcher.
 
-    Among `workers` jobs that run side by side on one machine, this one has the `slot`.
+    If `workers` jobs run in parallel on one machine, `slot` is this job's index among them.
     """
 
     options: Mapping[str, str]
@@ -35,16 +46,16 @@ class Launch:
 
 
 def display_name(group: str, config: Mapping[str, Any], launch: Launch) -> str:
-    """A user's file is known by its own name, and anything else by its option's."""
+    """Returns the file's name if the option reads a user's file, and otherwise the option's name."""
     option, section = launch.options.get(group) or "none", config.get(group) or {}
     is_own = requires_path(group, option) and "path" in section
     return Path(str(section["path"])).expanduser().resolve().name if is_own else option
 
 
 def new_record(
-    name: str, method: Method, measures: Measures, problem: Problem, config: dict[str, Any], launch: Launch
+    name: str, method: Method, metrics: MetricInfos, problem: Problem, config: dict[str, Any], launch: Launch
 ) -> RunRecord:
-    """The run's tags, params and files."""
+    """Returns the run's tags, params and files, as they are known before the explainer runs."""
     plan, source = problem.plan, problem.plan.source
     data, model = (display_name(group, config, launch) for group in ("dataset", "blackbox"))
     parts = [" ".join([model, *problem.blackbox.traits.values()])] if plan.spec.blackbox else []
@@ -54,16 +65,11 @@ def new_record(
         "problem": f"{data}: {', '.join(parts)}",
         "data": data,
         "modality": source.modality,
-        "method": method.label,
-        "method_version": method.version,
-        "family": method.explainer.family,
-        "estimand": method.explainer.estimand,
+        **method.tags,
         "sweep": launch.sweep,
     }
-    tags |= {"source_saved": str(method.source_saved)} if method.source_saved else {}
     tags |= {"suite": str(config["suite"])} if config.get("suite") else {}
-    for metric, measure in measures.items():
-        tags[f"metric.{metric}"] = json.dumps({key: getattr(measure, key) for key in STORED_FIELDS})
+    tags |= {f"metric.{metric}": info.to_json() for metric, info in metrics.items()}
     params = flattened(config) | plan.params() | {**problem.blackbox.traits, "launcher": launch.launcher}
     params |= {"device": device_name(problem.x.device), "processor": processor_name()}
     params |= {"budget": plan.workload(method.budget).budget, "budget_asked": method.budget}
@@ -74,3 +80,30 @@ def new_record(
         files["inferred.yaml"] = yaml.safe_dump(source.inferred, allow_unicode=True, sort_keys=False).encode()
     texts = {key: str(value) for key, value in params.items()}
     return RunRecord(name, tags | provenance(), texts, (data, source.digest, source.url), files)
+
+
+@cache
+def provenance() -> dict[str, str]:
+    """Returns the tags `versions`, `git_commit` and `hardware`."""
+    versions = []
+    for name in _PACKAGES.split():
+        with suppress(PackageNotFoundError):
+            versions.append(f"{name} {version(name)}")
+    return {
+        "versions": ", ".join([*versions, f"python {platform.python_version()}"]),
+        "git_commit": _commit(),
+        "hardware": ", ".join([processor_name(), f"{os.cpu_count()} cores", *gpu_names(), platform.system()]),
+    }
+
+
+def _commit() -> str:
+    """Returns the commit of BONES's checkout, or else the one that pip installed."""
+    checkout = Path(__file__).parents[3]
+    with suppress(OSError, subprocess.CalledProcessError):
+        if (checkout / ".git").exists():
+            command = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
+            return subprocess.check_output(command, cwd=checkout, stderr=subprocess.PIPE, text=True).strip()
+    with suppress(KeyError, PackageNotFoundError):
+        origin = json.loads(distribution("bones").read_text("direct_url.json") or "{}")
+        return str(origin["vcs_info"]["commit_id"])
+    return "unknown"

@@ -1,9 +1,8 @@
-"""One job: one problem, one explainer, one seed, one MLflow run."""
+"""Runs one explainer on one problem with one seed, and records it as an MLflow run."""
 
 import io
 import os
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,13 +12,13 @@ from bones.cli.config.components import build_method, build_metric, problem_spec
 from bones.cli.config.settings import job_settings
 from bones.cli.launch.description import Launch, display_name, new_record
 from bones.cli.launch.launchers import share_of_threads
-from bones.cli.launch.resume import can_stand_for, is_finished
+from bones.cli.launch.resume import can_reuse, is_finished
 from bones.cli.launch.suite import chosen_problem, spec_with_data
 from bones.cli.launch.worker import tell_parent
 from bones.experiment.run import Skipped, measurable, run_experiment
 from bones.explainers.budget import Budget
 from bones.problem.problem import Problem, build_problem
-from bones.report.measures import measures_of
+from bones.report.metric_info import describe_metrics
 from bones.report.plots.selection import run_figure
 from bones.suite.problems import frozen_problem
 from bones.support.checkpoints import delete_checkpoints
@@ -28,16 +27,14 @@ from bones.support.errors import BonesError, describe, exit_as_error
 from bones.support.files import locked
 from bones.support.runtime import choose_device, keep_freed_memory, threads
 from bones.support.tensor_files import digest
-from bones.support.versions import FIRST_VERSION
-from bones.tracking.store.artifacts import ARRAYS
-from bones.tracking.store.record import RunRecord
-from bones.tracking.store.run import Run
+from bones.tracking.store.archive import ARRAYS, FIGURE
+from bones.tracking.store.run import Run, RunRecord
 from bones.tracking.store.store import Store
-from bones.tracking.store.table import series_of, timed_on
+from bones.tracking.store.table import timed_on
 
 
 class Job:
-    """Everything that can be refused is refused by the constructor, before any long work."""
+    """One job. The constructor validates the configuration, so errors appear before any long computation."""
 
     def __init__(self, config: dict[str, Any], launch: Launch) -> None:
         self.config, self.launch = config, launch
@@ -49,55 +46,54 @@ class Job:
         self.metrics = {name: metric for name, (metric, _) in built.items()}
         self.versions = {name: version for name, (_, version) in built.items()}
         self.method = build_method(launch.options["explainer"], settings.explainer, budget.asked)
-        if self.frozen:  # The explainer's own refusal is left to the run, so that the score counts it.
+        if self.frozen:  # An explainer's refusal must happen in the run, so that the score counts it.
             self.spec = spec_with_data(self.frozen, self.spec, launch.sweep)
         else:
             self.method.explainer.validate(self.spec.plan.workload(budget.asked))
         # Slurm starts a job again with the same settings when it has been pre-empted.
         self.resume = settings.resume or os.environ.get("SLURM_RESTART_COUNT", "0") != "0"
-        # The run records values, and not `auto`.
+        # The run records the values that `auto` resolved to.
         config["instances"] = len(self.spec.plan.x)
         config["game"] |= self.spec.plan.settled_game()
         self.name = f"{display_name('dataset', config, launch)} {self.method.label} seed={settings.seed}"
 
     @property
     def series(self) -> str:
-        """The method's label less its budget."""
-        return series_of(self.method.label)
+        """The method's label without its budget."""
+        return self.method.series
 
     def run(self) -> str:
-        """Returns the problem's id."""
+        """Runs the job unless it is already finished, and returns the problem's id."""
         keep_freed_memory()
         store, workers = Store(str(self.settings.tracking.experiment)), self.launch.workers
         store.require_shared_artifacts()
         count = self.settings.hardware.threads or (share_of_threads(workers) if workers else None)
         with threads(count), time_limit(self.settings.limits.expected_hours):
             problem = frozen_problem(self.frozen, self.spec) if self.frozen else build_problem(self.spec)
-            measures = measures_of(measurable(self.metrics, problem), problem.reference, problem.empty)
-            measures = {name: replace(measures[name], version=self.versions[name]) for name in measures}
-            record = new_record(self.name, self.method, measures, problem, self.config, self.launch)
+            infos = describe_metrics(measurable(self.metrics, problem), problem.reference, problem.empty)
+            infos = {name: replace(info, version=self.versions[name]) for name, info in infos.items()}
+            record = new_record(self.name, self.method, infos, problem, self.config, self.launch)
             key = [store.experiment_id, problem.id, self.method.label, self.settings.seed]
             with locked(
                 path := store.folder / digest(key), "  Waiting for a job with the same method and seed"
             ):
                 store.close_dead_runs()
-                if is_finished(store, record, self.settings.resume, partial(self._skip_reason, problem)):
+                if self.method.source_saved:
+                    store.fill_unknown_versions(record.tags, self.method.source_saved)
+                if is_finished(store, record, self.settings.resume):
                     say("  Already finished")
                 else:
                     self._record(store, problem, record, path)
         store.refresh_scores_if_due(problem.id)
         return problem.id
 
-    def _skip_reason(self, problem: Problem) -> str | None:
-        return self.method.explainer.unsupported(problem.task(self.method.budget))
-
     def _record(self, store: Store, problem: Problem, record: RunRecord, path: Path) -> None:
-        """The results are on disk before they are logged, so they outlive a lost store and a killed job."""
-        waiting, progress = path.with_suffix(".zip"), path.with_suffix(".checkpoints")
-        kept, is_kept = RunRecord.load(waiting) if self.resume else None, False
-        if kept and (is_kept := can_stand_for(kept, record)):
+        """Computes and logs the results. They are first saved to disk, in case the store or the job fails."""
+        saved_path, progress = path.with_suffix(".zip"), path.with_suffix(".checkpoints")
+        saved, is_saved = RunRecord.load(saved_path) if self.resume else None, False
+        if saved and (is_saved := can_reuse(saved, record)):
             say("  Logging the results that were kept on disk")
-            record, kept.tags["sweep"] = kept, self.launch.sweep
+            record, saved.tags["sweep"] = saved, self.launch.sweep
         elif not self.resume:
             delete_checkpoints(progress)
         try:
@@ -105,18 +101,18 @@ class Job:
                 tell_parent(run_id=run.id)
                 with store.writing():
                     run.log_setup(record)
-                if not is_kept:
-                    version = "" if self.method.version == FIRST_VERSION else self.method.version
-                    self._measure(problem, record, run, progress / digest(timed_on(record.params) + version))
-                    is_kept = _keep(record, waiting)
+                if not is_saved:
+                    checkpoints = progress / digest([timed_on(record.params), self.method.version])
+                    self._measure(problem, record, run, checkpoints)
+                    is_saved = _save(record, saved_path)
                 with store.writing():
                     run.log_results(record)
         except BonesError as error:
-            if not is_kept:
+            if not is_saved:
                 raise
-            advice = f"The results are kept in {waiting}, and resume=true logs them."
+            advice = f"The results are kept in {saved_path}, and resume=true logs them."
             raise BonesError(f"{str(error).rstrip('.')}. {advice}") from error
-        waiting.unlink(missing_ok=True)
+        saved_path.unlink(missing_ok=True)
         delete_checkpoints(progress)
 
     def _measure(self, problem: Problem, record: RunRecord, run: Run, checkpoints: Path) -> None:
@@ -133,12 +129,12 @@ class Job:
         arrays = result.arrays(problem)
         np.savez_compressed(packed := io.BytesIO(), allow_pickle=False, **arrays)
         figure = run_figure(record.tags["modality"], arrays, self.method.label)
-        record.files |= {ARRAYS: packed.getvalue(), "attributions.png": figure}
+        record.files |= {ARRAYS: packed.getvalue(), FIGURE: figure}
         timed = {} if problem.reference_seconds is None else {"reference_seconds": problem.reference_seconds}
         record.metrics = result.metrics | timed
 
 
-def _keep(record: RunRecord, path: Path) -> bool:
+def _save(record: RunRecord, path: Path) -> bool:
     try:
         record.save(path)
     except OSError as error:

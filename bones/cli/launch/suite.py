@@ -1,4 +1,4 @@
-"""The suite's side of a job and of a sweep: the frozen problem, and the ranking at the end."""
+"""Loads a job's frozen problem from the suite, and ranks a sweep's methods on the suite."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -18,23 +18,23 @@ from bones.tracking.store.artifacts import array_reader
 from bones.tracking.store.store import Store
 from bones.tracking.ui.suite_summary import log_suite_summary
 
-# By sweep and problem, so that a download that fails is not waited for again by each of the problem's jobs.
+# Failed downloads by sweep and problem, so that the problem's other jobs do not wait for them again.
 _missing_data: dict[tuple[str, str], str] = {}
 
 
 def chosen_problem(config: Mapping[str, Any], dataset: str) -> FrozenProblem:
-    """The suite's problem on that dataset, unless the configuration asks for another."""
+    """Returns the suite's problem on that dataset, or raises if the configuration would change it."""
     frozen = load_suite(config["suite"]).problem(dataset)
     frozen.refuse_changes(flattened(config))
     return frozen
 
 
-def spec_with_data(frozen: FrozenProblem, usual: ProblemSpec, sweep: str) -> ProblemSpec:
+def spec_with_data(frozen: FrozenProblem, spec: ProblemSpec, sweep: str) -> ProblemSpec:
     """Loads the problem's data, or raises `LeftOutError`."""
     key = sweep, frozen.name
     if key not in _missing_data:
         try:
-            return frozen_spec(frozen.tensors, usual)
+            return frozen_spec(frozen.tensors, spec)
         except MissingDataError as error:
             _missing_data[key] = f"The problem {frozen.name} is left out: {error}"
     raise LeftOutError(_missing_data[key])
@@ -43,7 +43,7 @@ def spec_with_data(frozen: FrozenProblem, usual: ProblemSpec, sweep: str) -> Pro
 def summarise_suite(
     store: Store, outcomes: Sequence[JobOutcome], sweep: str, started: int, with_summary: bool
 ) -> None:
-    """Ranks the methods of these jobs, on all the runs of theirs that the store holds."""
+    """Ranks the methods of these jobs, using all of their runs in the store."""
     console = output_console()
     for version in sorted({outcome.suite for outcome in outcomes if outcome.suite}):
         suite, runs = load_suite(version), store.runs(None, f"tags.suite = '{version}'")

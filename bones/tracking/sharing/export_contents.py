@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Iterator, Mapping
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -11,28 +12,29 @@ from bones.report.plots.selection import run_figure
 from bones.report.statistics.comparable import WITHOUT_DATA, Arrays
 from bones.suite.definition import load_suite, suite_versions
 from bones.support.discovery import modality_module
-from bones.tracking.sharing.export_file import (
-    ARRAYS,
-    CONFIG,
-    FIGURE,
-    RUN,
-    ExportFile,
-    open_npz,
-    read_member,
-    refused_as,
-)
+from bones.tracking.migrate import RunFields, migrate_run
+from bones.tracking.sharing.export_file import RUN, ExportFile, open_npz, refused_as
 from bones.tracking.sharing.export_schema import ExportedRun, check_config
+from bones.tracking.store.archive import ARRAYS, CONFIG, FIGURE, read_member
 
 _REQUIRED = ("values", "full", "empty", "players")
 _FINITE = ("values", "reference", "full", "empty")
 
 
 def checked_runs(export: ExportFile) -> Iterator[tuple[str, ExportedRun]]:
-    """Each run with its id. Every byte of every file is read, so that damage anywhere is found."""
+    """Yields each run's id and the run in the current format. It reads every byte, to find any damage."""
+
+    @cache
+    def runs_from(store: str, _: str) -> list[RunFields]:
+        runs = (ExportedRun.model_validate_json(export.read(each, RUN)) for each in export.runs)
+        return [_fields(run) for run in runs if run.store == store]
+
     for run_id, names in export.runs.items():
         with refused_as(f"the run {run_id} is damaged"):
             files = {name: export.read(run_id, name) for name in {RUN, *names}}
             run = ExportedRun.model_validate_json(files[RUN])
+            migrate_run(_fields(run), partial(exported_arrays, export, run_id), partial(runs_from, run.store))
+            run.check_contents()
             if CONFIG in files:
                 check_config(files[CONFIG])
             if FIGURE in files and not files[FIGURE].startswith(b"\x89PNG"):
@@ -42,8 +44,13 @@ def checked_runs(export: ExportFile) -> Iterator[tuple[str, ExportedRun]]:
         yield run_id, run
 
 
+def exported_arrays(export: ExportFile, run_id: str, prefixes: tuple[str, ...]) -> Arrays:
+    """Returns a run's arrays whose names have one of the prefixes, or none if it has no such file."""
+    return unpacked_arrays(export.read(run_id, ARRAYS), prefixes) if ARRAYS in export.runs[run_id] else {}
+
+
 def unpacked_arrays(content: bytes, prefixes: tuple[str, ...] = ("",)) -> dict[str, NDArray[Any]]:
-    """Those of an npz file whose names start so. They hold numbers or text, and never pickles."""
+    """Returns the arrays of an npz file whose names have one of the prefixes. Pickles are rejected."""
     archive, arrays = open_npz(content), {}
     for member in (member for member in archive.infolist() if member.filename.startswith(prefixes)):
         array = np.lib.format.read_array(io.BytesIO(read_member(archive, member)), allow_pickle=False)
@@ -51,6 +58,10 @@ def unpacked_arrays(content: bytes, prefixes: tuple[str, ...] = ("",)) -> dict[s
             raise ValueError(f"{member.filename} is not an array of numbers or text")
         arrays[member.filename.removesuffix(".npy")] = array
     return arrays
+
+
+def _fields(run: ExportedRun) -> RunFields:
+    return RunFields(run.start_time, run.tags, run.params, run.metrics)
 
 
 def _check_arrays(run: ExportedRun, arrays: Arrays) -> None:
@@ -69,14 +80,14 @@ def _check_arrays(run: ExportedRun, arrays: Arrays) -> None:
         _check_means(run.metrics, arrays)
     _check_suite_reference(run.tags["problem_id"], arrays)
     _check_l1(arrays)
-    modality = run.tags.get("modality", "table")
-    # Only a modality's own figure knows what its arrays must be.
+    modality = run.tags["modality"]
+    # Drawing the figure validates the arrays that are specific to the modality.
     if WITHOUT_DATA not in arrays and modality_module(modality, "figure"):
         run_figure(modality, arrays, "")
 
 
 def _shapes(params: Mapping[str, str], arrays: Arrays) -> dict[str, tuple[int, ...]]:
-    """Of the arrays that a report reads, whatever the modality."""
+    """Returns the expected shapes of the arrays that a report reads for every modality."""
     instances, players = int(params["instances"]), int(params["players"])
     points = arrays["fractions"].size if "fractions" in arrays else 0
     shapes: dict[str, tuple[int, ...]] = {"players": (players,), "fractions": (points,)}
@@ -92,7 +103,7 @@ def _check_suite_reference(problem_id: str, arrays: Arrays) -> None:
 
 
 def _check_l1(arrays: Arrays) -> None:
-    """The suite's score is taken from the values, and a problem's leaderboard from the scores."""
+    """Checks the L1 scores, which a leaderboard reads, against the values, which the suite's score reads."""
     if "score_l1" in arrays and "reference" in arrays:
         reference = arrays["reference"]
         errors, rounding = np.abs(arrays["values"] - reference).sum(1), 1e-5 * np.abs(reference).sum(1)
@@ -101,7 +112,7 @@ def _check_l1(arrays: Arrays) -> None:
 
 
 def _check_means(metrics: Mapping[str, float], arrays: Arrays) -> None:
-    """A leaderboard takes its means from the metrics and its intervals from the arrays."""
+    """Checks the means, which a leaderboard shows, against the arrays, which give its intervals."""
     for name in (name.removeprefix("score_") for name in arrays if name.startswith("score_")):
         scores = arrays[f"score_{name}"][~np.isnan(arrays[f"score_{name}"])]
         mean, stated = scores.mean() if len(scores) else np.nan, metrics.get(name, np.nan)

@@ -1,12 +1,11 @@
-"""What a run's `run.json` and `config.yaml` must hold in an export, checked by pydantic."""
+"""The schemas of a run's `run.json` and `config.yaml` in an export."""
 
-import json
 import math
 import posixpath
 import re
 import time
 from collections.abc import Collection
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal
 
 import yaml
 from pydantic import (
@@ -14,31 +13,30 @@ from pydantic import (
     BaseModel,
     ConfigDict,
     Field,
-    FiniteFloat,
     field_validator,
-    model_validator,
 )
 
+from bones.explainers.budget import PATTERN
 from bones.metrics.checks import is_reserved
-from bones.report.measures import ROWS, STORED_FIELDS, TIMES
-from bones.tracking.sharing.export_file import RefusedError
-from bones.tracking.store.record import FORMAT_VERSION
-from bones.tracking.store.table import stored_measures
+from bones.report.metric_info import ROWS, TIMES, MetricInfo
+from bones.tracking.migrate import LaterFormatError, require_readable
+from bones.tracking.store.archive import RefusedError
+from bones.tracking.store.table import stored_metric_infos
 
-MOST_INSTANCES = 100_000
+MAX_INSTANCES = 100_000
 _START_OF_2020, _DAY = 1_577_836_800_000, 86_400_000
 _DEEPEST_CONFIG = 32
 _LARGEST_SCORE = 1e300
 
 
 def is_local_tag(key: str) -> bool:
-    """Whether the tag belongs to one store and its machine, so that no export holds it."""
+    """Returns whether the tag is specific to one store or machine, and so is never exported."""
     return key.startswith("mlflow.") or key in ("host", "process", "summary", "imported", "imported_from")
 
 
-def is_worked_out(metric: str, measures: Collection[str]) -> bool:
-    """Whether the name is that of a column which depends on the other runs, such as P."""
-    return metric not in measures and bool(re.fullmatch(r"p_.*|.*_(low|high)|rank|tied_with|seeds", metric))
+def is_derived(metric: str, metrics: Collection[str]) -> bool:
+    """Returns whether the name is that of a column which depends on the other runs, such as a P-score."""
+    return metric not in metrics and bool(re.fullmatch(r"p_.*|.*_(low|high)|rank|tied_with|seeds", metric))
 
 
 def _mlflow_key(key: str) -> str:
@@ -62,48 +60,36 @@ _Step = Annotated[int, Field(ge=0, lt=2**63)]
 
 
 class _Tags(BaseModel):
-    """Those that a report reads. Older runs lack the optional ones."""
+    """The tags that a report reads."""
 
     problem_id: Annotated[str, Field(pattern=r"^[0-9A-Za-z_.-]{1,64}$")]
     problem: str
     dataset: _Line
+    data: str
+    modality: _Line
     blackbox: _Line
     explainer: _Line
     method: Annotated[str, Field(min_length=1)]
     sweep: _Line
     family: Literal["traditional", "neural", "control"]
     estimand: Literal["game", "proxy"]
-    format_version: _Count
-    method_version: _Line | None = None
-    source_saved: _Whole | None = None
+    series: Annotated[str, Field(min_length=1)]
+    method_budget: Annotated[str, Field(pattern=f"^({PATTERN})$")] | None = None
+    method_version: _Line
 
 
 class _Params(BaseModel):
-    """Those that a report reads as numbers. A run that was killed as it started has none."""
+    """The params that a report reads as numbers. A run that was killed as it started has none."""
 
     seed: _Whole
     instances: _Count
     players: _Count
     budget: _Whole
-    components: _Count | None = None
-
-
-class _Measure(BaseModel):
-    model_config = ConfigDict(strict=True)
-
-    heading: str
-    best: Literal["low", "high"] | FiniteFloat = "low"
-    decimals: Annotated[int, Field(ge=0, le=30)] | None = None
-    short_heading: str | None = None
-    precedence: Annotated[int, Field(ge=0)] = 0
-    needs_reference: bool = True
-    version: str = ""
-    power: Annotated[FiniteFloat, Field(gt=0)] | None = None
-    tolerance: Annotated[FiniteFloat, Field(ge=0)] = 0
+    components: _Count
 
 
 class ExportedRun(BaseModel):
-    """`store` stands for the store that made the run. `curves` holds metrics by training step."""
+    """A `run.json`. `store` identifies the store that created it. `curves` holds metrics by training step."""
 
     model_config = ConfigDict(strict=True, extra="forbid", ser_json_inf_nan="constants")
 
@@ -119,42 +105,43 @@ class ExportedRun(BaseModel):
 
     @property
     def is_counted(self) -> bool:
-        """Whether it has results for a leaderboard."""
+        """Whether the run has results for a leaderboard."""
         return self.status == "FINISHED" and "skipped" not in self.tags
 
     @field_validator("tags")
     @classmethod
-    def _check_tags(cls, tags: dict[str, str]) -> dict[str, str]:
-        version = tags.get("format_version", "")
-        if version.isdecimal() and int(version) > int(FORMAT_VERSION):
-            raise RefusedError("it has runs in a later format than this BONES reads. Upgrade BONES")
-        _Tags.model_validate(tags)
-        if local := [key for key in tags if is_local_tag(key)]:
-            raise ValueError(f"an export cannot set the tag {local[0]}")
-        for text in (text for key, text in tags.items() if key.startswith("metric.")):
-            _Measure.model_validate_json(text)
-            if unknown := json.loads(text).keys() - set(STORED_FIELDS):
-                raise ValueError(f"a metric's description has the unknown field {min(unknown)}")
+    def _check_format(cls, tags: dict[str, str]) -> dict[str, str]:
+        """Raises before pydantic reports other errors, which a later format would be the cause of."""
+        try:
+            require_readable(tags, "it has runs")
+        except LaterFormatError as error:
+            raise RefusedError(str(error).rstrip(".")) from error
         return tags
 
-    @model_validator(mode="after")
-    def _check_results(self) -> Self:
+    def check_contents(self) -> None:
+        """Validates what a report relies on. The run must have been migrated to the current format."""
+        tags = _Tags.model_validate(self.tags)
+        if tags.method != tags.series + (f" budget={tags.method_budget}" if tags.method_budget else ""):
+            raise ValueError("its tag method is not its series followed by its method_budget")
+        if local := [key for key in self.tags if is_local_tag(key)]:
+            raise ValueError(f"an export cannot set the tag {local[0]}")
+        for text in (text for key, text in self.tags.items() if key.startswith("metric.")):
+            MetricInfo.from_json(text)
         has_params = self.params or self.status == "FINISHED"
-        if has_params and int(_Params.model_validate(self.params).instances) > MOST_INSTANCES:
-            raise RefusedError(f"it has a run with more than the limit of {MOST_INSTANCES:,} instances")
-        measures = stored_measures(self.tags, self.params)
-        taken = [name for name in measures if is_reserved(name)]
-        taken += [name for name in (*self.metrics, *self.curves) if is_worked_out(name, measures)]
+        if has_params and int(_Params.model_validate(self.params).instances) > MAX_INSTANCES:
+            raise RefusedError(f"it has a run with more than the limit of {MAX_INSTANCES:,} instances")
+        metrics = stored_metric_infos(self.tags)
+        taken = [name for name in metrics if is_reserved(name)]
+        taken += [name for name in (*self.metrics, *self.curves) if is_derived(name, metrics)]
         if taken:
             raise ValueError(f"the name {taken[0]} is kept for a column of BONES's own")
         if both := self.metrics.keys() & self.curves:
             raise ValueError(f"{min(both)} is both a metric and a curve")
-        if huge := [name for name in measures if abs(self.metrics.get(name, 0)) > _LARGEST_SCORE]:
+        if huge := [name for name in metrics if abs(self.metrics.get(name, 0)) > _LARGEST_SCORE]:
             raise ValueError(f"its {huge[0]} is too large to plot")
         for name in (*TIMES, *ROWS) if self.is_counted else ():
             if not 0 <= self.metrics.get(name, math.nan) < math.inf:
                 raise ValueError(f"a finished run needs the metric {name}, as a number of at least 0")
-        return self
 
 
 class _Component(BaseModel):
@@ -162,7 +149,7 @@ class _Component(BaseModel):
 
 
 class _Config(BaseModel):
-    """What `bones rerun` reads before a job checks the rest."""
+    """The sections that `bones rerun` reads before a job validates the rest."""
 
     dataset: _Component
     explainer: _Component
@@ -173,7 +160,7 @@ class _Config(BaseModel):
 
 
 def check_config(content: bytes) -> None:
-    """Refuses YAML's aliases, by which a short text grows without bound, and its tags, which name types."""
+    """Validates a `config.yaml`. It rejects aliases, which can expand without limit, and YAML's type tags."""
     depth = 0
     for event in yaml.parse(text := content.decode(), yaml.SafeLoader):
         depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)

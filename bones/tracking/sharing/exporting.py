@@ -2,22 +2,21 @@
 
 import json
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 from mlflow.entities import Run as StoredRun
 
+from bones.suite.entries import Entry
 from bones.support.console import progress, warn
 from bones.support.errors import BonesError
 from bones.support.files import atomic_write
 from bones.support.tensor_files import digest
 from bones.tracking.sharing.export_contents import checked_runs
 from bones.tracking.sharing.export_file import (
-    ARRAYS,
-    CONFIG,
     RUN,
-    RefusedError,
     check_run_count,
     is_export,
     opened_export,
@@ -25,15 +24,16 @@ from bones.tracking.sharing.export_file import (
     write_export,
 )
 from bones.tracking.sharing.privacy import WithData, WithoutData
-from bones.tracking.sharing.stand_ins import StandIns
+from bones.tracking.sharing.public_settings import Placeholders
+from bones.tracking.store.archive import ARRAYS, CONFIG, RefusedError
 from bones.tracking.store.artifacts import artifact_path, is_local
-from bones.tracking.store.opening import stand_in_key, store_errors
+from bones.tracking.store.opening import placeholder_key, store_errors
 from bones.tracking.store.store import Store
-from bones.tracking.store.table import first_id
+from bones.tracking.store.table import original_id
 
 
 def export_runs(store: Store, runs: Sequence[StoredRun], path: Path, with_data: bool) -> None:
-    """The file appears only once it has passed the checks of an import. It replaces nothing but an export."""
+    """Writes an export, which appears only after it passes an import's checks. It overwrites only exports."""
     target = path.resolve()
     if not target.parent.is_dir():
         raise RefusedError(f"there is no folder {path.parent}")
@@ -49,19 +49,30 @@ def export_runs(store: Store, runs: Sequence[StoredRun], path: Path, with_data: 
         raise BonesError(f"Cannot write {path}: {error.strerror}.") from error
 
 
+def publishable_entry(store: Store, entry: Entry) -> Entry:
+    """Returns the entry of one of the store's methods, without what an export without data withholds."""
+    runs = store.stored_runs(None, f"tags.suite = '{entry.suite}'")
+    run = max(
+        (run for run in runs if run.data.tags["series"] == entry.name), key=lambda run: len(run.data.params)
+    )
+    with store_errors(store.uri, "read"):
+        key = placeholder_key(store.client, store.client.get_experiment(store.experiment_id))
+    return replace(entry.without_reasons(), name=WithoutData(run, Placeholders(key)).series())
+
+
 def _exported(
     store: Store, runs: Sequence[StoredRun], with_data: bool
 ) -> Iterator[tuple[str, dict[str, bytes]]]:
     with store_errors(store.uri, "read"):
         experiment = store.client.get_experiment(store.experiment_id)
-    # It tells stores apart, and says nothing of the machine or its user.
+    # This distinguishes stores without revealing the machine or its user.
     identity = digest([experiment.experiment_id, experiment.creation_time])
-    stand_ins = StandIns(stand_in_key(store.client, experiment))
-    by_id = {first_id(run): run for run in sorted(runs, key=lambda run: run.info.start_time)}
+    placeholders = Placeholders(placeholder_key(store.client, experiment))
+    by_id = {original_id(run): run for run in sorted(runs, key=lambda run: run.info.start_time)}
     with progress("Exporting") as update:
         for done, (run_id, run) in enumerate(by_id.items(), start=1):
             with refused_as(damaged := f"the stored run {run.info.run_id} is damaged"):
-                privacy = (WithData if with_data else WithoutData)(run, stand_ins)
+                privacy = (WithData if with_data else WithoutData)(run, placeholders)
                 texts = {"name": privacy.name(), "tags": privacy.tags(), "params": privacy.params()}
             with store_errors(store.uri, "read"):
                 fields = texts | _numbers(store, run, privacy.has_metric)
@@ -79,21 +90,22 @@ def _exported(
 
 
 def _numbers(store: Store, run: StoredRun, has_metric: Callable[[str, bool], bool]) -> dict[str, Any]:
-    """The status, times, metrics and curves of an `ExportedRun`."""
+    """Returns the status, times, metrics and curves of an `ExportedRun`."""
     info = run.info
-    latest = [each for each in run.data.to_proto().metrics if has_metric(each.key, bool(each.step))]
-    histories = (store.client.get_metric_history(info.run_id, each.key) for each in latest if each.step)
+    curves = {each.key for each in run.data.to_proto().metrics if each.step}
+    kept = {name: value for name, value in run.data.metrics.items() if has_metric(name, name in curves)}
+    histories = (store.client.get_metric_history(info.run_id, name) for name in kept if name in curves)
     return {
         "status": info.status,
         "start_time": info.start_time,
         "end_time": info.end_time or info.start_time,
-        "metrics": {each.key: each.value for each in latest if not each.step},
+        "metrics": {name: value for name, value in kept.items() if name not in curves},
         "curves": {each[0].key: sorted((point.step, point.value) for point in each) for each in histories},
     }
 
 
 def _stored_files(store: Store, run: StoredRun, names: Sequence[str]) -> dict[str, bytes]:
-    """Those of the `names` that the run has."""
+    """Returns the contents of those artifacts in `names` that the run has."""
     run_id, uri = run.info.run_id, run.info.artifact_uri
     if not is_local(uri):
         listed = {each.path for each in store.client.list_artifacts(run_id)}

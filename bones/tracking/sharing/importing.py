@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 import pandas as pd
-from mlflow.entities import Metric, Param, RunData, RunInfo, RunTag, ViewType
+from mlflow.entities import Metric, Param, RunData, RunInfo, RunTag
 from mlflow.entities import Run as StoredRun
 
 from bones.report.output.contents import sections_of
@@ -13,20 +13,21 @@ from bones.report.tables.formats import printable
 from bones.support.console import progress, warn
 from bones.support.errors import BonesError, describe
 from bones.support.files import locked
-from bones.tracking.sharing.export_contents import checked_runs, unpacked_arrays
-from bones.tracking.sharing.export_file import ARRAYS, RUN, ExportFile, RefusedError, refused_as
+from bones.tracking.sharing.export_contents import checked_runs, exported_arrays
+from bones.tracking.sharing.export_file import RUN, ExportFile, refused_as
 from bones.tracking.sharing.export_schema import ExportedRun
 from bones.tracking.store.agreement import disagreements
+from bones.tracking.store.archive import RefusedError
 from bones.tracking.store.artifacts import array_reader
+from bones.tracking.store.liveness import all_or_nothing
 from bones.tracking.store.run import Run
 from bones.tracking.store.store import Store
-from bones.tracking.store.table import first_id, runs_table
-from bones.tracking.store.unfinished_imports import all_or_nothing
+from bones.tracking.store.table import original_id, runs_table
 
 
 @dataclass(frozen=True)
 class ImportOutcome:
-    """How many of a file's runs were `added`, were `present` already, or have been `deleted` in the store."""
+    """The numbers of a file's runs that were added, were already present, or had been deleted by the user."""
 
     added: int
     present: int
@@ -34,7 +35,7 @@ class ImportOutcome:
 
 
 def import_runs(export: ExportFile, experiment: str) -> ImportOutcome:
-    """Nothing is written, and no store is created, until every run has passed every check."""
+    """Imports the new runs. Nothing is written, and no store is created, until all have passed the checks."""
     try:
         store, outcome = _add_new_runs(export, experiment)
     except RefusedError:
@@ -60,10 +61,9 @@ def _add_new_runs(export: ExportFile, experiment: str) -> tuple[Store, ImportOut
     store = Store(experiment)
     store.require_shared_artifacts()
     with locked(store.folder / "import", "Waiting for another import"):
-        stored = store.stored_runs(view=ViewType.ALL)
-        active = [run for run in stored if run.info.lifecycle_stage == "active"]
-        present = runs.keys() & map(first_id, active)
-        deleted = (runs.keys() & map(first_id, stored)) - present
+        active = store.stored_runs()
+        present = runs.keys() & map(original_id, active)
+        deleted = (runs.keys() & store.deleted_ids()) - present
         new = {run_id: run for run_id, run in runs.items() if run_id not in present | deleted}
         problems = {run.data.tags["problem_id"] for run in new.values()}
         rivals = store.agreeing([run for run in active if run.data.tags["problem_id"] in problems])
@@ -76,7 +76,7 @@ def _add_new_runs(export: ExportFile, experiment: str) -> tuple[Store, ImportOut
 
 
 def _as_stored(run_id: str, run: ExportedRun) -> StoredRun:
-    """The run as MLflow would return it, but with every point of its curves and still under its first id."""
+    """Converts a run to MLflow's type, with every point of its curves and under its original id."""
     tags = run.tags | {"imported": run_id, "imported_from": run.store}
     points = {name: [(0, value)] for name, value in run.metrics.items()} | run.curves
     metrics = [Metric(name, value, run.end_time, step) for name in points for step, value in points[name]]
@@ -88,12 +88,10 @@ def _as_stored(run_id: str, run: ExportedRun) -> StoredRun:
 def _check_together(
     export: ExportFile, new: Mapping[str, StoredRun], stored: list[StoredRun], read_stored: ReadArrays
 ) -> None:
-    """Refuses `new` runs that would spoil a leaderboard which they share with each other or the `stored`."""
+    """Rejects `new` runs that contradict each other or the `stored` runs, or that cannot be reported."""
 
     def read(run_id: str, prefixes: tuple[str, ...]) -> Arrays:
-        if run_id not in new:
-            return read_stored(run_id, prefixes)
-        return unpacked_arrays(export.read(run_id, ARRAYS), prefixes) if ARRAYS in export.runs[run_id] else {}
+        return exported_arrays(export, run_id, prefixes) if run_id in new else read_stored(run_id, prefixes)
 
     with refused_as("its runs are damaged"):
         table = runs_table([*stored, *new.values()])
@@ -103,7 +101,7 @@ def _check_together(
                 raise RefusedError(
                     _contradiction(runs, run_id, part, is_alone=runs["run_id"].isin(new).all())
                 )
-        # One run that a report cannot cope with would stop the report of the whole store.
+        # One run that a report cannot handle would stop the report of the whole store.
         with refused_as(f"its runs of the problem {problem_id} cannot be reported"):
             sections_of(runs, read)
 
@@ -117,7 +115,7 @@ def _contradiction(runs: pd.DataFrame, run_id: str, part: str, is_alone: bool) -
 
 
 def _write(store: Store, export: ExportFile, runs: Mapping[str, StoredRun]) -> None:
-    """The runs stay RUNNING until all are written, for the sake of those who read MLflow directly."""
+    """Writes the runs. They stay RUNNING until all are written, for users who query MLflow directly."""
     client, created = store.client, {}
     with (
         store.writing(),

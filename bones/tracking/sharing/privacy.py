@@ -1,4 +1,4 @@
-"""What of a run may leave its store, as docs/sharing.md promises."""
+"""Selects the parts of a run that are exported, as docs/sharing.md describes."""
 
 import io
 import json
@@ -14,21 +14,27 @@ from bones.metrics.checks import is_reserved
 from bones.report.statistics.comparable import WITHOUT_DATA
 from bones.support.discovery import built_in_options
 from bones.support.urls import QUERY, USER_INFO
+from bones.support.versions import UNKNOWN_VERSION
+from bones.tracking.migrate import migrate_config
 from bones.tracking.sharing.export_contents import unpacked_arrays
-from bones.tracking.sharing.export_file import ARRAYS, CONFIG, FIGURE, INFERRED
-from bones.tracking.sharing.export_schema import is_local_tag, is_worked_out
-from bones.tracking.sharing.public_settings import is_built_in_class, public_settings
-from bones.tracking.sharing.stand_ins import STAND_IN, StandIns
-from bones.tracking.store.table import stored_measures
+from bones.tracking.sharing.export_schema import is_derived, is_local_tag
+from bones.tracking.sharing.public_settings import (
+    PLACEHOLDER,
+    Placeholders,
+    is_built_in_class,
+    public_settings,
+)
+from bones.tracking.store.archive import ARRAYS, CONFIG, FIGURE, INFERRED
+from bones.tracking.store.table import stored_metric_infos
 
-# An export without data holds only what these lists name.
+# An export without data holds only these arrays, tags and params.
 _ARRAYS = (
     *("values", "reference", "standard_errors", "background_errors", "at_cap"),
     *("full", "empty", "players", "fractions"),
 )
 _TAGS = (
     *("problem_id", "dataset", "blackbox", "explainer", "modality", "family", "estimand", "sweep", "suite"),
-    *("format_version", "source_saved", "versions", "git_commit", "hardware"),
+    *("format_version", "method_budget", "versions", "git_commit", "hardware"),
 )
 _MESSAGE_TAGS = ("error", "skipped")
 _PARAMS = {
@@ -39,18 +45,18 @@ _PARAMS = {
     r"weights": r"untrained",
 }
 _NO_MESSAGE = "The reason was left out of the export."
-_CODE_VERSION = re.compile(r"\d+|source-[0-9a-f]{16}")
+_CODE_VERSION = re.compile(rf"\d+|source-[0-9a-f]{{16}}|{UNKNOWN_VERSION}")
 
 
 class WithData:
-    """A whole run, but for the machine's own tags and the credentials in its URLs."""
+    """Exports a whole run, except for the local machine's tags and the credentials in URLs."""
 
     file_names: tuple[str, ...] = (ARRAYS, CONFIG, FIGURE, INFERRED)
 
-    def __init__(self, run: StoredRun, stand_ins: StandIns) -> None:
-        self._run, self._stand_ins = run, stand_ins
+    def __init__(self, run: StoredRun, placeholders: Placeholders) -> None:
+        self._run, self._placeholders = run, placeholders
         self._tags, self._params = run.data.tags, run.data.params
-        self._measures = stored_measures(self._tags, self._params)
+        self._metrics = stored_metric_infos(self._tags)
 
     def name(self) -> str:
         return self._text(self._run.info.run_name)
@@ -62,8 +68,8 @@ class WithData:
         return {key: self._text(text) for key, text in self._params.items()}
 
     def has_metric(self, name: str, is_curve: bool) -> bool:
-        """P depends on the other runs, so an import computes it again."""
-        return not is_worked_out(name, self._measures)
+        """Excludes P-scores, which depend on the other runs and are recomputed by the import."""
+        return not is_derived(name, self._metrics)
 
     def config(self, content: bytes) -> bytes:
         events = list(yaml.parse(content, yaml.SafeLoader))
@@ -76,22 +82,22 @@ class WithData:
         return content
 
     def _text(self, text: str) -> str:
-        """A query gets a stand-in, so that methods that differ in it alone stay apart."""
+        """Removes credentials. A URL's query gets a placeholder, so methods that differ in it stay apart."""
         text = USER_INFO.sub("", text)
-        return QUERY.sub(lambda url: f"{url[1]}?{self._stand_ins.of('query', url[0], 'path')}", text)
+        return QUERY.sub(lambda url: f"{url[1]}?{self._placeholders.of('query', url[0], 'path')}", text)
 
 
 class WithoutData:
-    """The allow-listed parts of a run. No text that a user's code or file could have written is copied."""
+    """Exports the allow-listed parts of a run, and no text that a user's code or file could have written."""
 
     file_names: tuple[str, ...] = (ARRAYS, CONFIG)
 
-    def __init__(self, run: StoredRun, stand_ins: StandIns) -> None:
-        self._stand_ins = stand_ins
+    def __init__(self, run: StoredRun, placeholders: Placeholders) -> None:
+        self._placeholders = placeholders
         self._tags, self._params = run.data.tags, run.data.params
-        self._measures = stored_measures(self._tags, self._params)
+        self._metrics = stored_metric_infos(self._tags)
         self._settings = _nested(self._params)
-        self._public = public_settings(self._settings, stand_ins)
+        self._public = public_settings(self._settings, placeholders)
 
     def name(self) -> str:
         seed = f" seed={self._params['seed']}" if "seed" in self._params else ""
@@ -100,11 +106,11 @@ class WithoutData:
     def tags(self) -> dict[str, str]:
         tags = {key: self._tags[key] for key in _TAGS if key in self._tags}
         tags |= {key: _NO_MESSAGE for key in _MESSAGE_TAGS if key in self._tags}
-        tags |= {"data": self._data(), "problem": self._problem(), "method": self._label()}
-        tags |= {f"metric.{name}": self._measure(name) for name, fields in self._measures.items() if fields}
-        if version := self._tags.get("method_version"):
-            tags["method_version"] = self._version(version)
-        return tags
+        tags |= {"data": self._data(), "problem": self._problem()}
+        tags |= {"method": self._label(), "series": self.series()}
+        tags |= {f"metric.{name}": self._metric_info(name) for name in self._metrics}
+        version, is_ours = self._tags["method_version"], is_built_in_class(self._settings.get("explainer"))
+        return tags | {"method_version": version if is_ours else self._version(version)}
 
     def params(self) -> dict[str, str]:
         facts = {
@@ -115,20 +121,20 @@ class WithoutData:
         return _flat(self._public) | facts
 
     def has_metric(self, name: str, is_curve: bool) -> bool:
-        """A user's explainer chooses the names and values of its curves, so only built-in ones are kept."""
+        """Keeps the scores and BONES's own metrics. A user's explainer can put anything into its curves."""
         if is_curve and not is_built_in_class(self._settings.get("explainer")):
             return False
-        if is_worked_out(name, self._measures):
+        if is_derived(name, self._metrics):
             return False
         stem = re.sub(r"_(median|undefined|is_bound)$", "", name)
-        return stem in self._measures or is_reserved(stem)
+        return stem in self._metrics or is_reserved(stem)
 
     def config(self, content: bytes) -> bytes:
-        public = public_settings(yaml.safe_load(content), self._stand_ins)
+        public = public_settings(migrate_config(yaml.safe_load(content)), self._placeholders)
         return yaml.dump(public, Dumper=_QuotingDumper, allow_unicode=True, sort_keys=False).encode()
 
     def arrays(self, content: bytes) -> bytes:
-        allowed = {*_ARRAYS, *(f"{kind}_{name}" for kind in ("score", "curve") for name in self._measures)}
+        allowed = {*_ARRAYS, *(f"{kind}_{name}" for kind in ("score", "curve") for name in self._metrics)}
         kept: dict[str, Any] = {
             name: array for name, array in unpacked_arrays(content).items() if name in allowed
         }
@@ -137,12 +143,12 @@ class WithoutData:
         return packed.getvalue()
 
     def _data(self) -> str:
-        """The tag is taken from the setting `path`, which is private if a user's own loader has it."""
+        """Returns the tag `data`. It comes from the setting `path`, which is private for a user's loader."""
         is_ours = is_built_in_class(self._settings.get("dataset"))
-        return str((is_ours and self._tags.get("data")) or self._tags["dataset"])
+        return str(self._tags["data" if is_ours else "dataset"])
 
     def _problem(self) -> str:
-        """The tag is written anew if it may quote a class, or what a user's own loader or recipe says."""
+        """Returns the tag `problem`, rebuilt if it may quote a class label or text from a user's code."""
         settings, blackbox = self._settings, self._settings.get("blackbox", "None")
         is_ours = is_built_in_class(settings.get("dataset")) and (
             blackbox == "None" or is_built_in_class(blackbox)
@@ -162,37 +168,39 @@ class WithoutData:
         ]
         return f"{self._data()}: {', '.join([self._tags['blackbox'], *phrases])}"
 
-    def _label(self) -> str:
-        """One stand-in replaces all of a method's settings if any of them is withheld.
+    def series(self) -> str:
+        """Returns the tag `series`, with one placeholder for all settings if any of them is withheld.
 
         The label is never split into its settings, since a value may itself look like `a b=c`.
         """
-        label, name, own = self._tags["method"], self._tags["explainer"], self._settings.get("explainer")
-        if isinstance(own, Mapping) and self._public["explainer"] == own:
-            return str(label)
-        series = label.removesuffix(f" budget={self._params.get('budget_asked', self._params.get('budget'))}")
-        if series == name or STAND_IN.fullmatch(series.removeprefix(f"{name} settings=")):
-            return str(label)
-        return f"{name} settings={self._stand_ins.of('method', series)}{label.removeprefix(series)}"
+        series, name, own = self._tags["series"], self._tags["explainer"], self._settings.get("explainer")
+        is_public = isinstance(own, Mapping) and self._public["explainer"] == own
+        if is_public or series == name or PLACEHOLDER.fullmatch(series.removeprefix(f"{name} settings=")):
+            return str(series)
+        return f"{name} settings={self._placeholders.of('method', series)}"
 
-    def _measure(self, name: str) -> str:
-        """A user's metric writes its own headings, and its version ends in a plain digest of its settings."""
-        fields, metrics = self._measures[name], self._settings.get("metric")
+    def _label(self) -> str:
+        budget = self._tags.get("method_budget")
+        return f"{self.series()} budget={budget}" if budget else self.series()
+
+    def _metric_info(self, name: str) -> str:
+        """Returns a metric's tag, without a user's headings or the unkeyed digest of a user's settings."""
+        fields, metrics = self._metrics[name], self._settings.get("metric")
         section = metrics.get(name) if isinstance(metrics, Mapping) else None
         is_ours = is_built_in_class(section) if section else name in built_in_options("metric")
-        if is_ours and not fields.get("version", "1").startswith("source-"):
+        if is_ours and not fields["version"].startswith("source-"):
             return json.dumps(fields)
-        version = self._version(fields.get("version", "1"))
+        version = self._version(fields["version"])
         return json.dumps(fields | {"heading": name, "short_heading": None, "version": version})
 
     def _version(self, version: str) -> str:
         code = found[0] if (found := _CODE_VERSION.match(version)) else ""
         rest = version.removeprefix(code).removeprefix("-")
-        return f"{code}-{self._stand_ins.of('version', rest)}" if rest else code
+        return f"{code}-{self._placeholders.of('version', rest)}" if rest else code
 
 
 def _nested(params: Mapping[str, str]) -> dict[str, Any]:
-    """Params by dotted key, as the sections of a configuration."""
+    """Converts params with dotted keys to the nested sections of a configuration."""
     tree: dict[str, Any] = {}
     for key, text in sorted(params.items()):
         section, parts = tree, key.split(".")

@@ -1,4 +1,4 @@
-"""Checks that runs from different stores which claim one problem's id did play one problem."""
+"""Checks that runs from different stores with the same `problem_id` really have the same problem."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -11,12 +11,12 @@ from bones.report.statistics.scores import counted_runs
 
 _SHARED_COLUMNS = ("modality", "instances", "players", "reference_kind")
 _SHARED_ARRAYS = ("reference", "full", "empty")
-# Two machines round a float32 network differently. This is a share of the largest value.
+# Two machines round a float32 network differently. This tolerance is relative to the largest value.
 _ROUNDING = 1e-4
 
 
 def disagreements(runs: pd.DataFrame, read: ReadArrays) -> Iterator[tuple[str, str]]:
-    """The id of each of one problem's runs that differs from those before it, and what differs."""
+    """Yields the id of each run that contradicts the runs before it, and the name of what differs."""
     known: dict[str, Any] = {}
     for _, run in runs.iterrows():
         own = {name: run[name] for name in (*_SHARED_COLUMNS, "reference_l1") if pd.notna(run.get(name))}
@@ -29,9 +29,10 @@ def disagreements(runs: pd.DataFrame, read: ReadArrays) -> Iterator[tuple[str, s
 
 
 def contradicted_imports(runs: pd.DataFrame, imports: Mapping[str, str], read: ReadArrays) -> pd.DataFrame:
-    """The imported runs that contradict newer runs of their problem. `imports` names each one's import.
+    """Returns the imported runs that contradict newer runs of their problem.
 
-    An import has checked its runs against each other, so a few of them stand for all.
+    `imports` maps each imported run's id to its import. An import has checked its runs against each other, so
+    only a sample of them is compared.
     """
     runs = runs.assign(origin=runs["run_id"].map(imports).fillna(""))
     contradicted = pd.Series(False, runs.index)
@@ -49,7 +50,7 @@ def contradicted_imports(runs: pd.DataFrame, imports: Mapping[str, str], read: R
 
 
 def _first_with_arrays(runs: pd.DataFrame, read: ReadArrays) -> object:
-    return next((at for at, run_id in runs["run_id"].items() if read(run_id, ("full",))), runs.index[0])
+    return next((index for index, run_id in runs["run_id"].items() if read(run_id, ("full",))), runs.index[0])
 
 
 def _agree(name: str, known: Mapping[str, Any], other: Any) -> bool:

@@ -1,4 +1,4 @@
-"""Reads runs' arrays back."""
+"""Locates and reads the artifacts of stored runs."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,24 +16,23 @@ from mlflow.exceptions import MlflowException
 
 from bones.report.statistics.comparable import Arrays, ReadArrays
 from bones.support.files import temporary_space
+from bones.tracking.store.archive import ARRAYS
 from bones.tracking.store.location import ARTIFACT_FOLDER, sqlite_path
-
-ARRAYS = "attributions.npz"
 
 
 def is_local(uri: str) -> bool:
-    """Whether the artifacts at that URI are plain files."""
+    """Returns whether the artifacts at that URI are plain files."""
     return urlsplit(uri).scheme in ("", "file")
 
 
 def local_path(uri: str) -> Path:
-    """The file or folder at a local URI."""
+    """Returns the file or folder at a local URI."""
     parts = urlsplit(uri)
     return Path(url2pathname(parts.path) if parts.scheme else uri)
 
 
 def artifact_path(client: MlflowClient, run_id: str, uri: str, name: str, downloads: Path) -> Path:
-    """A local file is read in place, and a remote one downloaded once."""
+    """Returns the path of a run's artifact, which is downloaded into `downloads` if it is remote."""
     if is_local(uri):
         # A store that was moved and cannot be written to still holds its old paths.
         database = sqlite_path(client.tracking_uri)
@@ -41,7 +40,7 @@ def artifact_path(client: MlflowClient, run_id: str, uri: str, name: str, downlo
             return beside
         return local_path(uri) / name
     if not (path := downloads / run_id / name).exists():
-        with temporary_space():  # Else the arrays would pass for lost.
+        with temporary_space():  # A full disk must not look like lost arrays.
             path.parent.mkdir(exist_ok=True)
             client.download_artifacts(run_id, name, str(path.parent))
     return path
@@ -49,7 +48,7 @@ def artifact_path(client: MlflowClient, run_id: str, uri: str, name: str, downlo
 
 @contextmanager
 def array_reader(client: MlflowClient, runs: pd.DataFrame) -> Iterator[ReadArrays]:
-    """Yields a function that reads these runs' arrays. Downloads last as long as the block."""
+    """Yields a function that reads these runs' arrays. Downloads are deleted when the block ends."""
     uris = dict(zip(runs["run_id"], runs["artifact_uri"], strict=True))
 
     def read(run_id: str, prefixes: tuple[str, ...]) -> Arrays:

@@ -1,10 +1,10 @@
-"""Where the runs are stored, and how to link to them. Light to import."""
+"""Locates the store and builds links to it. This module imports quickly, without MLflow."""
 
 import argparse
 import os
 import re
 from pathlib import Path
-from urllib.parse import quote, unquote
+from urllib.parse import parse_qs, quote, unquote
 
 from bones.support.urls import without_password as without_password
 
@@ -14,33 +14,41 @@ _SQLITE = "sqlite:///"
 
 
 def tracking_uri() -> str:
+    """Returns `MLFLOW_TRACKING_URI`, or else the URI of mlflow.db in the working directory."""
     return os.environ.get("MLFLOW_TRACKING_URI") or sqlite_uri(Path.cwd() / "mlflow.db")
 
 
 def command_parser(command: str, description: str) -> argparse.ArgumentParser:
-    """The parser of a command that works on one experiment's stored runs."""
+    """Returns the argument parser for a command that works on one experiment's stored runs."""
     parser = argparse.ArgumentParser(f"bones {command}", description=description)
-    usual = os.environ.get("MLFLOW_EXPERIMENT_NAME") or "bones"
-    parser.add_argument("--experiment", default=usual, metavar="NAME", help="default: %(default)s")
+    default = os.environ.get("MLFLOW_EXPERIMENT_NAME") or "bones"
+    parser.add_argument("--experiment", default=default, metavar="NAME", help="default: %(default)s")
     return parser
 
 
 def sqlite_uri(path: Path) -> str:
-    # Left as they are, these two characters would open another database without a word.
+    """Returns the URI of a database file. An unquoted % or ? would silently open another file."""
     return _SQLITE + str(path).replace("%", quote("%")).replace("?", quote("?"))
 
 
 def sqlite_path(uri: str) -> Path | None:
-    """The database's file, if the store is SQLite."""
+    """Returns the database's file if the store is SQLite, and otherwise None."""
     found = re.match(r"sqlite(?:\+\w+)?:///([^?]*)", uri)
+    if found and "uri" in parse_qs(uri.partition("?")[2]):  # SQLite's own form: file:PATH?mode=ro&uri=true
+        return Path(unquote(re.sub("^file:(//)?", "", found[1]))).resolve()
     return Path(unquote(found[1])).resolve() if found else None
 
 
+def is_read_only(uri: str) -> bool:
+    """Returns whether the URI asks SQLite to open the database without writing to it."""
+    return bool(re.search(r"[?&](mode=ro|immutable=(1|true))(&|$)", uri))
+
+
 def is_server(uri: str) -> bool:
-    """Whether the store has a UI of its own, and keeps the artifacts itself."""
+    """Returns whether the store has its own UI and keeps the artifacts itself."""
     return uri.startswith(("http://", "https://", "databricks://")) or uri == "databricks"
 
 
 def runs_link(server: str, experiment_id: str) -> str:
-    """Without `workflowType`, a fresh browser opens on MLflow's GenAI overview, with no runs in sight."""
+    """Returns a link to the runs. Without `workflowType`, MLflow would open its GenAI overview instead."""
     return f"{server.rstrip('/')}/#/experiments/{experiment_id}/runs?workflowType=machine_learning"

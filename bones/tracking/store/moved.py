@@ -1,6 +1,6 @@
-"""Keeps a store's artifacts beside its database, once that has been moved or copied.
+"""Keeps a store's artifacts beside its database after the database has been moved or copied.
 
-MLflow records absolute paths and has no call to change them, so this is the one place that writes its tables.
+MLflow records absolute paths and has no call to change them, so only this module writes to its tables.
 """
 
 import os
@@ -14,7 +14,7 @@ from bones.support.files import atomic_write, locked
 from bones.tracking.store.artifacts import local_path
 from bones.tracking.store.location import ARTIFACT_FOLDER
 
-# Only what BONES itself chose is changed: the experiments that it made, at the location that it gives them.
+# Only experiments that BONES created, with the artifact location that it chose, are changed.
 _OURS = """experiment_id IN (
     SELECT experiment_id FROM experiment_tags WHERE key = 'mlflow.experimentKind' INTERSECT SELECT * FROM (
         SELECT :opened
@@ -30,11 +30,11 @@ _WAIT_SECONDS = 60
 
 
 def gather_artifacts(database: Path, opened: str) -> None:
-    """Points experiments and runs at the folder beside the `database`, and copies there what was left behind.
+    """Points experiments and runs at the folder beside `database`, and copies missing artifacts there.
 
-    That goes for the experiment whose id is `opened`, and for all others that hold runs of BONES. Nothing is
-    removed from the old place. A run whose files are in neither keeps its record of where they were, in case
-    that disk comes back.
+    This applies to the experiment whose id is `opened`, and to all others that hold BONES's runs. Nothing is
+    removed from the old folder. A run whose files are in neither folder keeps its path, in case a disk is
+    only unmounted.
     """
     if not (os.access(database, os.W_OK) and os.access(database.parent, os.W_OK)):
         return
@@ -47,7 +47,9 @@ def gather_artifacts(database: Path, opened: str) -> None:
             return
         with locked(database.with_suffix(".moved")):
             found = [
-                run for run, uri in runs if run.isalnum() and _brought(local_path(uri).parent, folder / run)
+                run
+                for run, uri in runs
+                if run.isalnum() and _copy_if_missing(local_path(uri).parent, folder / run)
             ]
             with connection:
                 update = "UPDATE experiments SET artifact_location = ? WHERE experiment_id = ?"
@@ -58,8 +60,8 @@ def gather_artifacts(database: Path, opened: str) -> None:
         say(f"  The store has been moved or copied, so its artifacts are now kept in {folder}")
 
 
-def _brought(old: Path, new: Path) -> bool:
-    """Whether a run's folder is at its `new` place, to which it is copied if need be."""
+def _copy_if_missing(old: Path, new: Path) -> bool:
+    """Copies a run's folder unless `new` exists, and returns whether `new` then exists."""
     if not new.exists() and old.is_dir():
         new.parent.mkdir(exist_ok=True)
         with atomic_write(new) as scratch:

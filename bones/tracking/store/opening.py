@@ -1,4 +1,4 @@
-"""Finds or creates a store and an experiment, however many processes try at once."""
+"""Finds or creates a store and an experiment, safely even if many processes do so at once."""
 
 import logging
 import secrets
@@ -17,18 +17,18 @@ from bones.support.console import say
 from bones.support.errors import BonesError, describe
 from bones.support.files import atomic_write, locked
 from bones.support.tensor_files import digest
+from bones.support.urls import without_password
 from bones.tracking.store.artifacts import is_local, local_path
 from bones.tracking.store.location import (
     ARTIFACT_FOLDER,
     is_server,
     sqlite_path,
     sqlite_uri,
-    without_password,
 )
 
 _KEY_TAG = "bones.stand_in_key"
 
-# MLflow logs a database's error with its traceback, and then raises it. We report the raised one in a line.
+# MLflow logs a database's error with its traceback, and then raises it. We report it once, in one line.
 logging.getLogger("mlflow.store.db.utils").addFilter(lambda record: not record.exc_info)
 
 
@@ -38,7 +38,7 @@ class StoreError(BonesError):
 
 @contextmanager
 def store_errors(uri: str, doing: str) -> Iterator[None]:
-    """Names the store, and the cause at the bottom of its libraries' long messages."""
+    """Raises a failure as a `StoreError` that names the store and the root cause."""
     try:
         yield
     except (MlflowException, SQLAlchemyError, sqlite3.Error, OSError) as error:
@@ -50,12 +50,12 @@ def store_errors(uri: str, doing: str) -> Iterator[None]:
 
 
 def lock_path(uri: str) -> Path:
-    """What the store's lock is named after."""
+    """Returns the path after which the store's locks are named."""
     return sqlite_path(uri) or cache_folder() / "stores" / digest(uri)
 
 
 def find_experiment(uri: str, name: str) -> str | None:
-    """The experiment's id, if it exists. A missing database is not created."""
+    """Returns the experiment's id if it exists. A missing database is not created."""
     database = sqlite_path(uri)
     if database and not database.exists():
         return None
@@ -77,7 +77,7 @@ def find_experiment(uri: str, name: str) -> str | None:
 
 
 def create_experiment(uri: str, name: str) -> str:
-    """MLflow creates its tables and experiments without a lock, and a race can leave them broken."""
+    """Creates an experiment and returns its id. It takes a lock, since a race can corrupt MLflow's tables."""
     database = sqlite_path(uri)
     folder = (database.parent if database else Path.cwd()) / ARTIFACT_FOLDER
     if not database and not is_server(uri):
@@ -86,11 +86,11 @@ def create_experiment(uri: str, name: str) -> str:
     artifacts = None if is_server(uri) else folder.as_uri()
     with locked(lock_path(uri)), store_errors(uri, "create"):
         if database and not database.exists():
-            # Built aside and renamed, because an interrupted migration leaves a database that never opens.
+            # This is atomic, because a database whose tables were half created never opens.
             with atomic_write(database) as scratch:
                 client = MlflowClient(sqlite_uri(scratch))
                 client.search_experiments()
-                client._tracking_client.store.engine.dispose()  # Windows renames no file that is open.
+                client._tracking_client.store.engine.dispose()  # Windows cannot rename an open file.
         try:
             tags = {"mlflow.experimentKind": "custom_model_development", _KEY_TAG: secrets.token_hex(32)}
             return MlflowClient(uri).create_experiment(name, artifacts, tags=tags)
@@ -101,7 +101,7 @@ def create_experiment(uri: str, name: str) -> str:
 
 
 def check_artifact_location(uri: str, experiment: Experiment, is_writing: bool) -> None:
-    """Refuses an experiment whose artifacts this machine would not share with its other users.
+    """Raises a `BonesError` if this machine would not share the experiment's artifacts with other users.
 
     An experiment keeps the location that it was created with. If that is a folder, MLflow's client uses
     that path on its own machine, even when it talks to a server.
@@ -128,8 +128,8 @@ def check_artifact_location(uri: str, experiment: Experiment, is_writing: bool) 
         )
 
 
-def stand_in_key(client: MlflowClient, experiment: Experiment) -> str:
-    """The experiment's secret for the stand-ins of its exports. One that has none gets it now."""
+def placeholder_key(client: MlflowClient, experiment: Experiment) -> str:
+    """Returns the experiment's secret key for the placeholders in exports, creating it if necessary."""
     if not (key := experiment.tags.get(_KEY_TAG)):
         key = secrets.token_hex(32)
         with suppress(MlflowException, SQLAlchemyError):  # A read-only store gets a new key for each export.

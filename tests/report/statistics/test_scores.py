@@ -9,7 +9,7 @@ from bones.report.output.terminal import terminal
 from bones.report.statistics.comparable import ComparableRuns
 from bones.report.statistics.scores import method_table
 from bones.report.tables.leaderboard import leaderboard
-from bones.tracking.store.table import series_of
+from tests.report.made_up import described, label_columns
 
 USUAL = {
     "status": "FINISHED",
@@ -20,27 +20,26 @@ USUAL = {
     "problem": "toy",
     "problem_id": "abc",
     "timed_on": "cpu",
-    "method_version": None,
-    "source_saved": None,
+    "method_version": "1",
     "inference_seconds": 0.001,
 }
-
-
-def runs(*rows):
-    def complete(number, row):
-        measures = {name: {} for name in ("l1", "l2", "kendall") if name in row}
-        names = {"series": series_of(row["method"]), "explainer": row["method"].split()[0]}
-        return USUAL | {"run_id": f"run{number}", "start_time": number, "measures": measures} | names | row
-
-    return pd.DataFrame([complete(number, row) for number, row in enumerate(rows)])
 
 
 def no_arrays(run_id, prefixes):
     return {}
 
 
+def runs(*rows, read=no_arrays):
+    def complete(number, row):
+        names = row.get("measures") or {name: {} for name in ("l1", "l2", "kendall") if name in row}
+        identity = {"run_id": f"run{number}", "start_time": number, **label_columns(row["method"])}
+        return USUAL | identity | row | {"measures": described(names, read(None, ()))}
+
+    return pd.DataFrame([complete(number, row) for number, row in enumerate(rows)])
+
+
 def methods(*rows, read=no_arrays):
-    comparable = ComparableRuns(runs(*rows), read)
+    comparable = ComparableRuns(runs(*rows, read=read), read)
     return method_table(comparable.rescore(comparable.measures), comparable.measures)
 
 
@@ -172,12 +171,14 @@ def version(tag, seed, l1, method="a"):
     [
         ([version("source-x", 0, 1.0), version("source-y", 1, 3.0)], 3, "a: 1 run(s) of an older version"),
         ([version("source-x", 0, 1.0), version("source-y", 1, 9.0), version("source-x", 2, 3.0)], 2, "older"),
-        ([version(None, 0, 1.0), version("1", 1, 3.0)], 2, None),
-        ([version(None, 0, 1.0), version("2", 1, 3.0)], 3, "older version"),
-        ([version(None, 0, 1.0), version("1.2.0-2", 1, 3.0)], 3, "older version"),
-        ([version(None, 0, 1.0), version("source-x", 1, 3.0) | {"source_saved": "-1"}], 2, "counted with"),
-        ([version(None, 0, 1.0), version("source-x", 1, 3.0) | {"source_saved": "1"}], 3, "without it"),
-        ([version(None, 0, 1.0), version("source-x", 1, 3.0), version("source-y", 2, 5.0)], 5, "2 run(s)"),
+        ([version("1", 0, 1.0), version("1", 1, 3.0)], 2, None),
+        ([version("1", 0, 1.0), version("2", 1, 3.0)], 3, "older version"),
+        ([version("1", 0, 1.0), version("1.2.0-2", 1, 3.0)], 3, "older version"),
+        (
+            [version("unknown", 0, 1.0), version("source-x", 1, 3.0), version("source-y", 2, 5.0)],
+            5,
+            "2 run(s)",
+        ),
         ([version("1", 0, 1.0), version("2", 1, 3.0) | {"status": "FAILED"}], 1, None),
         ([version("1", 0, 1.0, "a budget=8"), version("2", 0, 3.0, "a budget=16")], 3, "a budget=8: 1 run"),
     ],
@@ -193,5 +194,8 @@ def test_rows_of_one_explainer_in_two_versions_are_pointed_out():
 
 def test_an_older_kendall_without_its_arrays_is_not_averaged_with_a_newer_one():
     newer = {"measures": {"kendall": {"heading": "kendall", "version": "2"}}, "seed": "1", "kendall": 1.0}
-    rows = [{"method": "a", "kendall": 0.5}, {"method": "a"} | newer]
+    rows = [
+        {"method": "a", "kendall": 0.5, "measures": {"kendall": {"heading": "kendall"}}},
+        {"method": "a"} | newer,
+    ]
     assert methods(*rows)["kendall"].tolist() == [1] and "kendall: scores by older" in printed(runs(*rows))

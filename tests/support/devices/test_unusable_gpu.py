@@ -3,8 +3,8 @@ import os
 import pytest
 import torch
 
+from bones.cli.launch.description import provenance
 from bones.cli.launch.launchers import worker_count
-from bones.cli.launch.provenance import provenance
 from bones.support.errors import BonesError
 from bones.support.runtime import CPU, choose_device
 from tests.helpers.common import stored_runs

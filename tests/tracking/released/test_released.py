@@ -14,7 +14,7 @@ import pytest
 
 from bones.report.statistics.comparable import ComparableRuns
 from bones.tracking.migrate import migrate_target
-from bones.tracking.store.table import runs_table
+from bones.tracking.store.store import Store
 from tests.helpers.common import stored_arrays, stored_runs, tied_kendall
 from tests.tracking.released.jobs import SWEEPS, USER, arguments
 from tests.tracking.released.stores import copy_store, identity, unpack
@@ -22,7 +22,7 @@ from tests.tracking.released.stores import copy_store, identity, unpack
 # These are the corrections, and what depends on the machine or on the command that made the run.
 MAY_DIFFER = ("kendall", "score_kendall", "p_", "train_seconds", "inference_seconds", "processor")
 MAY_DIFFER += ("reference_seconds", "standard_errors")
-MAY_DIFFER += ("sweep", "process", "host", "versions", "git_commit", "hardware", "mlflow.")
+MAY_DIFFER += ("sweep", "process", "host", "versions", "git_commit", "hardware", "mlflow.", "format_version")
 NEWER = ("_median", "background_l1")
 # These have a new method_version, with other results and other defaults.
 IMPROVED = ("OddGP", "Amortized", "UNetFastSHAP")
@@ -107,7 +107,7 @@ def test_its_runs_count_as_finished_unless_their_method_was_corrected(bones, old
     before = len(stored_runs(old_store))
     status, _, err = bones(*arguments(sweep), "resume=true")
     assert status == 0 and "Already finished" in err
-    corrected = {"white boxes": ["shapiq"], "samplers": ["odd_gp"]}.get(sweep, [])
+    corrected = {"white boxes": ["shapiq"], "samplers": ["odd_gp"], "images": ["amortized"]}.get(sweep, [])
     assert [run.data.tags["explainer"] for run in stored_runs(old_store)[before:]] == corrected
 
 
@@ -155,7 +155,7 @@ def test_a_plug_ins_runs_are_averaged_with_new_ones_unless_it_was_edited(bones, 
     for path in old_store.rglob("*.py"):
         os.utime(path, (old.info.start_time / 1000 + (3600 if is_edited else -3600),) * 2)
     bones("rerun", old.info.run_id, "seed=7")
-    runs = runs_table(stored_runs(old_store))
+    runs = Store("bones").runs()
     runs = runs[
         (runs["problem_id"] == old.data.tags["problem_id"]) & (runs["method"] == old.data.tags["method"])
     ]

@@ -17,7 +17,8 @@ from hypothesis import strategies as st
 from bones.suite.definition import load_suite
 from bones.tracking.sharing import export_file
 from bones.tracking.sharing.export_contents import checked_runs
-from bones.tracking.sharing.export_file import RefusedError, opened_export
+from bones.tracking.sharing.export_file import opened_export
+from bones.tracking.store.archive import RefusedError
 from tests.helpers.common import ROOT
 from tests.tracking.sharing.exports import CONFIG, MEASURE, REFERENCE, made_up, members_of, npz, write_zip
 
@@ -114,7 +115,9 @@ FAULTS = {
     "another archive": ({"notes.txt": "mine"}, "no manifest.json"),
     "another format": (with_manifest(format="other"), "format"),
     "newer": (with_manifest(version=2, runs="in a new form"), "version 2 of the format"),
-    "newer runs": (changed("tags", format_version="2"), "later format"),
+    "newer runs": (changed("tags", format_version="3"), "later format"),
+    "newer runs of another shape": (changed("", status=3, tags={"format_version": "3"}), "later format"),
+    "another series": (changed("tags", series="a"), "not its series"),
     "no runs": (members_of(), "holds no runs"),
     "too many runs": (with_manifest(runs={f"{n:032x}": [] for n in range(10_001)}), "limit of 10,000"),
     "a lost member": ({k: v for k, v in GOOD.items() if k != f"{FIRST}/config.yaml"}, "lacks"),
@@ -217,6 +220,6 @@ def test_a_folder_and_a_missing_file_are_named(bones):
 
 def test_the_manual_states_the_limits():
     page = (ROOT / "docs/sharing.md").read_text()
-    sizes = [export_file.MOST_FILE_BYTES, export_file.MOST_UNPACKED_BYTES, export_file.MOST_TEXT_BYTES]
-    assert all(f"{size // MIB:,} MiB" in page for size in [*sizes, *export_file.MOST_BYTES.values()])
-    assert f"{export_file.MOST_RUNS:,}" in page
+    sizes = [export_file.MAX_FILE_BYTES, export_file.MAX_UNPACKED_BYTES, export_file.MAX_TEXT_BYTES]
+    assert all(f"{size // MIB:,} MiB" in page for size in [*sizes, *export_file.MAX_BYTES.values()])
+    assert f"{export_file.MAX_RUNS:,}" in page

@@ -155,9 +155,7 @@ def test_an_import_that_could_not_clear_up_counts_for_nothing_until_the_next_doe
     """It stops at the last moment, and leaves what SIGKILL would: finished runs, and a lock that is free."""
     theirs = made_up("a", 1), made_up("b", 5)
     with monkeypatch.context() as patch:
-        patch.setattr(
-            "bones.tracking.store.unfinished_imports._end", Mock(side_effect=MlflowException("gone"))
-        )
+        patch.setattr("bones.tracking.store.liveness._end", Mock(side_effect=MlflowException("gone")))
         assert receive(*theirs)[0] == 1
     assert len(stored_runs(workdir)) == 3 and list(store.runs()["method"]) == ["mine"]
     assert receive(*theirs)[1].startswith("Added 2") and len(stored_runs(workdir)) == 3

@@ -17,10 +17,9 @@ from bones.suite.definition import load_suite
 from bones.suite.entries import stored_entries
 from bones.support.tensor_files import digest
 from bones.tracking.sharing.privacy import WithData, WithoutData
-from bones.tracking.sharing.stand_ins import STAND_IN, StandIns
+from bones.tracking.sharing.public_settings import PLACEHOLDER, Placeholders
 from bones.tracking.store.artifacts import array_reader
 from bones.tracking.store.store import Store
-from bones.tracking.store.table import series_of
 from tests.helpers.common import EXPLAINERS, settings, stored_runs
 from tests.tracking.sharing.exports import enter_new_store, log_made_up, made_up, unpacked
 
@@ -150,7 +149,7 @@ def test_a_stand_in_lasts_in_its_store_and_cannot_be_made_without_its_key(
 
     log_made_up(store := Store("bones"), run := made_up("mine pin=1 budget=8", 1))
     first = exported_label()
-    assert STAND_IN.sub("", first) == "mine settings= budget=8" and exported_label() == first
+    assert PLACEHOLDER.sub("", first) == "mine settings= budget=8" and exported_label() == first
     # An earlier release's experiment has no key. The same experiment, with another key, gives another label.
     store.client.delete_experiment_tag(store.experiment_id, "bones.stand_in_key")
     assert first != (second := exported_label()) == exported_label()
@@ -166,7 +165,7 @@ def stored(config, label="mine budget=8", kind=WithoutData, **tags):
     params = [Param(key, str(value)) for key, value in flattened({"budget": 8, **config}).items()]
     info = RunInfo("0", "", "", "FINISHED", 0, 0, "active", "", f"made {label}")
     return kind(
-        StoredRun(info, RunData([], params, [RunTag(*pair) for pair in tags.items()])), StandIns("key")
+        StoredRun(info, RunData([], params, [RunTag(*pair) for pair in tags.items()])), Placeholders("key")
     )
 
 
@@ -198,7 +197,7 @@ PLACES = [
 def test_no_part_of_an_own_objects_setting_is_left(value, place, key):
     config = place({"_target_": "own.Thing", key: value})
     text = everything(stored(config, f"mine {key}={as_text(value)} budget=8"), config)
-    assert "hush" not in text and "4711" not in STAND_IN.sub("", text)
+    assert "hush" not in text and "4711" not in PLACEHOLDER.sub("", text)
 
 
 @given(values, values)
@@ -209,7 +208,7 @@ def test_methods_stay_apart_exactly_when_their_settings_differ(first, second):
         ]
         for each in (first, second)
     )
-    assert (series_of(one) == series_of(other)) == (first == second) and one.endswith("> budget=8")
+    assert (one == other) == (first == second) and one.endswith("> budget=8")
 
 
 def test_an_own_loaders_path_and_an_own_recipes_traits_do_not_name_the_problem():

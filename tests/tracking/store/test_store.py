@@ -7,14 +7,14 @@ import pytest
 from bones.support.errors import BonesError
 from bones.tracking.store.store import Store
 from tests.helpers.common import stored_runs
+from tests.tracking.sharing.exports import made_up
 
 pytestmark = pytest.mark.usefixtures("workdir")
 
 
 def record(store, method, l1, problem="p"):
-    with store.start_run(method, {"problem_id": problem, "method": method, "family": "traditional"}) as run:
+    with store.start_run(method, made_up(method, l1, problem_id=problem)["tags"]) as run:
         store.client.log_param(run.id, "seed", 0)
-        store.client.log_param(run.id, "metric.l1._target_", "bones.builtin.L1")
         run.log_metrics({"l1": l1})
     store.refresh_scores(problem)
     return run.id
