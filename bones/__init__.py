@@ -1,7 +1,7 @@
 """BONES: a benchmark of neural and traditional Shapley value estimators.
 
-The names below are the public API, for using BONES as a library and for writing an explainer or a metric.
-They are imported on first use, so that the command line starts without importing torch.
+The names below are the public API, for using BONES as a library and for writing an explainer, a metric, a
+removal rule or an output. They are imported on first use, so that the command line starts without torch.
 """
 
 from importlib import import_module
@@ -12,7 +12,9 @@ if TYPE_CHECKING:
     from bones.games.game import Game
     from bones.library import Comparison, Explanation, compare, compare_games, explain
     from bones.metrics.base import Metric
+    from bones.models.output import Output
     from bones.problem.problem import Problem
+    from bones.problem.removal import Removal, RemovalContext
     from bones.support.errors import BonesError
 
 __all__ = [
@@ -23,14 +25,26 @@ __all__ = [
     "Explanation",
     "Game",
     "Metric",
+    "Output",
     "Problem",
+    "Removal",
+    "RemovalContext",
     "Task",
     "compare",
     "compare_games",
     "explain",
 ]
 
-_MODULES = ("support.errors", "games.game", "explainers.base", "problem.problem", "metrics.base", "library")
+_MODULES = (
+    "support.errors",
+    "models.output",
+    "games.game",
+    "explainers.base",
+    "problem.removal",
+    "problem.problem",
+    "metrics.base",
+    "library",
+)
 
 
 def __getattr__(name: str) -> Any:

@@ -3,14 +3,16 @@
 import inspect
 import sys
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
-from typing import Any, Literal
+from typing import Any
 
 import torch
 from hydra.utils import get_object, instantiate
 
 from bones.cli.config.settings import JobSettings
 from bones.explainers.base import Explainer
+from bones.explainers.checks import checked_explainer
 from bones.explainers.method import Method, as_text
 from bones.metrics.base import Metric
 from bones.metrics.checks import checked_metric
@@ -19,7 +21,7 @@ from bones.problem.spec import ProblemSpec
 from bones.support.discovery import built_in_keys, built_in_options, built_in_targets
 from bones.support.errors import BonesError, as_list, describe
 from bones.support.runtime import seeded_torch, stream
-from bones.support.schema import check_keys, check_value
+from bones.support.schema import check_keys
 from bones.support.tensor_files import digest
 from bones.support.urls import PASSWORD
 from bones.support.versions import code_version, is_of_user_source, last_saved
@@ -71,12 +73,7 @@ def _own_model(section: Mapping[str, Any]) -> Any:
 def build_explainer(section: Any) -> Explainer:
     """Builds and validates an explainer."""
     explainer = build("explainer", _without_inherited(section))
-    if not isinstance(explainer, Explainer):
-        raise BonesError(f"explainer._target_={section['_target_']} must be a subclass of bones.Explainer.")
-    name = type(explainer).__name__
-    check_value(f"{name}.family", explainer.family, Literal["traditional", "neural", "control"])
-    check_value(f"{name}.estimand", explainer.estimand, Literal["game", "proxy"])
-    return explainer
+    return checked_explainer(f"explainer._target_={section['_target_']}", explainer)
 
 
 def build_method(option: str, section: Mapping[str, Any], budget: int | str) -> Method:
@@ -117,7 +114,13 @@ def problem_spec(settings: JobSettings, device: torch.device) -> ProblemSpec:
     loader = build("dataset", settings.dataset)
     recipe = None if settings.blackbox is None else build_recipe(settings.blackbox)
     game, reference, seed = settings.game, settings.reference, settings.problem_seed
-    return ProblemSpec(loader, recipe, settings.instances, None, game, reference, seed, device)
+    spec = ProblemSpec(loader, recipe, settings.instances, None, game, reference, seed, device)
+    for key, section in (("removal", game.removal), ("output", game.output)):
+        if isinstance(section, Mapping):
+            part = build(f"game.{key}", section)
+            code = [code_version(part, 1, _targets(section)), _changed_settings(f"game.{key}", section)]
+            spec = replace(spec, **{key: part}, code=digest([spec.code, section["_target_"], *code]))
+    return spec
 
 
 def _version(group: str, option: str, section: Mapping[str, Any], component: object, declared: object) -> str:

@@ -153,7 +153,8 @@ class WithoutData:
         is_ours = is_built_in_class(settings.get("dataset")) and (
             blackbox == "None" or is_built_in_class(blackbox)
         )
-        if is_ours and self._params.get("game.target_class", "None") == "None":
+        has_own_game = any(re.fullmatch(r"game\.\w+\._target_", key) for key in self._params)
+        if is_ours and not has_own_game and self._params.get("game.target_class", "None") == "None":
             return str(self._tags["problem"])
         forms = {
             "game.removal": "{} removal",

@@ -188,6 +188,7 @@ PLACES = [
     lambda own: {"blackbox": own},
     lambda own: {"blackbox": {"_target_": PYTHON_MODEL, "model": own}},
     lambda own: {"metric": {"mine": own}},
+    lambda own: {"game": {"removal": own}},
     lambda own: {"explainer": {"_target_": "bones.builtin.Shapiq", "options": {"a": own}}},
     lambda own: {"blackbox": {"_target_": "bones.builtin.MLP", "hidden": [own]}},
 ]
