@@ -66,3 +66,16 @@ def test_no_tensor_holds_every_class_of_every_coalition():
         game.target_values(normal(4, 12), TARGET)
         game.worth(normal(4, 12), normal(4, 4096, 12) > 0, TARGET)
     assert largest.bytes <= 512 * 1000 * 4
+
+
+@pytest.mark.parametrize("method", ["__call__", "_evaluate"])
+def test_a_subclass_that_combines_the_classes_sees_all_of_them_wherever_it_is_defined(method):
+    def normalised(self, x, keep):
+        return getattr(MarginalGame, method)(self, x, keep).log_softmax(-1)
+
+    normalised.__module__ = "bones.games.normalised"
+    kind = type("Normalised", (MarginalGame,), {method: normalised, "__module__": normalised.__module__})
+    network, x, baseline = perceptron(5, 8, 17), normal(1, 5), normal(1, 5, seed=1)
+    full = torch.ones(1, 1, 5, dtype=torch.bool)
+    value = kind(Model(network, "logit"), baseline).worth(x, full, torch.tensor([3]))
+    assert_close(value, network(x).log_softmax(1)[:, [3]])
