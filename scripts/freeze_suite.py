@@ -34,7 +34,7 @@ OF_THE_PROBLEM = ("dataset.", "blackbox.", "game.", "reference.", "instances", "
 
 
 def table_parts(usual: ProblemSpec, instances: int) -> dict[str, Tensor]:
-    """The order of a table's rows, its trained model, and the classes that it predicts."""
+    """Returns the order of a table's rows, its trained model, and the classes that it predicts."""
     assert isinstance(usual.source, BuiltInTable)
     order = stream(usual.seed, "split").permutation(len(usual.source.read()[1]))
     dataset = usual.source.shuffled(lambda rows: order)
@@ -46,7 +46,7 @@ def table_parts(usual: ProblemSpec, instances: int) -> dict[str, Tensor]:
 
 
 def freeze(name: str) -> tuple[dict[str, Any], dict[str, Tensor]]:
-    """What the manifest says of the problem on that dataset, and its tensors."""
+    """Returns the manifest's entry for the problem on that dataset, and its tensors."""
     config = resolve_config(compose_config(["+experiment=suite", f"dataset={name}"], None))
     usual, instances = problem_spec(job_settings(config), CPU), INSTANCES.get(name, OTHER_INSTANCES)
     tensors = {"target": torch.zeros(instances, dtype=torch.long)}

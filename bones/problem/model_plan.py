@@ -178,8 +178,10 @@ class ModelPlan(Plan):
 
     def _asked_output(self) -> Output | None:
         """Returns None for `auto`. Under regression a built-in output for classes means the value."""
-        asked = OUTPUTS.get(str(self.spec.game.output)) if self.spec.output is None else self.spec.output
-        if asked is None or asked.origin.uses_margin:
+        if self.spec.game.output == "auto":
+            return None
+        asked = OUTPUTS[str(self.spec.game.output)] if self.spec.output is None else self.spec.output
+        if asked.origin.uses_margin:
             return asked
         if asked.origin.is_for_regression and not self.dataset.regression:
             setting = "game.output" if asked.is_built_in else f"{asked}.base"

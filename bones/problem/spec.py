@@ -1,6 +1,6 @@
 """The specification of a problem, which finds the plan for its modality."""
 
-from dataclasses import fields, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -37,9 +37,8 @@ class ProblemSpec(ProblemInputs):
             advice = f"On {source.modality}s use one of {', '.join(rules)}."
             raise BonesError(f"game.removal={removal} is for {other}s. {advice}")
         # The plan gets a copy, since a reference cycle would keep the data alive after the job.
-        inputs = {field.name: getattr(self, field.name) for field in fields(self)} | {"game": game}
         module: Any = modality_module(source.modality, "plan")
-        return module.PLAN(ProblemInputs(**inputs), source)
+        return module.PLAN(replace(self, game=game), source)
 
 
 def _rules(modality: str) -> list[str]:

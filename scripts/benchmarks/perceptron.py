@@ -71,7 +71,7 @@ class Bench:
         }
 
     def predict(self, rows: np.ndarray) -> np.ndarray:
-        """For the peers, in the chunks that suit it best."""
+        """Calls the model for the peers, in the chunks at which it is fastest."""
         chunks = torch.as_tensor(rows, device=self.x.device).split(2**20 if self.x.is_cuda else 8192)
         return torch.cat([self.model(chunk)[:, 1] for chunk in chunks]).double().cpu().numpy()
 
@@ -118,7 +118,7 @@ def exact(device: torch.device, instances: int = 100) -> Iterator[str]:
 
 
 def plain_exact(bench: Bench) -> Tensor:
-    """Every masked row through the network, for the first instance."""
+    """Enumerates the first instance's coalitions by passing every masked row through the network."""
 
     def evaluate(games: slice, low: Tensor, high: Tensor) -> Tensor:
         parts = join_halves(low, high).split(2**14 if bench.x.is_cuda else 64)

@@ -25,7 +25,7 @@ def loader_of(name: str) -> Any:
 def race(
     runners: dict[str, Callable[[int], Any]], rounds: int, device: torch.device, warm: bool = True
 ) -> tuple[dict[str, float], dict[str, list[Tensor]]]:
-    """Median seconds and every round's answers. They take turns, so that drift hits all alike."""
+    """Returns the median seconds and every round's results. Runners alternate, so drift affects all."""
     seconds, answers = ({name: [] for name in runners} for _ in range(2))
     for turn in range(-warm, rounds):
         for name, run in runners.items():

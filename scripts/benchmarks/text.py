@@ -29,7 +29,7 @@ def reviews_problem(precision: str, texts: int, device: torch.device) -> Problem
 
 
 def shap_runners(problem: Problem, counts: list[int]) -> dict[str, Callable[[int], Any]]:
-    """shap as its manual has it, on a pipeline, and on a function that takes whole batches.
+    """Times shap on a pipeline, as its documentation shows, and on a function that takes whole batches.
 
     It may stop short of its budget, so the coalitions that it played on each text are put in `counts`.
     """
@@ -86,7 +86,7 @@ def race_on_texts(problem: Problem, precision: str) -> Iterator[str]:
 
 
 def text_bf16(device: torch.device) -> Iterator[str]:
-    """On the instances of `+experiment=text_quick`."""
+    """Compares the precisions on the instances of `+experiment=text_quick`."""
     if not has_bf16(device):
         return
     precise, rounded = (reviews_problem(precision, 20, device) for precision in ("fp32", "bf16"))

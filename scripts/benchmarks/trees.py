@@ -76,7 +76,7 @@ def margin_peers(bench: TreeBench) -> dict[str, Callable[[int], Any]]:
 
 
 def tree_margins(device: torch.device, counts: tuple[int, ...] = (100, 1000)) -> Iterator[str]:
-    """Everyone has read the model beforehand, and works through the background on the clock."""
+    """Times exact margins. Reading the model is not timed, and processing the background is."""
     for count in counts:
         bench = TreeBench("credit", count, count, device)
         ours = {"BONES": lambda _, b=bench: b.game("margin").shapley_values(b.x)[:100, :, 1]}
@@ -89,7 +89,7 @@ def tree_margins(device: torch.device, counts: tuple[int, ...] = (100, 1000)) ->
 
 
 def added_memory(count: int, threads: int) -> str:
-    """How far a new process grows for exact margins. In this one, freed memory would be used again."""
+    """Measures the memory of exact margins in a new process, since this one would reuse freed memory."""
     with ProcessPoolExecutor(1, get_context("spawn")) as pool:
         return pool.submit(_growth, count, threads).result()
 

@@ -1,4 +1,4 @@
-"""Small games with known answers, and slow but plain ways to work them out."""
+"""Small games with known answers, and slow but simple ways to compute them."""
 
 import itertools
 import math
@@ -12,7 +12,7 @@ from mlflow import MlflowClient
 from torch import nn
 
 from bones.cli.config.components import build, problem_spec
-from bones.cli.config.folders import BUILT_IN, compose_config, options_of
+from bones.cli.config.folders import compose_config, options_of
 from bones.cli.config.settings import job_settings, resolve_config
 from bones.explainers.base import Task
 from bones.explainers.batches import explain_in_batches
@@ -22,6 +22,7 @@ from bones.models.meter import Meter
 from bones.models.model import Model
 from bones.models.networks.mlp import dense_layers
 from bones.problem.problem import build_problem
+from bones.support.discovery import BUILT_IN
 from bones.support.runtime import CPU, seeded_torch, stream
 
 ROOT = Path(__file__).parents[2]
