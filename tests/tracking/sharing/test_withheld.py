@@ -14,8 +14,9 @@ from omegaconf import OmegaConf
 from bones.cli.config.settings import flattened
 from bones.explainers.method import as_text
 from bones.suite.definition import load_suite
-from bones.suite.entries import stored_entries
+from bones.suite.entries import Entry, SuiteRun, stored_entries
 from bones.support.tensor_files import digest
+from bones.tracking.sharing.exporting import publishable_entry
 from bones.tracking.sharing.privacy import WithData, WithoutData
 from bones.tracking.sharing.public_settings import PLACEHOLDER, Placeholders
 from bones.tracking.store.artifacts import array_reader
@@ -247,3 +248,20 @@ def test_a_urls_credentials_are_never_exported(kind, url):
     assert "hu" not in everything(
         stored(config, f"mine url={url}", kind, error=f"No answer from {url}"), config
     )
+
+
+def test_a_built_in_explainer_keeps_the_version_of_its_library():
+    config = {"explainer": {"_target_": "bones.builtin.Shapiq"}}
+    assert stored(config, "shapiq", method_version="1.4.1-2").tags()["method_version"] == "1.4.1-2"
+
+
+@pytest.mark.parametrize(("target", "is_kept"), [("own.Even", False), ("bones.builtin.FastSHAP", True)])
+def test_a_suite_entry_withholds_the_settings_that_an_export_does(workdir, target, is_kept):
+    store, run = Store("bones"), made_up("mine steps=4711471147114711 budget=4d", 1, suite="1")
+    run["params"] |= {"explainer._target_": target, "explainer.steps": "4711471147114711"}
+    log_made_up(store, run)
+    failed = SuiteRun("monks", "4d", 0, no_answer="failed: hush")
+    text = publishable_entry(
+        store, Entry(1, run["tags"]["series"], "1", "", "", (failed,), "local")
+    ).to_json()
+    assert ("4711471147114711" in text) == is_kept and '"name": "mine ' in text and "hush" not in text
