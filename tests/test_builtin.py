@@ -49,6 +49,12 @@ def test_an_old_target_inside_a_users_settings_is_built_and_stays_in_the_label()
     assert method.label == 'mine inner={"_target_":"bones.data.monks.Monks"}'
 
 
+def test_the_first_process_converts_a_configuration_without_torch_or_mlflow():
+    script = "import sys, bones.cli.config.settings as settings; settings.migrate_config({})\n"
+    script += "print({'torch', 'mlflow', 'pandas'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"
+
+
 def test_a_moved_class_breaks_no_saved_configuration(tmp_path):
     package = shutil.copytree(ROOT / "bones", tmp_path / "bones", ignore=shutil.ignore_patterns("v1"))
     shutil.copytree(ROOT / "conf", package / "conf")

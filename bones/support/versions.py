@@ -13,9 +13,6 @@ from types import ModuleType
 from bones.support.files import file_checksum
 from bones.support.tensor_files import digest
 
-UNKNOWN_VERSION = "unknown"
-"""The version of a user's code in a run that did not record one."""
-
 
 def is_built_in(version: str) -> bool:
     """Returns whether the version is a whole number, as only those of built-in classes are."""

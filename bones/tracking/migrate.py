@@ -17,9 +17,10 @@ from typing import Any
 from bones.explainers.budget import PATTERN
 from bones.support.discovery import built_in_targets
 from bones.support.errors import BonesError
-from bones.support.versions import UNKNOWN_VERSION
 
 FORMAT_VERSION = "2"
+UNKNOWN_VERSION = "unknown"
+"""The version of a user's code in a run that did not record one. See `Store.fill_unknown_versions`."""
 _READABLE_FORMATS = ("1", FORMAT_VERSION)
 IN_LATER_FORMAT = " and ".join(f"tags.format_version != '{each}'" for each in _READABLE_FORMATS)
 MAY_LACK_VERSION = "tags.format_version = '1'"
@@ -127,9 +128,8 @@ def _converted_params(params: Mapping[str, str]) -> dict[str, str]:
     added = {
         f"{name}.{key}": str(value) for name, each in _ADDED_SETTINGS.items() for key, value in each.items()
     }
-    added["components"] = (
-        params.get("game.background", "1") if params.get("game.removal") == "marginal" else "1"
-    )
+    is_marginal = params.get("game.removal") == "marginal"
+    added["components"] = params.get("game.background", "1") if is_marginal else "1"
     copies = {"budget_asked": "budget", "processor": "device"}
     added |= {new: params[old] for new, old in copies.items() if old in params}
     targets = filter(re.compile(r"(dataset|blackbox|explainer|metric\..+)\._target_").fullmatch, params)
@@ -156,17 +156,16 @@ def _method_version(run: RunFields, search: Callable[[str], Iterable[RunFields]]
     keys = filter(re.compile(r"explainer\.(.+\.)?_target_").fullmatch, run.params)
     if all(migrate_target(run.params[key]) in built_in_targets() for key in keys):
         return "1"
+    method = _method_key(run)
     for later in search("tags.source_saved != ''"):
-        is_comparable = all(
-            later.tags.get(key) == run.tags.get(key) for key in ("problem_id", "imported_from")
-        )
-        is_same_method = is_comparable and _label_tags(later)["series"] == run.tags["series"]
-        if (
-            is_same_method
-            and float(later.tags.get("source_saved", "inf")) <= run.start_time <= later.start_time
-        ):
+        saved = float(later.tags.get("source_saved", "inf"))
+        if saved <= run.start_time <= later.start_time and _method_key(later) == method:
             return later.tags["method_version"]
     return UNKNOWN_VERSION
+
+
+def _method_key(run: RunFields) -> tuple[str | None, ...]:
+    return run.tags.get("problem_id"), run.tags.get("imported_from"), _label_tags(run)["series"]
 
 
 def _describe_metrics(run: RunFields, read_arrays: Callable[[tuple[str, ...]], Mapping[str, Any]]) -> None:

@@ -17,7 +17,7 @@ from bones.cli.launch.launched import isolated
 from bones.support.console import say
 from bones.support.errors import BonesError, describe
 from bones.support.urls import without_password
-from bones.tracking.migrate import migrate_config
+from bones.tracking.migrate import UNKNOWN_VERSION, migrate_config
 from bones.tracking.store.location import command_parser
 
 if TYPE_CHECKING:
@@ -40,7 +40,6 @@ def _run_again(options: argparse.Namespace) -> int:
     from bones.cli.config.imported import refuse_interpolations
     from bones.cli.launch.description import Launch
     from bones.cli.launch.job import Job
-    from bones.support.versions import UNKNOWN_VERSION
     from bones.tracking.store.artifacts import array_reader, artifact_path
     from bones.tracking.store.store import Store
 

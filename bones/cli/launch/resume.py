@@ -7,7 +7,8 @@ import pandas as pd
 
 from bones.report.statistics.comparable import is_superseded, rescoring_metric
 from bones.support.console import say
-from bones.support.versions import UNKNOWN_VERSION, is_built_in, is_of_user_source
+from bones.support.versions import is_built_in, is_of_user_source
+from bones.tracking.migrate import UNKNOWN_VERSION
 from bones.tracking.store.artifacts import array_reader
 from bones.tracking.store.run import RunRecord
 from bones.tracking.store.store import Store, tag_filter

@@ -14,8 +14,7 @@ from bones.metrics.checks import is_reserved
 from bones.report.statistics.comparable import WITHOUT_DATA
 from bones.support.discovery import built_in_options
 from bones.support.urls import QUERY, USER_INFO
-from bones.support.versions import UNKNOWN_VERSION
-from bones.tracking.migrate import migrate_config
+from bones.tracking.migrate import UNKNOWN_VERSION, migrate_config
 from bones.tracking.sharing.export_contents import unpacked_arrays
 from bones.tracking.sharing.export_schema import is_derived, is_local_tag
 from bones.tracking.sharing.public_settings import (

@@ -16,11 +16,11 @@ from bones.support.console import warn
 from bones.support.errors import describe
 from bones.support.files import locked
 from bones.support.urls import without_password
-from bones.support.versions import UNKNOWN_VERSION
 from bones.tracking.migrate import (
     FORMAT_VERSION,
     IN_LATER_FORMAT,
     MAY_LACK_VERSION,
+    UNKNOWN_VERSION,
     RunFields,
     migrate_run,
     require_readable,
