@@ -1,4 +1,4 @@
-"""Picks the command. Everything heavy is imported after the choice, so that --help is instant."""
+"""Dispatches to a command. The libraries are imported only afterwards, so that --help is fast."""
 
 import faulthandler
 import os
@@ -15,14 +15,18 @@ from bones.support.urls import without_password
 
 
 def command() -> NoReturn:
-    """The `bones` command. A user's code runs in a worker process, whose crashes the command outlives."""
+    """Runs the `bones` command. A user's code runs in a worker process, so the command survives its crash."""
     faulthandler.enable()
     collect_garbage_rarely()
     main(isolate=True)
 
 
 def main(isolate: bool = False) -> NoReturn:
-    """The same for a program or a profiler, with the jobs in this process. An error is shown as one line."""
+    """Runs the command in `sys.argv` from a program or a profiler, and exits. An error is shown as one line.
+
+    Args:
+        isolate: Whether jobs run in a worker process. By default they run in this one.
+    """
     signal.signal(signal.SIGTERM, _exit_on_signal)
     traceback = os.environ.get("HYDRA_FULL_ERROR") == "1"
     try:
@@ -66,7 +70,7 @@ def _dispatch(arguments: Sequence[str], traceback: bool, isolate: bool = False) 
         print(f"bones {version('bones')}")
         return 0
     if name == "check":
-        from bones.cli.launch.launched import isolated
+        from bones.cli.launch.worker import isolated
 
         return isolated(_check, arguments[1:]) if isolate else _check(arguments[1:])
     from bones.cli.launch.app import run
@@ -83,7 +87,7 @@ def _check(arguments: Sequence[str]) -> int:
 def _ui(arguments: Sequence[str]) -> int:
     from bones.tracking.store.location import DEFAULT_PORT, command_parser
 
-    parser = command_parser("ui", "MLflow's UI on loopback, with a link to the runs.")
+    parser = command_parser("ui", "Serves MLflow's UI on loopback, and prints a link to the runs.")
     parser.add_argument("--port", type=int, default=DEFAULT_PORT, help="default: %(default)s")
     options = parser.parse_args(arguments)
     if not 0 < options.port < 65536:

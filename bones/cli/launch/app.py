@@ -1,4 +1,4 @@
-"""The Hydra application: composes the configuration, runs the jobs and sums up."""
+"""The Hydra application: composes the configuration, runs the jobs and summarises them."""
 
 import os
 import secrets
@@ -16,26 +16,22 @@ from hydra.experimental.callback import Callback
 from hydra.plugins.sweeper import Sweeper
 from omegaconf import DictConfig, OmegaConf
 
-from bones.cli.config.composing import check_jobs
 from bones.cli.config.folders import take_config_dir
-from bones.cli.config.messages import plain_errors
-from bones.cli.config.overrides import hydra_arguments
+from bones.cli.config.overrides import check_jobs, hydra_arguments, plain_errors
 from bones.cli.config.settings import HardwareSettings, TrackingSettings, check_config_keys
 from bones.cli.launch.launched import (
     ISOLATE,
     LAUNCHER_ID,
     SWEEP,
     TRACEBACK,
-    WORKER,
+    FatalError,
     JobFailedError,
-    Refusal,
     launched_job,
 )
 from bones.cli.launch.launchers import cancel_slurm_jobs, check_slurm, end_joblib_workers, worker_count
-from bones.cli.launch.monitor import monitored
-from bones.cli.launch.outcomes import JobOutcome, load_outcomes
+from bones.cli.launch.outcomes import JobOutcome, load_outcomes, sweep_display
 from bones.cli.launch.summary import close_killed_workers_runs, print_failures, summarise
-from bones.cli.launch.worker import WorkerLostError
+from bones.cli.launch.worker import WORKER, WorkerLostError
 from bones.support.errors import BonesError, describe
 from bones.support.urls import without_password
 
@@ -44,7 +40,7 @@ OmegaConf.register_new_resolver("bones.or_null", lambda count: count or None, re
 
 
 class Start(Callback):
-    """Notes how the jobs are launched, because Hydra calls nothing at the end of a sweep that failed."""
+    """Records how the jobs are launched for `run`, since Hydra calls no callback after a failed sweep."""
 
     folder: Path | None = None
     wants_summary = False
@@ -70,60 +66,62 @@ class Start(Callback):
             elif Start.launcher == "joblib":
                 end_joblib_workers()
         except BonesError as error:
-            raise Refusal(describe(error)) from error
+            raise FatalError(describe(error)) from error
 
     def on_job_end(self, config: DictConfig, job_return: JobReturn, **_: Any) -> None:
-        """Hydra holds what every job returns until the sweep ends, and its two configurations are large."""
+        """Drops the job's two large configurations, which Hydra would keep until the sweep ends."""
         job_return.cfg = job_return.hydra_cfg = None
         # Hydra prints these for a job that failed.
         job_return.overrides = [without_password(each) for each in job_return.overrides or ()]
 
 
 def new_sweep_name() -> str:
-    """The time, and four random digits that tell apart commands of the same second."""
+    """Returns the time, with four random digits to distinguish commands that start in the same second."""
     return f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
 
 
 def run(arguments: Sequence[str], traceback: bool = False, isolate: bool = False) -> int:
     """Runs the job or sweep that the command line describes, and returns the exit status.
 
-    With `isolate` the jobs run in a worker process, whose crash this one survives.
+    With `isolate`, the jobs run in a worker process, so that this process survives their crashes.
     """
     sweep, started, ran_to_end = new_sweep_name(), time.time_ns() // 1_000_000, False
-    # HYDRA_FULL_ERROR, so that Hydra raises and prints nothing.
+    # HYDRA_FULL_ERROR makes Hydra raise its errors rather than print them.
     environment = {SWEEP: sweep, "HYDRA_FULL_ERROR": "1", LAUNCHER_ID: str(os.getpid())}
     environment |= {TRACEBACK: "1" if traceback else "", ISOLATE: "1" if isolate else ""}
     config_dir, arguments = take_config_dir(arguments)
     Start.folder, Start.wants_summary, Start.launcher, Start.slurm_name = None, False, "basic", None
     outcomes: list[JobOutcome] = []
+    # An override, so that it also applies to a user's own primary configuration.
+    callback = f"++hydra.callbacks.start._target_={__name__}.{Start.__name__}"
 
     def before_launch(sweeper: Any, jobs: Sequence[Sequence[str]]) -> None:
         check_jobs(sweeper, jobs)
         if Start.launcher != "basic" and Start.folder:
-            display.close()  # A sweeper that searches launches several batches.
-            display.enter_context(monitored(Start.folder, sweep, len(jobs)))
+            display.close()  # An optimising sweeper launches several batches.
+            display.enter_context(sweep_display(Start.folder, sweep, len(jobs)))
 
     try:
         with (
             ExitStack() as display,
+            # Hydra's own validation composes every job: 5.9 CPU seconds for 50 jobs, against 0.4 for ours.
+            # Hydra has no public hook for it, and no callback receives the number of jobs.
             patch.object(Sweeper, "validate_batch_is_legal", before_launch),
             patch.dict(os.environ, environment),
-            patch.object(sys, "argv", ["bones", *hydra_arguments(arguments, config_dir)]),
+            patch.object(sys, "argv", ["bones", *hydra_arguments(arguments, config_dir, callback)]),
             plain_errors(arguments, config_dir),
         ):
-            hydra.main(config_path="pkg://bones.conf", config_name="config", version_base="1.3")(
-                launched_job
-            )()
+            hydra.main("pkg://bones.conf", "config", version_base="1.3")(launched_job)()
         ran_to_end = True
     except JobFailedError:
         ran_to_end = True
         if traceback:
             raise
         return 1
-    except Refusal as refusal:
-        failure = BonesError(str(refusal))
-        failure.__notes__ = getattr(refusal, "__notes__", [])  # A worker's traceback comes as a note.
-        raise failure from refusal.__cause__
+    except FatalError as fatal:
+        failure = BonesError(str(fatal))
+        failure.__notes__ = getattr(fatal, "__notes__", [])  # A worker's traceback comes as a note.
+        raise failure from fatal.__cause__
     except (KeyboardInterrupt, SystemExit):
         if Start.slurm_name:
             cancel_slurm_jobs(Start.slurm_name)
@@ -135,23 +133,23 @@ def run(arguments: Sequence[str], traceback: bool = False, isolate: bool = False
             raise
         raise BonesError(
             f"The {Start.launcher} launcher lost or could not start a job ({describe(error)[:300]}). "
-            f"Logs are in {Start.folder}, and resume=true runs what is missing."
+            f"Logs are in {Start.folder}, and resume=true runs the missing jobs."
         ) from error
     finally:
         try:
             if Start.folder:
                 outcomes = load_outcomes(Start.folder, sweep)
-                _sum_up(outcomes, sweep, started, Start.wants_summary and ran_to_end)
+                _summarise_in_worker(outcomes, sweep, started, Start.wants_summary and ran_to_end)
                 print_failures(outcomes)
         finally:
             WORKER.stop()
-            if Start.launcher == "joblib" and ran_to_end:  # A program's own joblib calls must not get them.
+            if Start.launcher == "joblib" and ran_to_end:  # The caller's joblib must not reuse them.
                 end_joblib_workers()
     return int(bool(outcomes) and all(outcome.left_out for outcome in outcomes))
 
 
-def _sum_up(*arguments: Any) -> None:
-    """In the worker if there is one, since it has imported the libraries already."""
+def _summarise_in_worker(*arguments: Any) -> None:
+    """Uses the worker if one is running, since it has already imported the libraries."""
     if WORKER.is_running:
         with suppress(WorkerLostError):
             return WORKER.call(summarise, *arguments)

@@ -1,10 +1,14 @@
-"""What `hardware=parallel` and `hardware=slurm` need beside Hydra's launchers."""
+"""Support for `hardware=parallel` and `hardware=slurm`, beyond what Hydra's launchers provide."""
 
+import os
 import shutil
 import socket
 import subprocess
+import threading
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +19,7 @@ from bones.tracking.store.location import sqlite_path, tracking_uri
 
 
 def worker_count(wanted: int | None, device: str) -> int:
-    """By default one for each GPU, or without any for each core."""
+    """Returns `wanted`, which defaults to one worker per GPU, or one per core if there is no GPU."""
     if wanted is not None:
         return wanted
     from joblib import cpu_count
@@ -25,16 +29,19 @@ def worker_count(wanted: int | None, device: str) -> int:
     return (device != "cpu" and len(gpu_names())) or int(cpu_count())
 
 
-def share_of_threads(workers: int) -> int:
-    """The cores that fall to each of that many workers."""
+def threads_per_worker(workers: int) -> int:
+    """Divides the cores evenly among the workers."""
     from joblib import cpu_count
 
     return max(1, int(cpu_count()) // workers)
 
 
+share_of_threads = threads_per_worker
+
+
 @contextmanager
 def worker_slot(folder: Path, workers: int) -> Iterator[int]:
-    """A number that no other running job of the sweep has. Job numbers would not do: jobs end out of turn."""
+    """Yields an index that no other running job of the sweep holds, even if jobs finish out of order."""
     for slot in range(workers):
         with try_lock(folder / f"worker-{slot}") as taken:
             if taken:
@@ -44,7 +51,7 @@ def worker_slot(folder: Path, workers: int) -> Iterator[int]:
 
 
 def check_launcher_keys(hardware: Mapping[str, Any], launcher: str) -> None:
-    """A setting that no launcher reads would do nothing."""
+    """Rejects a `hardware` setting that the selected launcher would ignore."""
     for key in hardware.keys() - {"device", "threads"}:
         option, needed = ("parallel", "joblib") if key == "workers" else ("slurm", "submitit")
         if not launcher.startswith(needed):
@@ -52,7 +59,7 @@ def check_launcher_keys(hardware: Mapping[str, Any], launcher: str) -> None:
 
 
 def check_slurm() -> None:
-    """Refuses a machine without Slurm, and a store that the cluster's nodes could corrupt or not see."""
+    """Raises if Slurm is missing, or if the cluster's nodes would share a SQLite store."""
     if not (shutil.which("sbatch") and shutil.which("srun")):
         raise BonesError("hardware=slurm needs Slurm's sbatch and srun, which are not on the PATH.")
     if (database := sqlite_path(tracking_uri())) and not _is_only_node():
@@ -64,7 +71,7 @@ def check_slurm() -> None:
 
 
 def _is_only_node() -> bool:
-    """Whether Slurm runs every job on this very machine."""
+    """Returns whether this machine is Slurm's only node."""
     with suppress(OSError, subprocess.CalledProcessError):
         hosts = subprocess.check_output(["sinfo", "--noheader", "--Node", "--format=%n"], text=True).split()
         names = {host.partition(".")[0] for host in hosts}
@@ -73,10 +80,23 @@ def _is_only_node() -> bool:
 
 
 def end_joblib_workers() -> None:
-    """joblib keeps its workers for the next call, with the environment and the folder of their start."""
+    """Shuts down joblib's workers, which it would reuse with their original environment and directory."""
     from joblib.externals.loky import get_reusable_executor
 
     get_reusable_executor(reuse=True).shutdown()
+
+
+@cache
+def exit_with_parent(parent: int) -> None:
+    """Makes one of joblib's workers exit once its `parent` process has died, which joblib does not detect."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.5)
+        os._exit(1)
+
+    if os.name == "posix" and os.getpid() != parent:  # On Windows, `getppid` also returns a dead parent.
+        threading.Thread(target=watch, daemon=True).start()
 
 
 def cancel_slurm_jobs(name: str) -> None:

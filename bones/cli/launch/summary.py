@@ -1,4 +1,4 @@
-"""The end of a run or a sweep: a leaderboard per problem, a link to the runs, then every failure."""
+"""Prints the end of a run or a sweep: a leaderboard per problem, a link to the runs, and the failures."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -7,11 +7,11 @@ from contextlib import suppress
 from bones.cli.launch.outcomes import JobOutcome
 from bones.support.console import output_console, say, warn
 from bones.support.errors import BonesError, describe
-from bones.tracking.store.location import DEFAULT_PORT, is_server
+from bones.tracking.store.location import is_server
 
 
 def summarise(outcomes: Sequence[JobOutcome], sweep: str, started: int, with_summary: bool) -> None:
-    """Prints each problem's leaderboard, or the suite's. The sweep `started` at that millisecond."""
+    """Prints each problem's leaderboard, or the suite's. `started` is the sweep's start in milliseconds."""
     by_experiment = defaultdict(list)
     for outcome in outcomes:
         if outcome.experiment and (outcome.problem_id or outcome.suite):  # The suite scores a failure too.
@@ -19,8 +19,8 @@ def summarise(outcomes: Sequence[JobOutcome], sweep: str, started: int, with_sum
     for experiment, own in by_experiment.items():
         try:
             _summarise_experiment(experiment, own, sweep, started, with_summary)
-        except Exception as error:  # The jobs' own results, and their failures, matter more.
-            warn(f"the sweep could not be summed up: {describe(error)}")
+        except Exception as error:  # This must not hide the jobs' results and failures.
+            warn(f"the sweep could not be summarised: {describe(error)}")
     for reason in dict.fromkeys(outcome.left_out for outcome in outcomes if outcome.left_out):
         say(reason, style="yellow")
 
@@ -35,7 +35,7 @@ def _summarise_experiment(
     from bones.report.tables.leaderboard import leaderboards
     from bones.tracking.store.artifacts import array_reader
     from bones.tracking.store.store import Store
-    from bones.tracking.ui.views import KEEP_COLUMNS, saved_view_link, server_link
+    from bones.tracking.ui.views import link_to_runs
 
     store, console = Store(experiment), output_console()
     store.close_dead_runs()
@@ -52,17 +52,13 @@ def _summarise_experiment(
 
         log_summary(store, sweep, started, pd.concat(tables, ignore_index=True))
     summarise_suite(store, outcomes, sweep, started, with_summary)
-    if is_server(store.uri):
-        print(f"These runs in MLflow: {server_link(store, sweep)}")
-    else:
-        link = saved_view_link(store, f"http://127.0.0.1:{DEFAULT_PORT}", sweep)
-        print(f"These runs in MLflow, once bones ui is running: {link}")
-    print(KEEP_COLUMNS)
+    link = link_to_runs(store, sweep, resumed=any(outcome.resume for outcome in outcomes))
+    print(f"These runs in MLflow{'' if is_server(store.uri) else ', once bones ui is running'}: {link}")
     print("Intervals, plots and tables for a paper: bones report")
 
 
 def close_killed_workers_runs(experiment: str) -> None:
-    """An interrupted launcher kills its workers outright, so they cannot do it themselves."""
+    """Closes the runs of the workers that an interrupted launcher killed."""
     from bones.tracking.store.store import Store
 
     with suppress(BonesError):

@@ -1,10 +1,15 @@
 """A second process that runs the jobs, so that a crash or a hang costs one job and not the sweep.
 
-It lasts from job to job, and is started again only after it has died. So the libraries are imported once.
-This module is light to import, since the process that waits has no use for them.
+The worker is reused between jobs and restarted only after it dies, so the libraries are imported once.
+This module imports none of them, because the launching process does not need them.
 """
 
+# loky 3.6, which joblib ships, was measured against this module. It adds 0.5 CPU seconds and two processes to
+# every command. It closes standard input, which `breakpoint()` in a user's explainer needs, and it fails to
+# start beside a user's `random.py`. It also misses a worker's death while a forked child is alive.
+
 import ctypes
+import faulthandler
 import json
 import os
 import pickle
@@ -24,22 +29,22 @@ from types import FrameType
 from typing import Any, NoReturn, TypeVar
 
 from bones.support.collector import collect_garbage_rarely
-from bones.support.errors import Terminated
+from bones.support.errors import BonesError, Terminated, exit_as_error
 
 Result = TypeVar("Result")
 
 _KEY = "BONES_WORKER_KEY"
 _START = f"import json, sys; sys.path[:] = json.loads(sys.argv[1]); from {__name__} import serve; serve()"
-_SIGNAL_AT_PARENTS_DEATH = 1
+_PR_SET_PDEATHSIG = 1
 _STOP, _SECONDS_TO_STOP = b"stop", 30
 
 _to_parent: "Connection[Any, Any] | None" = None
 
 
 class WorkerLostError(Exception):
-    """The worker died in a call with that exit `status`, or None if it was killed for taking too long.
+    """The worker died during a call.
 
-    `notes` are what it had told of its work until then.
+    `status` is its exit status, or None if it timed out. `notes` holds what it had passed to `notify_parent`.
     """
 
     def __init__(self, status: int | None, notes: dict[str, Any]) -> None:
@@ -48,7 +53,7 @@ class WorkerLostError(Exception):
 
 
 class Worker:
-    """Calls functions in the other process, which it starts when it is first needed."""
+    """Calls functions in the worker process, which it starts on first use."""
 
     def __init__(self) -> None:
         self._process: subprocess.Popen[bytes] | None = None
@@ -60,16 +65,17 @@ class Worker:
         return self._process is not None and self._process.poll() is None
 
     def call(self, function: Callable[..., Result], *arguments: Any, seconds: float | None = None) -> Result:
-        """What the function returns or raises there, in this process's directory and environment."""
+        """Calls `function` in the worker, with this process's directory and environment.
+
+        Raises `WorkerLostError` if the worker dies, or takes longer than `seconds`.
+        """
         process = self._process if self._process and self.is_running else self._start()
         notes: dict[str, Any] = {}
         deadline = None if seconds is None else time.monotonic() + seconds
+        # Only changed variables are sent, so the worker keeps its own, such as one that hides a faulty GPU.
+        changes = dict(os.environ.items() - self._environment.items())
+        self._environment = dict(os.environ)
         try:
-            # Changes alone, so that what the worker has set itself, such as a hidden GPU, lasts.
-            changes, self._environment = (
-                dict(os.environ.items() - self._environment.items()),
-                dict(os.environ),
-            )
             self._connection.send((function, arguments, Path.cwd(), changes))
             while deadline is None or time.monotonic() < deadline:
                 # A process that the job has forked would keep the connection open after the worker's death.
@@ -90,7 +96,7 @@ class Worker:
         except WorkerLostError:
             raise
         except BaseException:
-            process.terminate()  # It closes its run as KILLED.
+            process.terminate()  # The worker closes its run as KILLED.
             self._wait()
             raise
         if kind == "raised":
@@ -98,7 +104,7 @@ class Worker:
         return content  # type: ignore[no-any-return]
 
     def stop(self) -> None:
-        """Lets an idle worker end."""
+        """Shuts down an idle worker."""
         if self.is_running:
             with suppress(OSError):
                 self._connection.send_bytes(_STOP)
@@ -111,7 +117,7 @@ class Worker:
             self._connection, theirs = Pipe()
             with theirs:
                 self._process = subprocess.Popen([*command, str(theirs.fileno())], pass_fds=[theirs.fileno()])
-        else:  # Windows passes no open pipe on, so the worker calls back.
+        else:  # A child cannot inherit the pipe on Windows, so the worker connects back.
             key = secrets.token_hex(16)
             with Listener(authkey=key.encode()) as listener:
                 self._process = subprocess.Popen(
@@ -123,27 +129,51 @@ class Worker:
     def _wait(self) -> None:
         assert self._process is not None
         try:
-            self._process.wait(_SECONDS_TO_STOP)
-        except subprocess.TimeoutExpired:
-            pass
+            with suppress(subprocess.TimeoutExpired):
+                self._process.wait(_SECONDS_TO_STOP)
         finally:
             self._process.kill()
             self._process.wait()
 
 
-def tell_parent(**notes: Any) -> None:
-    """Leaves word of what the worker is doing, in case it dies. Outside a worker this does nothing."""
+WORKER = Worker()
+
+
+def isolated(function: Callable[..., int], *arguments: Any) -> int:
+    """Runs a command in the worker, so that a user's code cannot end it silently with a status of 0."""
+    try:
+        return WORKER.call(_with_exit_as_error, function, *arguments)
+    except WorkerLostError as lost:
+        raise BonesError(
+            f"The command's process ended early, with status {lost.status}. Its code crashed, ran out of "
+            "memory, or called os._exit."
+        ) from None
+    finally:
+        WORKER.stop()
+
+
+def _with_exit_as_error(function: Callable[..., int], *arguments: Any) -> int:
+    faulthandler.enable()
+    with exit_as_error():
+        return function(*arguments)
+
+
+def notify_parent(**notes: Any) -> None:
+    """Sends `notes` to the launching process, which needs them if the worker dies. Does nothing elsewhere."""
     if _to_parent is not None:
         _to_parent.send(("note", notes))
 
 
+tell_parent = notify_parent
+
+
 def serve() -> None:
-    """The worker's side: answers calls until it is told to stop, and ends at once if its parent does."""
+    """Runs the worker's loop, which executes calls until it is stopped or its parent dies."""
     global _to_parent
     collect_garbage_rarely()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, _stop_once)
-    _to_parent = connection = _connected(sys.argv[2])
+    _to_parent = connection = _connect(sys.argv[2])
     calls: SimpleQueue[Any] = SimpleQueue()
 
     def listen() -> None:
@@ -164,47 +194,26 @@ def serve() -> None:
         except (SystemExit, KeyboardInterrupt):
             raise Terminated(signal.SIGTERM) from None
         except BaseException as error:
-            answer = "raised", _portable(error)
+            # Pickling drops the traceback and the cause, so they are attached as text.
+            error.add_note("".join(traceback.format_exception(error)).rstrip())
+            answer = "raised", error
         for stream in (sys.stdout, sys.stderr):
             with suppress(OSError):
                 stream.flush()
         connection.send(answer)
 
 
-def _connected(address: str) -> "Connection[Any, Any]":
+def _connect(address: str) -> "Connection[Any, Any]":
     if os.name != "posix":
         return Client(address, authkey=os.environ.pop(_KEY).encode())
-    if sys.platform == "linux":  # This ends even a worker that is stuck in C, where no other thread can run.
-        ctypes.CDLL(None).prctl(_SIGNAL_AT_PARENTS_DEATH, signal.SIGKILL)
+    if sys.platform == "linux":  # This kills even a worker that holds the GIL in compiled code.
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     os.set_inheritable(int(address), False)
     return Connection(int(address))
 
 
-def _portable(error: BaseException) -> BaseException:
-    """Pickling drops a traceback and a cause, so they go along as text."""
-    error.add_note("".join(traceback.format_exception(error)).rstrip())
-    return error
-
-
 def _stop_once(number: int, frame: FrameType | None) -> NoReturn:
-    """Ctrl-C reaches the worker both from the terminal and through its parent."""
+    """Handles only the first signal, since Ctrl-C arrives both from the terminal and from the parent."""
     for each in (signal.SIGINT, signal.SIGTERM):
         signal.signal(each, lambda *_: None)
     raise Terminated(number)
-
-
-def end_with_parent(parent: int) -> None:
-    """Ends this process once the one that started it is gone, which joblib's workers do not notice."""
-
-    def watch() -> None:
-        while os.getppid() == parent:
-            time.sleep(0.5)
-        os._exit(1)
-
-    # Windows goes on naming a parent that is dead.
-    if (
-        os.name == "posix"
-        and os.getpid() != parent
-        and "parent" not in (t.name for t in threading.enumerate())
-    ):
-        threading.Thread(target=watch, name="parent", daemon=True).start()

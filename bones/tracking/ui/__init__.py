@@ -1,1 +1,1 @@
-"""What users see in MLflow's UI: the server, the links and the summary runs."""
+"""MLflow's UI: its server, the links into it and the summary runs."""

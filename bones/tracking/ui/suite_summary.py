@@ -1,5 +1,6 @@
-"""The run that holds one method's score on the suite."""
+"""The summary run that holds one method's score on the suite."""
 
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -7,12 +8,16 @@ from bones.report.tables import formats
 from bones.suite.leaderboard import problems_table, ranking_table, verdict
 from bones.suite.ranking import Ranked, Ranking
 from bones.tracking.store.store import Store
+from bones.tracking.ui.summary import describe_tables
 
 
 def log_suite_summary(store: Store, sweep: str, started: int, ranking: Ranking, row: Ranked) -> None:
-    """Its files are the tables, and the method's results in the form of a shipped baseline."""
+    """Logs a run whose artifacts are the tables, and the method's results in the format of a baseline."""
     suite, entry, (low, high) = ranking.suite, row.entry, row.score.interval
     tables = [ranking_table(ranking), problems_table(suite, row)]
+    opening = f"{formats.markdown_text(verdict(ranking, row))} The tables are in Artifacts."
+    # The table's sentences would repeat the opening, and give the verdict on every other method.
+    leaderboard = replace(tables[0], answers=())
     tags = {
         "sweep": sweep,
         "summary": "true",
@@ -21,7 +26,7 @@ def log_suite_summary(store: Store, sweep: str, started: int, ranking: Ranking, 
         "method_version": entry.method_version,
         "partial": "true" if ranking.missing else "false",
         "within_budget": "true" if ranking.within_budget else "false",
-        "mlflow.note.content": f"{formats.markdown_text(verdict(ranking, row))} The tables are in Artifacts.",
+        "mlflow.note.content": describe_tables(opening, [("Leaderboard", leaderboard)]),
     }
     tags |= {"left_out": ranking.missing} if ranking.missing else {}
     files = {

@@ -1,26 +1,33 @@
-"""The run that sums up a sweep."""
+"""The summary run of a sweep, and tables for the description of a run."""
 
+import re
 from collections.abc import Sequence
+from dataclasses import replace
+from io import StringIO
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import pandas as pd
+from rich.console import Console
 
 from bones.report.output.contents import Section, sections_of
 from bones.report.output.files import MANIFEST, write_report
+from bones.report.output.terminal import terminal
 from bones.report.tables.formats import markdown, markdown_text
+from bones.report.tables.text_tables import TextTable
 from bones.support.console import progress
 from bones.tracking.store.artifacts import array_reader
 from bones.tracking.store.store import Store
 
 _LONGEST_DESCRIPTION = 5000
 _MOST_NAMED, _LONGEST_NAME = 16, 200
+_TABLE_WIDTH = 1000  # Wide enough that no cell wraps, since the code block scrolls sideways.
 
 
 def log_summary(store: Store, sweep: str, started: int, runs: pd.DataFrame) -> None:
-    """A report on `runs` as its files, and the leaderboards that fit as its description.
+    """Logs a run with a report on `runs` as its artifacts, and their leaderboards as its description.
 
-    It is dated from when the sweep `started`, in milliseconds, so the newest run is always a job's.
+    Its start time is the sweep's, `started` in milliseconds, so that the newest run is always a job's.
     """
     with array_reader(store.client, runs) as read, TemporaryDirectory() as folder:
         sections = sections_of(runs, read)
@@ -34,16 +41,32 @@ def log_summary(store: Store, sweep: str, started: int, runs: pd.DataFrame) -> N
 
 
 def describe_sections(sections: Sequence[Section]) -> str:
-    """The leaderboards that fit into MLflow's description of a run, after the names of those that do not."""
-    boards = [(markdown_text(each.title), markdown(each.tables[0])) for each in sections if each.tables]
+    """Returns a description with the leaderboards that fit in it, and the names of the others."""
+    titled = [(each.title, each.tables[0]) for each in sections if each.tables]
+    return describe_tables("The tables and plots are in Artifacts, as index.html.", titled)
+
+
+def describe_tables(opening: str, tables: Sequence[tuple[str, TextTable]]) -> str:
+    """Returns the Markdown `opening` and as many (title, table) pairs as fit in a run's description."""
+    boards = [(markdown_text(title), _table_for_description(table)) for title, table in tables]
     left_out: list[str] = []
     while True:
-        text = "The tables and plots are in Artifacts, as index.html.\n"
+        text = f"{opening}\n"
         if left_out:
             names = "".join(f"\n- {title[:_LONGEST_NAME]}" for title in left_out[:_MOST_NAMED])
             names += f"\n- and {len(left_out) - _MOST_NAMED} more" if len(left_out) > _MOST_NAMED else ""
-            text += f"\nOnly that page has room for {len(left_out)} of the leaderboards:\n{names}\n"
+            text += f"\nOnly Artifacts has space for {len(left_out)} of the leaderboards:\n{names}\n"
         text += "".join(f"\n## {title}\n\n{table}" for title, table in boards)
-        if len(text) < _LONGEST_DESCRIPTION:
+        if len(text) < _LONGEST_DESCRIPTION or not boards:
             return text
         left_out.insert(0, boards.pop()[0])
+
+
+def _table_for_description(table: TextTable) -> str:
+    """Returns Markdown with the grid as a code block, since MLflow draws a table's cells without padding."""
+    console = Console(file=(file := StringIO()), width=_TABLE_WIDTH, color_system=None)
+    console.print(terminal(replace(table, title="", answers=(), notes=(), meanings=()), _TABLE_WIDTH))
+    grid = re.sub(r" +\n", "\n", file.getvalue()).strip("\n")
+    fence = "```" + max(re.findall("`+", grid), default="")  # It must be longer than any in a user's names.
+    paragraphs = markdown(table).split("\n\n")
+    return "\n\n".join(f"{fence}\n{grid}\n{fence}" if each.startswith("|") else each for each in paragraphs)

@@ -10,7 +10,7 @@ import pytest
 import torch
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
 
-from bones.cli.launch.launchers import check_slurm, share_of_threads, worker_count, worker_slot
+from bones.cli.launch.launchers import check_slurm, threads_per_worker, worker_count, worker_slot
 from bones.support.errors import BonesError
 from bones.support.runtime import choose_device
 from tests.helpers.common import COMMAND, ROOT, stored_arrays, stored_runs
@@ -135,7 +135,7 @@ def test_each_running_job_has_a_gpu_of_its_own(tmp_path, monkeypatch):
     for probe in ("driver_fault", "kernel_fault"):
         monkeypatch.setattr(f"bones.support.runtime.{probe}", lambda: None)
     monkeypatch.setattr("joblib.cpu_count", lambda: 16)
-    assert (worker_count(None, "auto"), worker_count(None, "cpu"), share_of_threads(3)) == (3, 16, 5)
+    assert (worker_count(None, "auto"), worker_count(None, "cpu"), threads_per_worker(3)) == (3, 16, 5)
     with worker_slot(tmp_path, 3) as first:
         with worker_slot(tmp_path, 3) as second:
             pass

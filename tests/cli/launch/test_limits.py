@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from bones.cli.config.composing import check_jobs
+from bones.cli.config.overrides import check_jobs
 from bones.explainers.duration import watched
 from bones.support import console
 from bones.support.errors import BonesError
@@ -55,7 +55,7 @@ def test_training_and_the_reference_are_refused_too(bones, model_speed, empty_ca
 
 
 def test_work_of_unknown_cost_is_judged_by_its_pace(bones, empty_cache, monkeypatch):
-    monkeypatch.setattr(console, "_SECONDS_TO_JUDGE_PACE", 0)
+    monkeypatch.setattr(console, "_SECONDS_TO_ESTIMATE_SPEED", 0)
     monkeypatch.setattr("bones.models.training.loop._SECONDS_BETWEEN_REPORTS", 0)
     status, _, err = bones("blackbox.steps=1000000000000000")
     assert status == 1 and "past limits.expected_hours=168" in err

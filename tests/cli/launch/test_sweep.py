@@ -103,7 +103,7 @@ def test_each_run_has_a_figure_and_the_sweep_a_summary(sweep):
     assert (
         summary.data.tags["sweep"] == sweep.runs[0].data.tags["sweep"] and summary.info.status == "FINISHED"
     )
-    assert "| 1 | exact |" in summary.data.tags["mlflow.note.content"]
+    assert re.search(r"^ *1  +exact  ", summary.data.tags["mlflow.note.content"], re.MULTILINE)
     files = {path.name for path in (sweep.folder / "mlartifacts" / summary.info.run_id).rglob("*")}
     assert {"index.html", "leaderboard.csv", "quadrant.png", "attributions.png"} <= files
     assert f"viewStateShareKey={summary.data.tags['sweep']}" in sweep.ran[0].stdout

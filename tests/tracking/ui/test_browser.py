@@ -3,6 +3,7 @@
 import re
 import shutil
 import subprocess
+from types import SimpleNamespace
 
 import pytest
 
@@ -15,6 +16,19 @@ pytestmark = [pytest.mark.slow, pytest.mark.skipif(not CHROMIUM, reason="needs C
 COLUMNS = """() => [...document.querySelectorAll(".ag-header-cell[col-id^='metrics.']")]
     .sort((a, b) => a.getBoundingClientRect().x - b.getBoundingClientRect().x)
     .map(cell => cell.innerText.trim())"""
+# The horizontal distance between two texts in one line of an element, in pixels.
+GAP = """(element, [left, right]) => {
+    const texts = document.createTreeWalker(element, NodeFilter.SHOW_TEXT), boxes = [];
+    for (let node, word = left; boxes.length < 2 && (node = texts.nextNode()); ) {
+        for (let at = 0; boxes.length < 2 && (at = node.data.indexOf(word, at)) >= 0; word = right) {
+            const range = new Range();
+            range.setStart(node, at), range.setEnd(node, at += word.length);
+            boxes.push(range.getBoundingClientRect());
+        }
+    }
+    return Math.abs(boxes[1].top - boxes[0].top) < 1 ? boxes[1].left - boxes[0].right : -1;
+}"""
+SCREENS = pytest.mark.parametrize("width", [1500, 390], ids=["desktop", "phone"])
 
 
 @pytest.fixture
@@ -40,7 +54,7 @@ def test_a_sweeps_link_shows_metrics_that_the_printed_click_keeps_on_reload_and_
         best = min(runs, key=lambda run: run.data.metrics["l1"])
         expect(page.locator(".ag-row[row-index='0']", has_text=best.info.run_name)).to_be_visible()
 
-    page.set_viewport_size({"width": 2400, "height": 800})  # MLflow draws only the columns in sight.
+    page.set_viewport_size({"width": 2400, "height": 800})  # MLflow draws only the visible columns.
     bones("explainer=monte_carlo", "instances=10")
     sweep = [*COMMAND, "-m", "explainer=kernelshap,permutation", "budget=16", "instances=10"]
     link, port = re.search(r"http://\S+", subprocess.check_output(sweep, text=True))[0], free_port()
@@ -79,6 +93,84 @@ def test_a_sweeps_link_shows_metrics_that_the_printed_click_keeps_on_reload_and_
         page.goto(everything)
         expect(page.get_by_role("link", name="monks monte_carlo")).to_be_visible()
         expect(page.locator(".ag-header")).to_contain_text("p_l1")
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory, empty_database):
+    """`bones ui` on three sweeps, the last of which resumes the first, and what each command printed."""
+    folder, port = tmp_path_factory.mktemp("site"), free_port()
+    shutil.copy(empty_database, folder)
+    first = ("explainer=kernelshap,permutation", "budget=16")
+    later = [("explainer=monte_carlo",), (*first, "resume=true")]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(folder)
+        printed = [
+            subprocess.check_output([*COMMAND, "-m", "instances=10", *sweep], text=True)
+            for sweep in (first, *((*each, "tracking.summary=false") for each in later))
+        ]
+        with started("ui", "--port", str(port)) as ui:
+            printed.insert(0, ui.stdout.readline() + ui.stdout.readline())
+            links = [re.search(r"http://\S+", text)[0].replace(":5000/", f":{port}/") for text in printed]
+            yield SimpleNamespace(
+                folder=folder,
+                printed=printed,
+                links=links,
+                address=lambda run, tab="": (
+                    links[0].partition("?")[0] + f"/{run.info.run_id}{tab}?workflowType=machine_learning"
+                ),
+                summary=stored_runs(folder, summaries=True)[0],
+            )
+
+
+def test_following_the_printed_advice_saves_no_filter_that_hides_a_later_sweep(site, page):
+    from playwright.sync_api import expect
+
+    for text, link in zip(site.printed[:2], site.links[:2], strict=True):
+        if button := re.search(r'click "(.*)"', text):
+            page.goto(link)
+            page.get_by_role("button", name=button[1]).click()
+            page.wait_for_url(lambda url: "viewStateShareKey" not in url)
+    later = stored_runs(site.folder)[-1]
+    page.goto(site.address(later))
+    expect(page.get_by_role("tab", name="Artifacts")).to_be_visible()
+    page.get_by_role("link", name="Runs", exact=True).last.click()
+    expect(page.get_by_role("link", name="monks permutation")).to_be_visible()
+    assert page.get_by_role("link", name=later.info.run_name).count() == 1
+
+
+def test_a_resumed_sweeps_link_shows_the_runs_that_had_finished_before(site, page):
+    from playwright.sync_api import expect
+
+    page.goto(site.links[-1])
+    for explainer in ("kernelshap", "permutation"):
+        expect(page.get_by_role("link", name=f"monks {explainer}")).to_be_visible()
+
+
+@SCREENS
+def test_a_summarys_cells_are_apart_and_its_table_stays_within_the_description(site, page, width):
+    page.set_viewport_size({"width": width, "height": 900})
+    page.goto(site.address(site.summary))
+    description = page.locator(".note-editor-preview-content")
+    grid = description.locator("pre, table").first
+    assert grid.evaluate(GAP, ["1", "kernelshap"]) > 12
+    assert grid.bounding_box()["width"] <= description.bounding_box()["width"]
+
+
+@SCREENS
+def test_the_reports_links_work_in_the_artifact_viewer(site, page, width):
+    page.set_viewport_size({"width": width, "height": 600})
+    page.goto(site.address(site.summary, "/artifacts/index.html"))
+    report = page.frame_locator("iframe.mlflow-html-iframe")
+    report.locator("section").first.wait_for(state="attached")
+    frame = page.frames[-1]
+    frame.wait_for_load_state()
+    # The sandbox allows no navigation and no download, so a file is named and not linked.
+    assert report.locator("a[href]:not([href^='#'])").count() == 0
+    assert re.search(r"monks-\w+/leaderboard\.csv", report.locator("body").text_content())
+    link = report.locator("a[href^='#']").last
+    link.dispatch_event("click")
+    section = report.locator(link.get_attribute("href"))
+    assert frame.evaluate("scrollY") > 0 and abs(section.evaluate("e => e.getBoundingClientRect().top")) < 2
 
 
 def test_the_report_works_offline(bones, workdir, page):

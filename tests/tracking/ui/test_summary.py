@@ -17,3 +17,10 @@ def test_a_description_shows_or_counts_every_leaderboard(problems, methods):
     more = sum(map(int, re.findall(r"and (\d+) more", text)))
     assert len(text) < 5000 and list(map(int, shown + named)) == list(range(problems - more))
     assert text.count("0.125") == methods * len(shown) and (not named) == (problems * methods < 100)
+
+
+def test_a_methods_name_cannot_close_the_code_block_of_its_table():
+    table = TextTable("", ["method", "l1"], [[Cell("````\n# name"), Cell("0.125")]])
+    text = describe_sections([Section("problem", "", [table], {}, tuple)])
+    fence, grid = re.search(r"^(`{3,})\n(.*)\n\1$", text, re.MULTILINE | re.DOTALL).groups()
+    assert fence not in grid and re.search(r"^```` # name +0\.125$", grid, re.MULTILINE)
