@@ -1,6 +1,9 @@
 """Measures whole commands in a scratch folder, on Linux.
 
-memory: the peak at ten times the default sizes.  tables: large files.  soak: 500 jobs on top of 1,000 runs.
+start: the CPU time of a trivial run on a warm cache, the worker's included.
+memory: the peak memory at ten times the default sizes.
+tables: the time and memory for large files.
+soak: a sweep of 500 jobs in a store that has 1,000 runs.
 """
 
 import argparse
@@ -20,19 +23,26 @@ BONES = [sys.executable, "-m", "bones"]
 
 
 def measured(*overrides: str) -> str:
-    start = time.perf_counter()
+    started = time.perf_counter()
     process = subprocess.Popen(
         [*BONES, *overrides], stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
     )
-    said = process.stderr.read()
+    errors = process.stderr.read()
     _, status, usage = os.wait4(process.pid, 0)
     if status:
-        raise SystemExit(said)
-    return f"{time.perf_counter() - start:6.1f} s {usage.ru_maxrss / 2**10:6.0f} MB"
+        raise SystemExit(errors)
+    seconds, cpu_seconds = time.perf_counter() - started, usage.ru_utime + usage.ru_stime
+    return f"{seconds:6.1f} s {cpu_seconds:6.2f} CPU s {usage.ru_maxrss / 2**10:6.0f} MB"
+
+
+def start() -> None:
+    measured("instances=5")
+    for _ in range(5):
+        print(measured("instances=5"), flush=True)
 
 
 def memory() -> None:
-    measured("dataset=census")  # Training the black box is not what is measured.
+    measured("dataset=census")  # This trains the black box, which is not measured.
     for change in ("budget=128", "budget=1280", "instances=1000", "game.background=1000"):
         print(f"{change:<24}{measured('dataset=census', change)}", flush=True)
 
@@ -78,7 +88,7 @@ def soak() -> None:
 
 
 def _resident_bytes(process_id: int) -> int:
-    """Of the process and its worker together."""
+    """Returns the resident memory of the process and its descendants."""
     folder = Path(f"/proc/{process_id}")
     children = (folder / "task" / str(process_id) / "children").read_text().split()
     pages = int((folder / "statm").read_text().split()[1])
@@ -86,7 +96,7 @@ def _resident_bytes(process_id: int) -> int:
 
 
 def _clone_the_run(times: int) -> None:
-    """All on the sweep's own problem, which is the costliest place for them."""
+    """Copies the only run. The copies share the sweep's problem, which is the most expensive case."""
     import bones.tracking  # noqa: F401  Turns MLflow's telemetry off.
 
     # isort: split
@@ -103,7 +113,7 @@ def _clone_the_run(times: int) -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (memory, tables, soak)}
+    parts = {part.__name__: part for part in (start, memory, tables, soak)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=parts)
     part = parts[parser.parse_args().part]

@@ -122,12 +122,12 @@ def bones(workdir, capsys, monkeypatch):
 
 @pytest.fixture
 def forget_modules(monkeypatch, tmp_path):
-    """A function that unloads the modules of the user's folders, as a new process would not have them."""
+    """Yields a function that unloads the modules of the user's folders, as if in a new process."""
 
     def forget():
         for name, module in list(sys.modules.items()):
-            place = vars(module).get("__file__") or "" if isinstance(module, ModuleType) else ""
-            if place.startswith((str(tmp_path), str(Path(__file__).parent.parent / "docs"))):
+            path = vars(module).get("__file__") or "" if isinstance(module, ModuleType) else ""
+            if path.startswith((str(tmp_path), str(Path(__file__).parent.parent / "docs"))):
                 del sys.modules[name]
         importlib.invalidate_caches()
 
@@ -158,7 +158,7 @@ def squares(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def tiny_text(tmp_path_factory):
-    """The overrides for a few hundred made-up reviews, and a tiny DistilBERT that has learnt them."""
+    """The overrides for a few hundred synthetic reviews, and a tiny DistilBERT trained on them."""
     from tests.modalities.text.models import reviews, save_model, save_table
 
     folder = tmp_path_factory.mktemp("text")

@@ -1,1 +1,1 @@
-"""What every layer uses: errors, the console, files, caches, settings and the device."""
+"""Utilities for every layer: errors, the console, files, caches, settings and the device."""

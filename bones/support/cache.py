@@ -1,4 +1,4 @@
-"""Tensors that are built once, under a key that holds all that they depend on."""
+"""A disk cache of tensors, keyed by everything that they depend on."""
 
 import os
 from collections.abc import Callable, Iterator, Mapping
@@ -20,19 +20,19 @@ _in_use = ContextVar("cache in use", default=True)
 
 
 def user_folder(variable: str, name: str) -> Path:
-    """The folder that an environment variable names, or else one in the user's cache folder."""
+    """Returns the folder in an environment `variable`, or else the folder `name` in the user's cache."""
     chosen = os.environ.get(variable)
     return Path(chosen).expanduser() if chosen else platformdirs.user_cache_path("bones") / name
 
 
 def cache_folder() -> Path:
-    """Where built black boxes, surrogates and references are kept."""
+    """Returns the folder of cached black boxes, surrogates and references."""
     return user_folder("BONES_CACHE", "cache")
 
 
 @contextmanager
 def cache_in_use(is_used: bool) -> Iterator[None]:
-    """Inside, `cached` neither reads nor writes unless the cache `is_used`."""
+    """Enables or disables the cache within the block."""
     token = _in_use.set(is_used)
     try:
         yield
@@ -41,10 +41,10 @@ def cache_in_use(is_used: bool) -> Iterator[None]:
 
 
 def cached(stage: str, key: Any, build: Callable[[], Mapping[str, Tensor]]) -> dict[str, Tensor]:
-    """What `build` returns, on the CPU, built at most once however many processes ask.
+    """Returns the result of `build` on the CPU. It is built at most once, even across processes.
 
-    `key` holds the stage's version, its settings and its inputs. A miss reads back what it wrote, so
-    it cannot differ from a hit. A build that died goes on from its checkpoints.
+    `key` holds the stage's version, its settings and its inputs. A cache miss reads back what it wrote, so
+    its result equals that of a hit. An interrupted build resumes from its checkpoints.
     """
     if not _in_use.get():
         return {name: tensor.cpu() for name, tensor in build().items()}
@@ -66,5 +66,5 @@ def cached(stage: str, key: Any, build: Callable[[], Mapping[str, Tensor]]) -> d
             ) from error
         delete_checkpoints(progress)
     if (tensors := read_tensors(path)) is None:
-        raise BonesError(f"The {stage} just written to {path} does not read back.")
+        raise BonesError(f"The {stage} just written to {path} cannot be read back.")
     return tensors

@@ -1,7 +1,7 @@
-"""Lets long work go on from where a dead process left it.
+"""Checkpoints, from which a long computation resumes after its process has died.
 
-Whoever knows what the work is opens `resumable`. The code that does the work, however far below, asks
-for `checkpoints()`, and outside such a block gets ones that keep nothing.
+The caller that can identify the computation opens `resumable`. Code at any depth within that block calls
+`checkpoints()`. Outside such a block, `checkpoints()` returns an object that saves nothing.
 """
 
 import os
@@ -33,7 +33,7 @@ class RowCounter(Protocol):
 
 @dataclass
 class Checkpoints:
-    """A saved state takes the readings of the `clock` and the `meter` with it, and loading puts them back."""
+    """Saves and loads named states in `folder`, together with the readings of the `clock` and `meter`."""
 
     folder: Path | None = None
     clock: Stopwatch | None = None
@@ -42,12 +42,12 @@ class Checkpoints:
     _resumed: bool = False
 
     def due(self) -> bool:
-        """Whether it is time to save again. It never is outside `resumable`."""
+        """Returns whether it is time to save again, which is never the case outside `resumable`."""
         interval = float(os.environ.get("BONES_CHECKPOINT_SECONDS") or 60)
         return self.folder is not None and time.monotonic() - self._saved_at >= interval
 
     def save(self, name: str, state: Mapping[str, Tensor]) -> None:
-        """If the folder cannot be written, this warns and the work goes on without checkpoints."""
+        """Saves a state. If the folder cannot be written, this warns and disables further checkpoints."""
         assert self.folder
         spent = [self.clock.seconds if self.clock else 0, self.meter.rows if self.meter else 0]
         with self.clock.paused() if self.clock else nullcontext():
@@ -55,12 +55,12 @@ class Checkpoints:
                 self.folder.mkdir(parents=True, exist_ok=True)
                 write_tensors(self.folder / name, {**state, _SPENT: torch.tensor(spent, dtype=torch.float64)})
             except OSError as error:
-                warn(f"cannot save checkpoints in {self.folder} ({error.strerror}); going on without them.")
+                warn(f"cannot save checkpoints in {self.folder} ({error.strerror}); continuing without them.")
                 self.folder = None
         self._saved_at = time.monotonic()
 
     def load(self, name: str) -> Tensors | None:
-        """The state that was saved under that name, if there is one."""
+        """Returns the state that was saved under `name`, or None."""
         if self.folder is None or (state := read_tensors(self.folder / name)) is None:
             return None
         seconds, rows = state.pop(_SPENT).tolist()
@@ -68,11 +68,11 @@ class Checkpoints:
             self.clock.seconds, self.meter.rows = seconds, int(rows)
         if not self._resumed:
             self._resumed = True
-            say("  Going on from a checkpoint")
+            say("  Resuming from a checkpoint")
         return state
 
     def pieces(self, name: str, work: Iterable[Callable[[], Tensors]]) -> Iterator[Tensors]:
-        """What each function returns, from a checkpoint where there is one. Those come back on the CPU."""
+        """Yields each function's result, from a checkpoint if there is one. Restored ones are on the CPU."""
         restored: list[Tensors] = []
         unsaved: list[Tensors] = []
         for number, make in enumerate(work):
@@ -95,12 +95,12 @@ def _split_pieces(together: Tensors) -> list[Tensors]:
 
 
 def named_under(name: str, tensors: Mapping[str, Tensor]) -> Tensors:
-    """The tensors as one part of a saved state: their keys start with `name` and a slash."""
+    """Prefixes the tensors' keys with `name` and a slash, so that they can be part of a larger state."""
     return {f"{name}/{key}": value for key, value in tensors.items()}
 
 
 def tensors_under(state: Mapping[str, Tensor], name: str) -> Tensors:
-    """The part of a saved state that `named_under` put there."""
+    """Returns the part of a state that `named_under` prefixed with `name`, without the prefix."""
     return {key.removeprefix(f"{name}/"): value for key, value in state.items() if key.startswith(f"{name}/")}
 
 
@@ -108,7 +108,7 @@ _current: ContextVar[Checkpoints | None] = ContextVar("checkpoints", default=Non
 
 
 def checkpoints() -> Checkpoints:
-    """Those of the innermost `resumable` block."""
+    """Returns the checkpoints of the innermost `resumable` block."""
     return _current.get() or Checkpoints()
 
 
@@ -116,7 +116,7 @@ def checkpoints() -> Checkpoints:
 def resumable(
     folder: Path | None, clock: Stopwatch | None = None, meter: RowCounter | None = None
 ) -> Iterator[None]:
-    """The caller must be the only user of `folder`, and deletes it once the result is safe."""
+    """Enables checkpoints in `folder`. The caller must be its only user, and deletes it afterwards."""
     token = _current.set(Checkpoints(folder, clock, meter))
     try:
         yield

@@ -1,46 +1,31 @@
-"""Settings of Python's garbage collector, for BONES's own processes. The library leaves it alone."""
+"""Tunes Python's garbage collector in BONES's own processes. The library calls do not change it."""
+
+# With Python's defaults, `bones instances=5` on a warm cache takes 8.2 CPU seconds rather than 6.1.
 
 import atexit
 import gc
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import nullcontext
 from functools import cache
 
 _OBJECTS_BETWEEN_COLLECTIONS = 200_000
+_freeze_once = cache(gc.freeze)
+rare_garbage_collection = nullcontext
 
 
 def collect_garbage_rarely() -> None:
-    """The libraries make a million objects that last for good, and looking through them takes seconds."""
+    """Avoids repeated scans of the million long-lived objects that importing the libraries creates."""
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     atexit.register(_skip_last_collection)
 
 
-@contextmanager
-def rare_garbage_collection() -> Iterator[None]:
-    """The same for a while, in a process that may be the user's own."""
-    thresholds = gc.get_threshold()
-    collect_garbage_rarely()
-    try:
-        yield
-    finally:
-        gc.set_threshold(*thresholds)
-
-
 def collect_after_job() -> None:
-    """Frees a job's cycles of references, whose tensors the collector does not weigh."""
+    """Frees a job's reference cycles, which may hold large tensors."""
     gc.collect()
-    _freeze_once()
-
-
-@cache
-def _freeze_once() -> None:
-    """What the first job leaves is the libraries', and later collections pass over it."""
-    gc.freeze()
-    atexit.register(_skip_last_collection)
+    _freeze_once()  # What survives the first job belongs to the libraries, so later collections skip it.
 
 
 def _skip_last_collection() -> None:
-    """An extension made with nanobind, such as newer Triton's, may print what is left as leaks."""
+    """Skips the collection at exit, unless a nanobind extension such as Triton's would then report leaks."""
     if any(metaclass.__module__ == "nanobind" for metaclass in type.__subclasses__(type)):
         gc.unfreeze()
     else:

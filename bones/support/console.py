@@ -1,4 +1,4 @@
-"""Status lines and progress bars, on standard error. Text is never read as markup."""
+"""Status lines and progress bars, on standard error. Text is never parsed as markup."""
 
 import json
 import math
@@ -14,28 +14,28 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 from bones.support.errors import BonesError
 
 Report = Callable[[int, int, dict[str, float]], None]
-"""How training tells of its progress: the step, the number of steps and the curves' values at that step."""
+"""A callback for training progress. It takes the step, the number of steps and the curves' current values."""
 
 _console = Console(stderr=True, markup=False, highlight=False, emoji=False)
 _SECONDS_BETWEEN_REDRAWS = 0.1
 _SECONDS_BETWEEN_LOG_LINES = 30
-_SECONDS_TO_JUDGE_PACE = 3
+_SECONDS_TO_ESTIMATE_SPEED = 3
 _LONG_SECONDS = 60
-_WIDTH_OF_A_FILE = 160
+_WIDTH_WITHOUT_TERMINAL = 160
 _relay: ContextVar[tuple[Path, str] | None] = ContextVar("relay", default=None)
-_most_hours: ContextVar[float | None] = ContextVar("most hours", default=None)
+_max_hours: ContextVar[float | None] = ContextVar("max hours", default=None)
 
 
 def output_console() -> Console:
-    """For results, which go to standard output."""
+    """Returns a console for results, which go to standard output."""
     console = Console(markup=False, highlight=False, emoji=False)
     if not console.is_terminal:
-        console.width = _WIDTH_OF_A_FILE
+        console.width = _WIDTH_WITHOUT_TERMINAL
     return console
 
 
 def quietly() -> AbstractContextManager[object]:
-    """Inside, no status line is shown."""
+    """Suppresses status lines within the block."""
     return _console.capture()
 
 
@@ -51,7 +51,7 @@ def say(text: str, style: str | None = None) -> None:
 
 @contextmanager
 def relayed(path: Path, prefix: str) -> Iterator[None]:
-    """Inside, status lines get a `prefix` and go to a file, for another process to show. No bar is drawn."""
+    """Appends the block's status lines, with a `prefix`, to a file for another process. No bar is drawn."""
     token = _relay.set((path, prefix))
     try:
         yield
@@ -61,20 +61,20 @@ def relayed(path: Path, prefix: str) -> Iterator[None]:
 
 @contextmanager
 def time_limit(hours: float | None) -> Iterator[None]:
-    """Inside, a phase that is expected to take longer is refused. None is no limit."""
-    token = _most_hours.set(hours)
+    """Limits the expected duration of each phase within the block. None means no limit."""
+    token = _max_hours.set(hours)
     try:
         yield
     finally:
-        _most_hours.reset(token)
+        _max_hours.reset(token)
 
 
 def require_time(description: str, seconds: float) -> None:
-    """Refuses the phase of that `description` if its expected time is past the `time_limit`."""
-    if (hours := _most_hours.get()) is not None and seconds > 3600 * hours:
+    """Raises if a phase's expected `seconds` exceed the `time_limit`."""
+    if (hours := _max_hours.get()) is not None and seconds > 3600 * hours:
         raise BonesError(
             f"{description} would take about {duration(seconds)}, past limits.expected_hours={hours:g}. "
-            "Ask for less, such as a lower budget or fewer instances, or raise that limit."
+            "Lower the budget or the number of instances, or raise that limit."
         )
 
 
@@ -84,7 +84,7 @@ def warn(text: str) -> None:
 
 
 def duration(seconds: float) -> str:
-    """A rough length of time, in the largest unit that suits it."""
+    """Formats an approximate duration in the largest suitable unit."""
     for unit, length in (("years", 31_557_600), ("days", 86_400), ("h", 3600), ("min", 60)):
         if seconds >= 2 * length:
             return f"{seconds / length:,.0f} {unit}" if seconds < 1e6 * length else f"over a million {unit}"
@@ -97,9 +97,9 @@ def progress(
 ) -> Iterator[Callable[[float], None]]:
     """Yields a function that takes the fraction done, which is shown as a count if there are `steps`.
 
-    Long work says how long it will take as soon as its pace is known, unless that is `announced`
-    already. Then a terminal gets a bar and a log file an occasional line. A fraction that falls starts
-    another phase. Nothing is drawn between calls, so a caller that pauses its clock around them times none.
+    A long phase prints its estimated duration once its speed is known, unless the caller has `announced` it.
+    A terminal shows a bar, and a log file gets an occasional line. A decrease in the fraction starts a new
+    phase. Drawing happens only during the calls, so a caller can exclude it by pausing its clock around them.
     """
     has_bar = _console.is_terminal and not _relay.get()
     bar = Progress(
@@ -115,18 +115,18 @@ def progress(
     task = bar.add_task(description, total=1, left="")
     interval = _SECONDS_BETWEEN_REDRAWS if has_bar else _SECONDS_BETWEEN_LOG_LINES
     started = shown = time.monotonic()
-    first, reached, judged = 0.0, math.inf, False
+    first, reached, estimated = 0.0, math.inf, False
 
     def update(done: float) -> None:
-        nonlocal started, shown, first, reached, judged
+        nonlocal started, shown, first, reached, estimated
         now = time.monotonic()
-        if done < reached:  # The pace is taken from a phase's first call on, which leaves out its set-up.
-            started, first, judged = now, done, False
+        if done < reached:  # Timing starts at a phase's first call, which excludes its set-up.
+            started, first, estimated = now, done, False
         if (reached := done) <= first:
             return
         seconds = (now - started) / (done - first)
-        if not judged and now - started >= _SECONDS_TO_JUDGE_PACE:
-            judged = True
+        if not estimated and now - started >= _SECONDS_TO_ESTIMATE_SPEED:
+            estimated = True
             require_time(description, seconds * (1 - first))
             if seconds >= _LONG_SECONDS and not announced:
                 say(f"  {description} will take about {duration(seconds)}")

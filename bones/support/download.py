@@ -1,4 +1,4 @@
-"""A publisher's file or archive: taken from the data folder, or else downloaded into it."""
+"""Finds published files and archives in the data folder, and downloads the missing ones."""
 
 import shutil
 import tarfile
@@ -17,11 +17,11 @@ _TIMEOUT_SECONDS = 20
 
 
 class MissingDataError(BonesError):
-    """A publisher's file is not in the data folder as it was published, and cannot be downloaded."""
+    """A published file is corrupt, or is missing from the data folder and cannot be downloaded."""
 
 
 def fetch(name: str, url: str, sha256: str) -> Path:
-    """The verified file at `name` under the data folder. A file that is there is never replaced."""
+    """Returns the verified file `name` in the data folder. An existing file is never replaced."""
     path = user_folder("BONES_DATA", "data") / name
     advice = f"Get it from {without_password(url)} and save it as {path}"
     _download_once(name, path, advice, lambda: _download(url, sha256, path))
@@ -38,7 +38,7 @@ def fetch(name: str, url: str, sha256: str) -> Path:
 
 
 def fetch_folder(name: str, url: str, md5: str) -> Path:
-    """The folder at `name` under the data folder: as it is, or else the one in the verified tar archive."""
+    """Returns the folder `name` in the data folder. A missing one is extracted from a verified archive."""
     path = user_folder("BONES_DATA", "data") / name
 
     def unpack() -> None:
@@ -54,7 +54,7 @@ def fetch_folder(name: str, url: str, md5: str) -> Path:
 
 
 def _unpack(archive: tarfile.TarFile, folder: Path) -> None:
-    """Plain files only, and none outside the folder. tarfile's own filter for that needs Python 3.11.4."""
+    """Extracts only regular files, and none outside `folder`. tarfile's own filter needs Python 3.11.4."""
     for member in archive:
         if not (path := (folder / member.name).resolve()).is_relative_to(folder.resolve()):
             raise tarfile.TarError(f"its {member.name} would lie outside its folder")
@@ -64,7 +64,7 @@ def _unpack(archive: tarfile.TarFile, folder: Path) -> None:
 
 
 def _download_once(name: str, path: Path, advice: str, download: Callable[[], None]) -> None:
-    """However many jobs want `path` at once. `advice` says how to get it by hand."""
+    """Downloads `path` once, even for concurrent jobs. `advice` explains how to get it manually."""
     if path.exists():
         return
     try:
@@ -93,7 +93,7 @@ def _download(url: str, checksum: str, path: Path) -> None:
 
 
 def _apply_umask(path: Path) -> None:
-    """pooch leaves a download readable by its owner alone, so colleagues could not share the folder.
+    """Applies the umask, since pooch makes a download readable only by its owner.
 
     The mode is copied from a new file, since reading the umask means changing it for every thread.
     """
@@ -103,7 +103,7 @@ def _apply_umask(path: Path) -> None:
 
 
 class _Bar:
-    """Our progress bar, in the shape that pooch expects."""
+    """Adapts our progress bar to the interface that pooch expects."""
 
     def __init__(self, show: Callable[[float], None]) -> None:
         self.show = show
@@ -128,7 +128,7 @@ def _reason(error: Exception) -> str:
     if (response := getattr(error, "response", None)) is not None:
         return f"the server answered {response.status_code}"
     if not isinstance(error, OSError):
-        return "what arrived has the wrong checksum" if "hash" in str(error) else str(error)
+        return "the download has the wrong checksum" if "hash" in str(error) else str(error)
     if isinstance(error, ValueError):
         return "that is not an HTTP address"
     return error.strerror if isinstance(error.strerror, str) else "the connection failed"

@@ -1,4 +1,4 @@
-"""The error that users are meant to read, and the parts of its messages."""
+"""The exception for errors that users can fix, and helpers for its messages."""
 
 import traceback
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
@@ -9,7 +9,7 @@ from typing import Any
 
 
 class BonesError(Exception):
-    """A fault that the user can mend. The command line shows its message as one line, with no traceback.
+    """An error that the user can fix. The command line shows its message as one line, with no traceback.
 
     Examples:
         >>> import bones
@@ -22,7 +22,7 @@ class BonesError(Exception):
 
 
 class Terminated(SystemExit):
-    """A signal of that `number` has asked the process to end."""
+    """Raised when the process receives the signal `number`, and must exit."""
 
     def __init__(self, number: int) -> None:
         super().__init__(128 + number)
@@ -30,21 +30,21 @@ class Terminated(SystemExit):
 
 @contextmanager
 def exit_as_error() -> Iterator[None]:
-    """Inside, a user's code that calls `sys.exit` fails its own job, and does not end the program."""
+    """Converts a call of `sys.exit` in a user's code into a `BonesError`, which fails only its own job."""
     try:
         yield
     except Terminated:
         raise
     except SystemExit as stop:
         frame = traceback.extract_tb(stop.__traceback__)[-1]
-        place = f"{Path(frame.filename).name}, line {frame.lineno}"
+        location = f"{Path(frame.filename).name}, line {frame.lineno}"
         raise BonesError(
-            f"sys.exit({stop.code!r}) was called in {place}. Return or raise an error instead."
+            f"sys.exit({stop.code!r}) was called in {location}. Return or raise an error instead."
         ) from stop
 
 
 def describe(error: BaseException) -> str:
-    """Any error as one line."""
+    """Formats any exception as one line."""
     if isinstance(error, BonesError):
         text = str(error)
     elif isinstance(error, KeyboardInterrupt | SystemExit):
@@ -68,23 +68,23 @@ def reworded(failure: str) -> Iterator[None]:
 
 
 def suggest(word: object, choices: Collection[str]) -> str:
-    """A sentence that names the choices, the likeliest first."""
+    """Returns a sentence that suggests the closest match to `word`, and lists the choices."""
     close = get_close_matches(str(word), choices, n=1)
     guess = f"Did you mean {close[0]}? " if close else ""
     return f"{guess}Choices: {', '.join(sorted(choices)) or 'none'}."
 
 
 def first_few(names: Sequence[str], most: int) -> str:
-    """Names with commas between them, and an ellipsis if there are more than `most`."""
+    """Joins the names with commas, with an ellipsis in place of any beyond the first `most`."""
     return ", ".join([*names[:most], "..."] if len(names) > most else names)
 
 
 def as_list(value: Any) -> list[Any]:
-    """A setting that takes a list also takes one item, or null."""
+    """Converts a setting that may be a list, a single item or None into a list."""
     is_many = isinstance(value, Iterable) and not isinstance(value, str | Mapping)
     return list(value) if is_many else [] if value is None else [value]
 
 
 def not_known(key: str, value: object, choices: Collection[str]) -> BonesError:
-    """The error for a name that is none of the `choices`."""
+    """Returns the error for a value that is not among the `choices`."""
     return BonesError(f"{key}={value} is not known. {suggest(value, choices)}")

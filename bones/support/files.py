@@ -1,4 +1,4 @@
-"""Checksums; and locks and atomic writes, which hold between processes and survive their death."""
+"""Checksums, file locks and atomic writes. The last two are safe across processes, even if one dies."""
 
 import errno
 import glob
@@ -16,14 +16,14 @@ from bones.support.errors import BonesError
 
 
 def file_checksum(path: Path) -> str:
-    """The SHA-256 of a file's bytes, in hexadecimal."""
+    """Returns the SHA-256 of a file's bytes, in hexadecimal."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 @contextmanager
 def locked(path: Path, waiting: str | None = None) -> Iterator[None]:
-    """Holds the lock that belongs to `path`, and says `waiting` if another process has it."""
+    """Holds the lock for `path`, and prints `waiting` if it must wait for another process."""
     lock = FileLock(f"{path}.lock")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -43,7 +43,7 @@ def locked(path: Path, waiting: str | None = None) -> Iterator[None]:
 
 @contextmanager
 def try_lock(path: Path) -> Iterator[bool]:
-    """Takes the same lock only if nobody has it, and says whether it did."""
+    """Acquires the lock for `path` without blocking, and yields whether that succeeded."""
     lock = FileLock(f"{path}.lock")
     try:
         lock.acquire(blocking=False)
@@ -58,9 +58,9 @@ def try_lock(path: Path) -> Iterator[bool]:
 
 @contextmanager
 def atomic_write(path: Path) -> Iterator[Path]:
-    """Yields a scratch path that becomes `path` once the block has succeeded.
+    """Yields a temporary path, which is renamed to `path` if the block succeeds.
 
-    The caller must be the only writer of `path`, so any scratch folder already there is a dead writer's.
+    The caller must be the only writer of `path`, since leftovers of earlier writes are deleted.
     """
     prefix = f".partial-{path.name}-"
     for abandoned in path.parent.glob(f"{glob.escape(prefix)}*"):
@@ -73,7 +73,7 @@ def atomic_write(path: Path) -> Iterator[Path]:
 
 @contextmanager
 def temporary_space() -> Iterator[None]:
-    """Around code that writes only temporary files, so that a full disk is blamed on the right folder."""
+    """Reports a full disk as a full temporary folder. The block must write only temporary files."""
     try:
         yield
     except Exception as error:

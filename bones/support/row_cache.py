@@ -1,4 +1,4 @@
-"""Pays a user's function once for each distinct row, and keeps the clock as if it paid every time."""
+"""Evaluates a user's function once per distinct row, and advances the clock as if nothing were cached."""
 
 import hashlib
 import time
@@ -21,7 +21,7 @@ _is_recomputing = ContextVar("is recomputing", default=False)
 
 @contextmanager
 def recomputing() -> Iterator[None]:
-    """Inside, functions get their rows as they were asked for. A check of repeatability needs that."""
+    """Evaluates all rows within the block, even cached ones, as a check of determinism requires."""
     token = _is_recomputing.set(True)
     try:
         yield
@@ -30,9 +30,9 @@ def recomputing() -> Iterator[None]:
 
 
 class RowCache:
-    """The outputs of one function for the rows that it has seen. Copies of a game share it.
+    """Caches one function's outputs by row. Copies of a game share the cache.
 
-    At `most_bytes`, by default enough for about two million rows, it is emptied and stays off.
+    At `most_bytes`, by default enough for about two million rows, it is cleared and disabled.
     """
 
     def __init__(self, most_bytes: float = _MOST_BYTES) -> None:
@@ -46,24 +46,26 @@ class RowCache:
         return self
 
     def outputs(self, function: Function, rows: NDArray[Any]) -> Floats:
-        """What `function` gives for `rows` [N, ...]: [N, ...]. It is called on the new rows alone."""
+        """Returns the outputs [N, ...] for `rows` [N, ...], and calls `function` only on uncached rows."""
         if self._is_full:
             return function(rows)
         started, keys = time.perf_counter(), _keys(rows)
         new = {key: index for index, key in enumerate(keys) if key not in self._indices}
         indices = np.fromiter(new.values(), np.intp, len(new))
-        asked = np.arange(len(rows)) if _is_recomputing.get() else np.sort(indices)
+        evaluated = np.arange(len(rows)) if _is_recomputing.get() else np.sort(indices)
         seconds = 0.0
-        if len(asked):
-            given, called = rows[asked], time.perf_counter()
+        if len(evaluated):
+            given, called = rows[evaluated], time.perf_counter()
             computed = function(given)
-            self._call_times.record(len(asked), seconds := time.perf_counter() - called)
-            self._store(list(new), computed[asked.searchsorted(indices)])
-        outputs = computed if len(asked) == len(rows) else self._outputs[[self._indices[key] for key in keys]]
+            self._call_times.record(len(evaluated), seconds := time.perf_counter() - called)
+            self._store(list(new), computed[evaluated.searchsorted(indices)])
+        outputs = (
+            computed if len(evaluated) == len(rows) else self._outputs[[self._indices[key] for key in keys]]
+        )
         if len(self._indices) * (_BYTES_PER_ENTRY + len(keys[0]) + 2 * outputs[0].nbytes) > self._most_bytes:
             self._indices, self._outputs, self._is_full = {}, np.empty(0), True
-        # Whichever method runs first fills the cache. The others' times must not gain from that.
-        saved = self._call_times.seconds(len(rows)) - self._call_times.seconds(len(asked))
+        # Whichever method runs first fills the cache. That must not make the others look faster.
+        saved = self._call_times.seconds(len(rows)) - self._call_times.seconds(len(evaluated))
         advance_clock(saved - (time.perf_counter() - started - seconds))
         return outputs
 
@@ -76,7 +78,7 @@ class RowCache:
 
 
 def row_caches(count: int) -> list[RowCache]:
-    """One for each of `count` functions, which together take the memory of one."""
+    """Returns `count` caches that share the memory limit of one."""
     return [RowCache(_MOST_BYTES / count) for _ in range(count)]
 
 
@@ -88,21 +90,21 @@ def _keys(rows: NDArray[Any]) -> list[bytes]:
 
 
 class _CallTimes:
-    """How long a function takes by the number of rows. A call may cost more than all of its rows do."""
+    """Estimates a call's duration from its number of rows. A fixed cost per call may dominate it."""
 
     def __init__(self) -> None:
-        self._quickest: dict[int, tuple[int, float]] = {}
+        self._fastest: dict[int, tuple[int, float]] = {}
 
     def record(self, rows: int, seconds: float) -> None:
-        """Keeps the quickest call among those of about that size, since a first call is often slow."""
-        known = self._quickest.get(rows.bit_length(), (rows, seconds))
-        self._quickest[rows.bit_length()] = min(known, (rows, seconds), key=lambda call: call[1])
+        """Keeps the fastest of the calls of a similar size, since a first call is often slow."""
+        known = self._fastest.get(rows.bit_length(), (rows, seconds))
+        self._fastest[rows.bit_length()] = min(known, (rows, seconds), key=lambda call: call[1])
 
     def seconds(self, rows: int) -> float:
-        """Between the sizes that were seen it interpolates, and past them it follows their overall slope."""
+        """Interpolates between the recorded sizes, and extrapolates linearly beyond them."""
         if not rows:
             return 0
-        sizes, times = np.array(sorted(self._quickest.values())).T
+        sizes, times = np.array(sorted(self._fastest.values())).T
         times = np.minimum.accumulate(times[::-1])[::-1]
         slope = (times[-1] - times[0]) / (sizes[-1] - sizes[0]) if len(sizes) > 1 else times[0] / sizes[0]
         return float(np.interp(rows, sizes, times) + slope * max(0, rows - sizes[-1]))

@@ -1,4 +1,4 @@
-"""Files of tensors that carry their format's version and their own digest. Nothing is pickled."""
+"""Files of tensors that include their format's version and their own digest. Nothing is pickled."""
 
 import hashlib
 import json
@@ -17,7 +17,7 @@ FORMAT_VERSION = "1"
 
 
 def digest(content: Any) -> str:
-    """Sixteen hexadecimal digits that identify any nesting of tensors and JSON values."""
+    """Returns 16 hexadecimal digits that identify a nested structure of tensors and JSON values."""
     text = json.dumps(content, sort_keys=True, default=_describe_tensor)
     return hashlib.sha256(text.encode()).hexdigest()[:16]
 
@@ -34,7 +34,7 @@ def write_tensors(path: Path, given: Mapping[str, Tensor]) -> None:
 
 
 def read_tensors(path: Path) -> dict[str, Tensor] | None:
-    """None if the file is missing, damaged or in another format."""
+    """Returns the tensors, or None if the file is missing, damaged or in another format."""
     try:
         with safe_open(path, framework="pt") as file:
             tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118

@@ -1,4 +1,4 @@
-"""Real processes: the command, the command hit by a signal at a chosen point, and MLflow's server."""
+"""Real processes: the command, the command with a signal sent at a chosen point, and MLflow's server."""
 
 import os
 import signal
@@ -31,7 +31,7 @@ main()
 
 
 def struck(place, call, number, *arguments, victim=0):
-    """Runs `bones`, and sends it (or the `victim`) a signal as the function at `place` gets that call."""
+    """Runs `bones`, and sends it (or the `victim`) a signal at that `call` of the function named by `place`."""
     command = [sys.executable, "-c", _STRIKE, place, str(call), str(int(number)), str(victim), *arguments]
     return subprocess.run(command, capture_output=True, text=True, timeout=600)
 
@@ -53,25 +53,10 @@ def started(*arguments):
 
 @contextmanager
 def mlflow_server(folder, port):
-    """It serves the artifacts too. Yields the id to signal it by: that of its process group, negated."""
-    command = [
-        sys.executable,
-        "-m",
-        "mlflow",
-        "server",
-        "--host",
-        "127.0.0.1",
-        "--port",
-        str(port),
-        "--workers",
-        "1",
-    ]
-    command += [
-        "--backend-store-uri",
-        f"sqlite:///{folder}/mlflow.db",
-        "--artifacts-destination",
-        folder / "served",
-    ]
+    """Runs a server that also serves the artifacts. Yields its negated process group id, for signals."""
+    command = [sys.executable, "-m", "mlflow", "server", "--host=127.0.0.1", f"--port={port}", "--workers=1"]
+    command += [f"--backend-store-uri=sqlite:///{folder}/mlflow.db"]
+    command += [f"--artifacts-destination={folder}/served"]
     environment = os.environ | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
     environment.pop("MLFLOW_TRACKING_URI", None)
     server = subprocess.Popen(command, cwd=folder, env=environment, start_new_session=True)

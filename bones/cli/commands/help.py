@@ -8,13 +8,13 @@ _TEXT = """\
 BONES: a benchmark of neural and traditional Shapley value estimators.
 
 Usage:
-  bones [key=value ...]       one run: one problem, one explainer, one seed
-  bones -m [key=a,b ...]      a sweep over all combinations, then a leaderboard
+  bones [key=value ...]       run one explainer on one problem with one seed
+  bones -m [key=a,b ...]      run all combinations, and print a leaderboard
   bones check explainer=NAME  test an explainer against the Shapley axioms
-  bones report [--out DIR]    tables, plots and a page from the stored runs
+  bones report [--out DIR]    write tables, plots and a page from the stored runs
   bones rerun RUN_ID          run a stored run's configuration again
-  bones export FILE           write runs to a file; --with-data adds all that is private
-  bones import FILE           add such a file's runs to the leaderboards
+  bones export FILE           write runs to a file; --with-data includes private data
+  bones import FILE           add exported runs to the leaderboards
   bones ui [--port N]         compare the runs in MLflow's UI
 
 Examples:
@@ -38,21 +38,21 @@ Options (the default first):
 Settings:
   budget=128                  coalitions per instance; or 8d (per player), 20000rows
   instances=100               validation instances to explain (images, text: 20)
-  seed=0                      the explainer's randomness
-  problem_seed=0              the split, black box, background and instances
+  seed=0                      the seed of the explainer
+  problem_seed=0              the seed of the split, black box, background and instances
   game.removal=marginal       or baseline, surrogate; images: drop, baseline, surrogate;
                               text: mask, delete
-  game.background=100         rows that marginal removal averages over, or all
-  game.groups=null            tables: columns that play as one, as {{name:[a,b]}}
+  game.background=100         background rows for marginal removal, or all
+  game.groups=null            tables: columns that form one player, as {{name:[a,b]}}
   game.grid=3                 images: N x N regions, or null for patches
-  game.spans=10               text: the number of runs of words that play
+  game.spans=10               text: the number of word spans, each one a player
   game.output=probability     or logit; margin, a booster's raw score
   game.target=predicted       or label
   game.target_class=null      or the name of one class to explain in every instance
   reference.mode=auto         or exact, sampled, none
   resume=false                true skips jobs that have a finished run
   limits.job_minutes=null     stops a job that runs for longer
-  limits.expected_hours=168   refuses a phase that is expected to take longer
+  limits.expected_hours=168   rejects a phase that is expected to take longer
 
 Flags:
   --cfg job                   print every setting and stop
@@ -61,7 +61,7 @@ Flags:
 
 Environment:
   BONES_DATA, BONES_CACHE     data and cache folders (default: your cache folder)
-  MLFLOW_TRACKING_URI         where runs go (default: ./mlflow.db)"""
+  MLFLOW_TRACKING_URI         where runs are stored (default: ./mlflow.db)"""
 
 _GROUPS = ("dataset", "blackbox", "explainer", "metric", "hardware", "+experiment")
 _DEFAULTS = ("monks", "mlp", "kernelshap", "auto")
