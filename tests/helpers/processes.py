@@ -31,7 +31,7 @@ main()
 
 
 def struck(place, call, number, *arguments, victim=0):
-    """Runs `bones`, and sends it (or the `victim`) a signal at that `call` of the function named by `place`."""
+    """Runs `bones`, and signals it (or the `victim`) at that `call` of the function named by `place`."""
     command = [sys.executable, "-c", _STRIKE, place, str(call), str(int(number)), str(victim), *arguments]
     return subprocess.run(command, capture_output=True, text=True, timeout=600)
 
