@@ -216,6 +216,8 @@ def _open_job(settings: dict[str, Any], hydra_config: Any) -> Iterator["Job"]:
     from bones.games.kernels.compiler import kernels_cached
 
     options = hydra_config.runtime.choices
+    if not {"dataset", "explainer"} <= options.keys():
+        raise BonesError("This configuration selects no options. To repeat a run, use bones rerun RUN_ID.")
     launch = Launch(options, os.environ[SWEEP], options["hydra/launcher"])
     check_launcher_keys(settings["hardware"], launch.launcher)
     with ExitStack() as stack:

@@ -7,6 +7,7 @@ from tempfile import TemporaryDirectory
 from bones.report.tables import formats
 from bones.suite.leaderboard import problems_table, ranking_table, verdict
 from bones.suite.ranking import Ranked, Ranking
+from bones.tracking.sharing.exporting import publishable_entry
 from bones.tracking.store.store import Store
 from bones.tracking.ui.summary import describe_tables
 
@@ -32,7 +33,7 @@ def log_suite_summary(store: Store, sweep: str, started: int, ranking: Ranking, 
     files = {
         "leaderboard.md": "\n".join(map(formats.markdown, tables)),
         "leaderboard.csv": formats.csv(ranking.numbers()),
-        "entry.json": entry.without_reasons().to_json(),
+        "entry.json": publishable_entry(store, entry).to_json(),
     }
     name = f"suite {suite.version}{' (partial)' if ranking.missing else ''}: {entry.name}"
     with store.start_run(name, tags, started) as run, TemporaryDirectory() as folder:

@@ -7,13 +7,12 @@ a filter. So reload and Back restore the browser's own columns, which only the u
 
 import json
 
-from bones.report.measures import TIMES, measured, ranking_metric
+from bones.report.metric_info import TIMES, measured, ranking_metric
 from bones.report.statistics.comparable import ComparableRuns
 from bones.report.statistics.scores import distances, sampling_error
 from bones.support.urls import without_password
 from bones.tracking.store.location import DEFAULT_PORT, is_server, runs_link
 from bones.tracking.store.store import Store
-from bones.tracking.store.table import runs_table
 
 HOST = "127.0.0.1"
 _RUN_NAME = "attributes.`Run Name`"
@@ -39,8 +38,8 @@ def link_to_runs(
 def _view(store: Store, sweep: str | None, resumed: bool) -> dict[str, object]:
     """Returns the filter, columns and order. Only a suite, or one problem with exact values, is sorted."""
     chosen = f"tags.sweep = '{sweep}'" if sweep and not resumed else ""
-    newest = runs_table(store.client.search_runs([store.experiment_id], chosen, max_results=_MOST_RUNS))
-    measures = ComparableRuns(newest.dropna(subset="problem_id"), lambda *_: {}).measures
+    newest = store.runs(None, *([chosen] if chosen else []), limit=_MOST_RUNS)
+    measures = ComparableRuns(newest, lambda *_: {}).measures
     ranked_by = ranking_metric(measures, newest)
     names = [*([ranked_by, f"p_{ranked_by}"] if ranked_by else []), "p_l1_bound", *measures, *reversed(TIMES)]
     columns = [f"metrics.`{name}`" for name in measured(list(dict.fromkeys(names)), newest)]

@@ -127,3 +127,10 @@ def test_threads_are_set_and_recorded(bones, workdir):
 def test_printing_the_configuration_runs_nothing(bones, workdir):
     status, out, _ = bones("dataset=credit", "--cfg", "job")
     assert status == 0 and "instances: 20" in out and not stored_runs(workdir)
+
+
+def test_hydras_saved_configuration_is_rejected_with_a_pointer_to_rerun(bones, workdir):
+    assert bones("instances=2", "blackbox.steps=5")[0] == 0
+    (saved,) = workdir.glob("outputs/*/.hydra")
+    status, _, err = bones("--config-path", str(saved), "--config-name", "config")
+    assert status == 1 and "selects no options. To repeat a run, use bones rerun" in err
