@@ -37,7 +37,7 @@ class OwnTexts(TableSource):
         outcome = target_classes(target, table[target], self)
         if not self.keep_totals:
             refuse_foreign_rows(outcome, [], table.index, self)
-        known = rows_with_a_target(outcome, table[[text, target]], self)
+        known = rows_with_a_target(outcome, table.index, self)
         codes, labels = np.unique(outcome.values[known], return_inverse=True)
         require_within("classes", len(codes), f"The target {target!r}", "Is it the right column?")
         classes = tuple(map(cell_text, outcome.column.decoded(codes)))

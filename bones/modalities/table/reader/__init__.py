@@ -1,1 +1,1 @@
-"""The user's own table: from a file as people save it to typed columns."""
+"""Reads a user's table from a CSV, xlsx or Parquet file into typed columns."""

@@ -1,4 +1,4 @@
-"""Reads a column as flags or categories. Distinct codes stay apart."""
+"""Reads a column as booleans or categories, without merging distinct codes."""
 
 import re
 from dataclasses import replace
@@ -14,7 +14,7 @@ _FLAGS = {"true": True, "false": False}
 
 
 def read_flags(text: TextColumn) -> TypedColumn | None:
-    """The column as flags, if it has only true, false and one spelling of a missing cell."""
+    """Reads a boolean column, if it has only true, false and at most one spelling of a missing value."""
     lower = text.words.str.lower()
     if lower.empty or len(text.cells) > len(lower) + 1 or not lower.isin(list(_FLAGS)).all():
         return None
@@ -23,21 +23,24 @@ def read_flags(text: TextColumn) -> TypedColumn | None:
 
 
 def read_categories(text: TextColumn) -> TypedColumn:
-    """The column as categories. Whole numbers sort as numbers, unless that would lose part of a code."""
+    """Reads a categorical column. Integers sort numerically, unless that would lose part of a code."""
     missing = _missing_cells(text)
     present = text.cells[~missing]
     if present.empty:
         return text.typed(*encoded(text.name, pd.Series(np.nan, text.cells.index)), "empty")
     digits = present.str.removesuffix(".0")
     if present.str.fullmatch(r"-?[0-9]{1,20}(?:\.0)?").all():
-        whole = whole_numbers(digits, text.cells.index)
-        if [str(int(number)) for number in whole.dropna()] == digits.tolist() and digits.is_unique:
-            column, values = encoded(text.name, whole, as_category=True)
+        integers = whole_numbers(digits, text.cells.index)
+        if [str(int(number)) for number in integers.dropna()] == digits.tolist() and digits.is_unique:
+            column, values = encoded(text.name, integers, as_category=True)
             return text.typed(replace(column, has_digits=True), values)
-    spelt = _in_one_spelling(present, text)
-    values, merged = category_codes(spelt.reindex(text.cells.index)), present[spelt.duplicated(keep=False)]
+    unified = _merge_spellings(present, text)
+    values, merged = (
+        category_codes(unified.reindex(text.cells.index)),
+        present[unified.duplicated(keep=False)],
+    )
     cells = (
-        text.cells.mask(~missing, spelt)
+        text.cells.mask(~missing, unified)
         .astype(object)
         .mask(missing & (text.blank | text.usually_missing), np.nan)
     )
@@ -49,10 +52,11 @@ def read_categories(text: TextColumn) -> TypedColumn:
 
 
 def _missing_cells(text: TextColumn) -> pd.Series:
-    """A word such as NA or none may be a category, so it is missing only if that merges it with nothing.
+    """Returns which cells are missing.
 
-    In the target, a missing cell would cost its row. There None is a class, and the other words are
-    missing, which makes the user decide.
+    A word such as NA or none may be a category, so it is missing only if no other spelling is. In the target,
+    a missing value would drop its row. There None is a class, and the other words are missing, which raises
+    an error that lets the user decide.
     """
     if text.is_target:
         is_class = text.cells.str.lower().isin(["none", "nil"])
@@ -61,29 +65,29 @@ def _missing_cells(text: TextColumn) -> pd.Series:
     return text.blank if text.blank.any() or candidates.sum() != 1 else candidates
 
 
-def _in_one_spelling(cells: pd.Series, text: TextColumn) -> pd.Series:
-    """Cells that differ only in letter case or spacing get their commonest spelling.
+def _merge_spellings(cells: pd.Series, text: TextColumn) -> pd.Series:
+    """Replaces cells that differ only in letter case or spacing with their most frequent spelling.
 
-    That is safe for words such as Male and MALE. Codes such as AABB and aabb take a setting, except among
-    names and ids, which are meant to be distinct.
+    This is safe for words such as Male and MALE. Codes such as AABB and aabb require `match_case`, except in
+    a column of names or ids, whose cells stay distinct.
     """
     keys = cells.astype(object).map(caseless)
-    twins = cells[keys.duplicated(keep=False)]
-    if twins.empty or text.source.match_case:
+    variants = cells[keys.duplicated(keep=False)]
+    if variants.empty or text.source.match_case:
         return cells
     are_cased_as_words = all(
         not re.search("[0-9]", cell) and cell in (cell.lower(), cell.upper(), cell.title(), cell.capitalize())
-        for cell in twins
+        for cell in variants
     )
-    are_words = all(len(set(key)) >= 3 or key == "no" for key in keys[twins.index])
+    are_words = all(len(set(key)) >= 3 or key == "no" for key in keys[variants.index])
     if text.source.match_case is None and not (are_cased_as_words and are_words):
         if len(cells) > max(FEW_LEVELS, len(text.codes) / 2):
             return cells
         first = keys[keys.duplicated()].iloc[0]
         raise text.refusal(
             keys.duplicated(),
-            f"and also {cells[keys == first].iloc[0]!r}. Set dataset.match_case=true if letter case tells "
-            "categories apart, or dataset.match_case=false if it does not.",
+            f"and also {cells[keys == first].iloc[0]!r}. Set dataset.match_case=true if letter case "
+            "distinguishes categories, or dataset.match_case=false if it does not.",
         )
     ranked = pd.DataFrame({"cell": cells, "key": keys, "rarity": -text.counts}).sort_values(
         ["rarity", "cell"]

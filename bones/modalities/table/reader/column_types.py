@@ -1,4 +1,4 @@
-"""Decides what each column holds, and refuses to guess where a wrong guess would go unseen."""
+"""Infers each column's type, and raises an error where a wrong guess would go unnoticed."""
 
 from dataclasses import replace
 
@@ -26,14 +26,14 @@ _UNKNOWN_NOTATIONS = (
     rf"{YEAR}\D\d\d?\D\d\d?\D?|{YEAR}\D?\d\d\D?\d\d[T ].*|\d\d? \d\d? {YEAR}|{YEAR}(?i:{MONTH})\d*",
     rf"(?i:{MONTH}[- ']*\d\d?|\d+[- ]?{MONTH})|\d\d?\.?[- ]\D{{3,16}}[- ]{YEAR}",
 )
-"""Patterns of quantities and dates that are not read. As categories they would silently lose their order."""
+"""Notations of quantities and dates that are not parsed. As categories they would lose their order."""
 
 
 def typed_columns(parsed: ParsedFile, names: list[str], source: TypedSource) -> list[TypedColumn]:
-    """The named columns. One that shows the decimal mark or the order of dates may settle the others."""
+    """Parses the named columns. One column may determine the decimal mark or the date order of the others."""
     categorical, numeric = parsed.named(source, "categorical"), parsed.named(source, "numeric")
     delimiter = parsed.form.get("delimiter")
-    cells = {name: _with_own_type(parsed.table[name], source) for name in names}
+    cells = {name: _with_stored_type(parsed.table[name], source) for name in names}
     texts = {
         name: TextColumn(name, each, source, name == parsed.target)
         for name, each in cells.items()
@@ -49,9 +49,11 @@ def typed_columns(parsed: ParsedFile, names: list[str], source: TypedSource) -> 
             return _already_typed(name, cells[name], is_coded, source)
         if flags := read_flags(text := texts[name]):
             return flags
-        # Classes such as 1 and 1.0 are read as numbers are, so that the user decides whether they differ.
-        is_retyped = is_coded and name not in categorical and not text.words.str.removesuffix(".0").is_unique
-        if (is_coded and name not in numeric and not is_retyped) or text.filled.empty:
+        # Classes such as 1 and 1.0 are parsed as numbers, which asks the user whether they differ.
+        has_equal_numbers = (
+            is_coded and name not in categorical and not text.words.str.removesuffix(".0").is_unique
+        )
+        if (is_coded and name not in numeric and not has_equal_numbers) or text.filled.empty:
             return read_categories(text)
         is_plain_number = numbers[name].marks and not numbers[name].unit
         if not (is_plain_number or name in numeric) and are_dates(text):
@@ -68,8 +70,8 @@ def typed_columns(parsed: ParsedFile, names: list[str], source: TypedSource) -> 
 
 
 def target_classes(name: str, cells: pd.Series, source: TableSource) -> TypedColumn:
-    """The target as classes, whatever it looks like."""
-    if not _is_text(cells := _with_own_type(cells, source)):
+    """Reads the target as class labels, even if it looks numeric."""
+    if not _is_text(cells := _with_stored_type(cells, source)):
         return _already_typed(name, cells, True, source)
     text = TextColumn(name, cells, source, is_target=True)
     return read_flags(text) or read_categories(text)
@@ -79,12 +81,12 @@ def _is_text(cells: pd.Series) -> bool:
     return bool(cells.dtype == object or isinstance(cells.dtype, pd.StringDtype))
 
 
-def _with_own_type(cells: pd.Series, source: TableSource) -> pd.Series:
-    """The cells of a workbook or a Parquet file have types, and need no reading if those all agree."""
+def _with_stored_type(cells: pd.Series, source: TableSource) -> pd.Series:
+    """Converts cells from a workbook or a Parquet file to one dtype, if their stored types all agree."""
     if cells.dtype != object:
         return cells
-    if not (is_single := cells.map(types.is_scalar)).all():
-        raise BonesError(f"Column {cells.name!r} has a list in row {is_single.idxmin()}. Use dataset.drop.")
+    if not (is_scalar := cells.map(types.is_scalar)).all():
+        raise BonesError(f"Column {cells.name!r} has a list in row {is_scalar.idxmin()}. Use dataset.drop.")
     filled = cells.mask(cells.isin({"", *PANDAS_MISSING} - set(source.listed("not_missing"))), None)
     kind = types.infer_dtype(filled)
     if kind == "integer":

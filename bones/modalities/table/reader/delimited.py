@@ -1,4 +1,4 @@
-"""Reads CSV and its relatives."""
+"""Reads CSV and other delimited text."""
 
 import csv
 import re
@@ -16,19 +16,19 @@ from bones.support.errors import BonesError
 _DELIMITERS = [",", ";", "\t", "|"]
 _UNICODE = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be"]
 _SAMPLE_SIZE, _SAMPLE_LINES = 2**20, 30
-_LONGEST_LINE = 2**24
+_MAX_LINE_LENGTH = 2**24
 
 
 def read_delimited(source: TableSource, holds_prose: bool) -> ParsedFile:
-    """The table in a text file, which is streamed and never held whole."""
-    encoding = source.encoding or _unicode_form(source)
+    """Reads the table in a text file, streaming its lines."""
+    encoding = source.encoding or _detect_encoding(source)
     try:
         with source.file.open(encoding=encoding, errors="surrogateescape", newline="") as file:
-            delimiter = _delimiter_of(file, source)
+            delimiter = _detect_delimiter(file, source)
             counts = Counter(line.count(delimiter) for line in _checked_lines(file, source))
 
             def count_rows(width: int) -> int:
-                """Counts the lines with most of a row's delimiters, since a row may span lines."""
+                """Counts the lines with at least half of a row's delimiters, since a row may span lines."""
                 return sum(times for found, times in counts.items() if 2 * found >= width - 1)
 
             file.seek(0)
@@ -38,8 +38,8 @@ def read_delimited(source: TableSource, holds_prose: bool) -> ParsedFile:
         raise BonesError(f"Cannot read {source} as {encoding} ({error}). Set dataset.encoding.") from error
 
 
-def _unicode_form(source: TableSource) -> str:
-    """No code page is a candidate, because a short table does not show which one it is in."""
+def _detect_encoding(source: TableSource) -> str:
+    """Detects the Unicode encoding. Code pages are excluded, because a short table cannot identify one."""
     import chardet
 
     with source.file.open("rb") as file:
@@ -49,12 +49,12 @@ def _unicode_form(source: TableSource) -> str:
 
 
 def _checked_lines(file: TextIO, source: TableSource) -> Iterator[str]:
-    """The lines that are not skipped. One that is not text, or is longer than any row, is refused."""
+    """Yields the lines that are not skipped, and raises an error for binary or overlong lines."""
     file.seek(0)
-    for number, line in enumerate(iter(partial(file.readline, _LONGEST_LINE), ""), 1):
-        if len(line) == _LONGEST_LINE:
+    for number, line in enumerate(iter(partial(file.readline, _MAX_LINE_LENGTH), ""), 1):
+        if len(line) == _MAX_LINE_LENGTH:
             raise BonesError(
-                f"Line {number} of {source} has over {_LONGEST_LINE:,} characters, which is the limit. "
+                f"Line {number} of {source} has over {_MAX_LINE_LENGTH:,} characters, which is the limit. "
                 f"A table may have {LIMITS['columns']:,} columns."
             )
         if number in source.skipped:
@@ -68,7 +68,7 @@ def _checked_lines(file: TextIO, source: TableSource) -> Iterator[str]:
         yield line
 
 
-def _delimiter_of(file: TextIO, source: TableSource) -> str:
+def _detect_delimiter(file: TextIO, source: TableSource) -> str:
     from clevercsv import Detector
 
     if given := source.delimiter:
@@ -78,12 +78,12 @@ def _delimiter_of(file: TextIO, source: TableSource) -> str:
     first = (source.header_line or 1) - 1
     lines = list(islice(iter(partial(file.readline, _SAMPLE_SIZE), ""), first, first + TOP_ROWS))
     target = caseless(source.target)
-    naming = [at for at, line in enumerate(lines) if target in caseless(line) and re.search("[,;\t|]", line)]
-    # A title may have the target's name among its words, but hardly as a cell of its own.
-    as_cell = (at for at in naming if target in map(caseless, re.split('[,;\t|"\ufeff]', lines[at])))
+    naming = [i for i, line in enumerate(lines) if target in caseless(line) and re.search("[,;\t|]", line)]
+    # A title may mention the target's name, but rarely as a separate cell.
+    as_cell = (i for i in naming if target in map(caseless, re.split('[,;\t|"\ufeff]', lines[i])))
     start = 0 if source.header_line else next(as_cell, naming[0] if naming else 0)
     sample = [line for line in lines[start : start + _SAMPLE_LINES] if line.strip()] or [""]
-    # A delimiter that the header lacks is a decimal comma, or part of some text.
+    # A character that does not occur in the header is a decimal comma or part of a text, not a delimiter.
     possible = [each for each in _DELIMITERS if each in sample[0]] or [","]
     dialect = (
         Detector().detect("".join(sample)[: _SAMPLE_SIZE // 16], delimiters=possible)
@@ -94,50 +94,50 @@ def _delimiter_of(file: TextIO, source: TableSource) -> str:
 
 
 def _records(lines: Iterable[str], delimiter: str, source: TableSource, holds_prose: bool) -> Iterator[Row]:
-    """Each record with its first line. Quotes that would swallow rows, or be lost from prose, are refused."""
-    taken: list[str] = []
+    """Yields each record with its line number. Quotes that would merge rows or vanish from text raise."""
+    record: list[str] = []
 
-    def watched() -> Iterator[str]:
+    def recorded() -> Iterator[str]:
         for number, text in enumerate(lines):
-            taken.append(text if number else text.removeprefix("\ufeff"))
-            yield taken[-1]
-        if taken:
+            record.append(text if number else text.removeprefix("\ufeff"))
+            yield record[-1]
+        if record:
             raise csv.Error("a quote is never closed")
 
     quoting: Literal[0, 3] = csv.QUOTE_NONE if source.quotes is False else csv.QUOTE_MINIMAL
-    reader, line = csv.reader(watched(), delimiter=delimiter, skipinitialspace=True, quoting=quoting), 1
-    usual_limit = csv.field_size_limit(_LONGEST_LINE)
+    reader, line = csv.reader(recorded(), delimiter=delimiter, skipinitialspace=True, quoting=quoting), 1
+    previous_limit = csv.field_size_limit(_MAX_LINE_LENGTH)
     try:
         for cells in reader:
-            if not quoting and (holds_prose or len(taken) > 1):
+            if not quoting and (holds_prose or len(record) > 1):
                 # Spaces after a closing quote are harmless. Any other text there makes this raise.
-                tight = (re.sub(rf'" +(?={re.escape(delimiter)}|\r|$)', '"', text) for text in taken)
+                tight = (re.sub(rf'" +(?={re.escape(delimiter)}|\r|$)', '"', text) for text in record)
                 list(csv.reader(tight, delimiter=delimiter, skipinitialspace=True, strict=True))
-            if len(taken) > 1 and source.quotes is None and _look_like_rows(taken, cells, delimiter):
+            if len(record) > 1 and source.quotes is None and _look_like_rows(record, cells, delimiter):
                 raise csv.Error(
                     "a quote encloses lines that look like rows (dataset.quotes=true allows that)"
                 )
             yield line, cells
             line = reader.line_num + 1
-            taken.clear()
+            record.clear()
     except csv.Error as error:
-        cause = "a cell goes on after its closing quote" if "expected after" in str(error) else error
+        cause = "a cell continues after its closing quote" if "expected after" in str(error) else error
         raise BonesError(
             f"Cannot read line {line} of {source}, whose record runs until line {reader.line_num}: {cause}. "
-            "Fix it, or take quotes for ordinary characters with dataset.quotes=false."
+            "Fix it, or treat quotes as ordinary characters with dataset.quotes=false."
         ) from error
     finally:
-        csv.field_size_limit(usual_limit)
+        csv.field_size_limit(previous_limit)
 
 
 def _look_like_rows(lines: list[str], cells: list[str], delimiter: str) -> bool:
-    """Whether each line of a record has a whole row's delimiters, and not as prose has them."""
+    """Returns whether each line of a multi-line record has a full row's delimiters, and is not prose."""
     least, filled = max(len(cells) - 1, 1), [line.rstrip("\r\n") for line in lines if line.strip()]
     if not all(
         line.rstrip(delimiter + " ").count(delimiter) <= least <= line.count(delimiter) for line in filled
     ):
         return False
-    # Prose, such as an address, has a space after each comma. Rows have one only if the whole file does.
+    # Prose, such as an address, has a space after each comma. Rows have one only if all delimiters do.
     unspaced = re.compile(rf"{re.escape(delimiter)}\S")
     spanning = [cell for cell in cells if "\n" in cell or "\r" in cell]
     return any(map(unspaced.search, spanning)) or not any(map(unspaced.search, lines))

@@ -1,4 +1,4 @@
-"""Reads delimited text, Parquet and xlsx into cells. A file's first bytes tell which it is."""
+"""Reads the cells of a CSV, Parquet or xlsx file. The first bytes identify the format."""
 
 import re
 from collections.abc import Iterator
@@ -18,7 +18,7 @@ _OLD_EXCEL_OR_COMPRESSED = re.compile(rb"\xd0\xcf\x11\xe0|\x1f\x8b|BZh\d1AY|\xfd
 
 @contextmanager
 def reading(source: TableSource) -> Iterator[None]:
-    """Refuses a file that is too large. Inside, a lack of access or of memory becomes a `BonesError`."""
+    """Checks the file's size, and converts I/O and memory errors in its block to a `BonesError`."""
     try:
         require_within("bytes", source.file.stat().st_size, source, SAVE_A_SAMPLE)
         yield
@@ -29,7 +29,7 @@ def reading(source: TableSource) -> Iterator[None]:
 
 
 def read_cells(source: TableSource, holds_prose: bool = False) -> ParsedFile:
-    """The table in a file. One that `holds_prose` may have long cells, with quotes that must be kept."""
+    """Reads the table in a file. With `holds_prose`, cells are free text whose quotes must be preserved."""
     with source.file.open("rb") as file:
         start = file.read(8)
     if _OLD_EXCEL_OR_COMPRESSED.match(start):
@@ -44,16 +44,18 @@ def read_cells(source: TableSource, holds_prose: bool = False) -> ParsedFile:
 
 
 def _read_parquet(source: TableSource) -> ParsedFile:
-    """The table, with its rows numbered from 1. Its size is checked from the file's metadata alone."""
+    """Reads the table, and numbers its rows from 1. The size is checked from the metadata first."""
     from pyarrow import parquet
 
     with parquet.ParquetFile(source.file) as stored:
-        about = stored.metadata
-        require_size(about.num_rows, about.num_columns, source)
-        groups = [about.row_group(index) for index in range(about.num_row_groups)]
-        values = sum(group.column(index).num_values for group in groups for index in range(about.num_columns))
+        metadata = stored.metadata
+        require_size(metadata.num_rows, metadata.num_columns, source)
+        groups = [metadata.row_group(index) for index in range(metadata.num_row_groups)]
+        values = sum(
+            group.column(index).num_values for group in groups for index in range(metadata.num_columns)
+        )
         require_within("cells", values, source, SAVE_A_SAMPLE)  # Lists hold several values in a row.
-        # A column of whole numbers with a missing cell would otherwise be rounded to floats.
+        # An integer column with a missing value would otherwise be rounded to floats.
         table = stored.read().to_pandas(integer_object_nulls=True)
         declared = (stored.schema_arrow.pandas_metadata or {}).get("columns", [])
     target = find_column(source.target, names := column_names(list(table), source), "dataset.target")

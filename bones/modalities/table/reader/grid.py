@@ -1,4 +1,4 @@
-"""From rows of cells to a table: where the header is, and which rows belong."""
+"""Builds a table from rows of cells: finds the header, and checks the rows against it."""
 
 import re
 import unicodedata
@@ -15,44 +15,45 @@ from bones.modalities.table.reader.source import TableSource
 from bones.support.errors import BonesError, suggest
 
 Row = tuple[int, Sequence[Any]]
-"""A line's number and its cells. An empty cell is ''."""
+"""A line number and the line's cells. An empty cell is ''."""
 
 TOP_ROWS = 200
-"""The header is looked for among this many filled rows."""
+"""The number of non-empty rows that are searched for the header."""
 _CELLS_PER_BLOCK = 2**19
+_REMARK = re.compile(r"[^\W\d]: |(?:[^\W\d]\S* ){3}\S")
 _NUMBER = re.compile(r"(?<![\w.])[-+]?\.?\d[\d.,]*(?:[eE][-+]?\d+)?")
 
 
 @dataclass(frozen=True)
 class ParsedFile:
-    """`table` is indexed by line, or by row in a file that has no lines. `form` says how it was read."""
+    """A file's cells. `table` is indexed by line or row number, and `form` describes the file's format."""
 
     table: pd.DataFrame
     target: str
     form: dict[str, str]
 
     def named(self, source: TableSource, key: str) -> set[str]:
-        """The columns that a setting lists."""
+        """Returns the columns that the setting `key` lists."""
         return {find_column(name, list(self.table), f"dataset.{key}") for name in source.listed(key)}
 
 
 def trimmed(name: object) -> str:
-    """Text without surrounding spaces, in Unicode's composed form."""
+    """Strips surrounding spaces, and normalises to Unicode NFC."""
     return unicodedata.normalize("NFC", str(name)).strip()
 
 
 def caseless(name: object) -> str:
-    """Trimmed text without letter case or repeated spaces, for comparing names."""
+    """Normalises letter case and spacing, for comparing names."""
     return " ".join(trimmed(name).casefold().split())
 
 
 def has_content(cell: object) -> bool:
-    """Whether a cell is more than spaces."""
+    """Returns whether a cell is more than white space."""
     return not isinstance(cell, str) or bool(cell.strip())
 
 
 def find_column(name: object, columns: Collection[str], setting: str, header: str = "the table") -> str:
-    """The column that a `setting` names. Letter case matters only where it tells two columns apart."""
+    """Returns the column that a `setting` names. Case matters only if it distinguishes two columns."""
     alike = [column for column in columns if caseless(column) == caseless(name)]
     if trimmed(name) in columns or len(alike) == 1:
         return trimmed(name) if trimmed(name) in columns else alike[0]
@@ -61,7 +62,7 @@ def find_column(name: object, columns: Collection[str], setting: str, header: st
 
 
 def column_names(header: Sequence[Any], subject: object) -> list[str]:
-    """Distinct names for a header's cells. An empty cell is named as pandas names it."""
+    """Returns the names in a header, which must be distinct. An empty cell is named as in pandas."""
     names = [trimmed(cell) or f"Unnamed: {index}" for index, cell in enumerate(header)]
     for name, times in Counter(names).items():
         if times > 1:
@@ -70,7 +71,7 @@ def column_names(header: Sequence[Any], subject: object) -> list[str]:
 
 
 def filled_rows(rows: Iterable[Row], source: TableSource) -> Iterator[Row]:
-    """The rows that are neither empty nor left out by a setting. One that is too wide is refused."""
+    """Yields the rows that are neither empty nor skipped, and raises an error for a row that is too wide."""
     for row in rows:
         if (
             row[0] >= (source.header_line or 0)
@@ -83,9 +84,9 @@ def filled_rows(rows: Iterable[Row], source: TableSource) -> Iterator[Row]:
 
 
 def header_of(top: Sequence[Row], source: TableSource) -> Row | None:
-    """Of the rows that name the target, the one with the most cells that are unlike those of the other rows.
+    """Returns the row that names the target and has the most cells that differ in shape from the data.
 
-    A title may name the target too, and so may a class.
+    The target's name alone is not enough, because a title or a class label may equal it.
     """
     if source.header_line:
         return next((row for row in top if row[0] == source.header_line), None)
@@ -98,10 +99,10 @@ def header_of(top: Sequence[Row], source: TableSource) -> Row | None:
 def table_from_rows(
     rows: Iterable[Row], source: TableSource, count_rows: Callable[[int], int], **form: str
 ) -> ParsedFile:
-    """The cells under the header. `form` says what else is known of the file.
+    """Builds the table below the header. `form` describes the file's format.
 
-    `count_rows` takes the table's width and counts the file's rows, so that a table that is too large is
-    refused before it takes any memory.
+    `count_rows` maps the table's width to the file's number of rows, so that an oversized table is rejected
+    before it is loaded.
     """
     rest = filled_rows(rows, source)
     if not (top := list(islice(rest, TOP_ROWS))):
@@ -112,24 +113,29 @@ def table_from_rows(
     body = [row for row in top if row[0] > line]
     if source.row_names and body and all(len(row) == len(cells) + 1 for _, row in body):
         cells = ["", *cells]
-    names, width = column_names(cells, f"Line {line} of {source}"), len(_without_empty_end(cells))
+    names, width = column_names(cells, f"Line {line} of {source}"), len(_without_trailing_blanks(cells))
     if len(names) == 1:
         raise BonesError(
-            f"Line {line} of {source} is one cell, {names[0][:60]!r}. Set dataset.delimiter to what parts "
-            "the columns, as in \"dataset.delimiter=' '\"."
+            f"Line {line} of {source} is one cell, {names[0][:60]!r}. Set dataset.delimiter to the "
+            "column separator, as in \"dataset.delimiter=' '\"."
         )
     where = f"the header on line {line} of {source} (see dataset.header_line)"
     target = find_column(source.target, names, "dataset.target", where)
     if not body:
         raise BonesError(f"{source} has no rows under its header, on line {line}.")
     if not source.header_line:
-        _refuse_data_outside([*top[: -len(body) - 1], (line, cells)], body, names.index(target), source)
+        _check_no_data_above([*top[: -len(body) - 1], (line, cells)], body, names.index(target), source)
     require_size(count_rows(width) - TOP_ROWS, width, source)
 
-    table = pd.concat(_blocks(chain(body, rest), names, width, source))
+    blocks = _blocks(_with_padded_notes(chain(body, rest), width), names, width, source)
     unnamed = [name for name, cell in zip(names, cells, strict=True) if not trimmed(cell)]
-    table = table.drop(columns=[name for name in unnamed if not table[name].map(has_content).any()])
+    table = without_blank_columns(pd.concat(blocks), unnamed)
     return ParsedFile(table.iloc[:, int(source.row_names) :], target, {**form, "header_line": str(line)})
+
+
+def without_blank_columns(table: pd.DataFrame, names: Iterable[str]) -> pd.DataFrame:
+    """Drops each of the columns `names` that has no content."""
+    return table.drop(columns=[name for name in names if not table[name].map(has_content).any()])
 
 
 def _filled(row: Row) -> list[Any]:
@@ -137,18 +143,18 @@ def _filled(row: Row) -> list[Any]:
 
 
 def _shapes(row: Row) -> list[str]:
-    """The filled cells with 0 in place of each number, so that 12 kg and 7.5 kg are alike.
+    """Returns the non-empty cells with each number replaced by 0, so that 12 kg and 7.5 kg are equal.
 
-    A line of one cell may be a row with another delimiter.
+    A line with a single cell is split, since it may be a row with another delimiter.
     """
     cells = re.split(r"[;\t|]|,(?=\S)", str(row[1][0])) if len(row[1]) == 1 else _filled(row)
     return [_NUMBER.sub("0", trimmed(cell)) for cell in cells]
 
 
-def _refuse_data_outside(
+def _check_no_data_above(
     heading: Sequence[Row], body: Sequence[Row], target: int, source: TableSource
 ) -> None:
-    """Refuses a row like those of the `body` among the `heading`, which is the titles and the header."""
+    """Raises an error if a row of `heading`, the titles and the header, resembles the rows of `body`."""
     header_line, header = heading[-1]
     body = [row for row in body if _shapes(row) != _shapes(heading[-1]) or "0" in _shapes(row)]
     known = {shape for row in body for shape in _shapes(row)}
@@ -156,11 +162,11 @@ def _refuse_data_outside(
     for row in heading:
         alike = [shape in known for shape in _shapes(row)]
         has_label = len(row[1]) == len(header) and caseless(row[1][target]) in labels
-        is_whole = len(alike) == len(header) and alike[target]
-        if row[0] == header_line:  # Columns may be numbered, as pandas numbers them.
+        is_full_row = len(alike) == len(header) and alike[target]
+        if row[0] == header_line:  # pandas may have named the columns 0, 1, 2 and so on.
             is_data = has_label and all(alike) and list(map(trimmed, header[:3])) != ["0", "1", "2"]
         else:
-            is_data = len(alike) > 1 and (has_label or is_whole or 2 * sum(alike) > len(alike))
+            is_data = len(alike) > 1 and (has_label or is_full_row or 2 * sum(alike) > len(alike))
         if is_data:
             raise BonesError(
                 f"Line {row[0]} of {source} looks like data, but is not below a header. Put the columns' "
@@ -169,15 +175,32 @@ def _refuse_data_outside(
             )
 
 
-def _without_empty_end(cells: Sequence[Any]) -> Sequence[Any]:
+def _without_trailing_blanks(cells: Sequence[Any]) -> Sequence[Any]:
     return cells[: max(count for count, cell in enumerate(cells, 1) if has_content(cell))]
 
 
-def _blocks(rows: Iterator[Row], names: list[str], width: int, source: TableSource) -> Iterator[pd.DataFrame]:
-    """A block at a time, since text takes far less memory in a DataFrame than in lists."""
+def is_remark(cell: object) -> bool:
+    """Returns whether a cell has a label with a colon or four words, as in 'Source: the shops'."""
+    return isinstance(cell, str) and bool(_REMARK.search(cell))
 
-    def fitted(line: int, cells: Sequence[Any]) -> Sequence[Any]:
-        if len(cells) < width or len(_without_empty_end(cells)) > len(names):
+
+def _with_padded_notes(rows: Iterable[Row], width: int) -> Iterator[Row]:
+    """Pads the remarks that end a file to the table's width, as a spreadsheet would save them."""
+    remarks: list[Row] = []
+    for row in rows:
+        if len(row[1]) < width and len(_shapes(row)) == 1 and is_remark(row[1][0]):
+            remarks.append(row)
+        else:
+            yield from (*remarks, row)
+            remarks.clear()
+    yield from ((line, [cells[0], *[""] * (width - 1)]) for line, cells in remarks)
+
+
+def _blocks(rows: Iterator[Row], names: list[str], width: int, source: TableSource) -> Iterator[pd.DataFrame]:
+    """Yields the table in blocks, because text takes far less memory in a DataFrame than in lists."""
+
+    def padded(line: int, cells: Sequence[Any]) -> Sequence[Any]:
+        if len(cells) < width or len(_without_trailing_blanks(cells)) > len(names):
             raise BonesError(
                 f"Line {line} of {source} has {len(cells)} cell(s), and the header {width}. Fix it, or use "
                 f"{source.skipping([line])} or dataset.delimiter. If each row starts with its name, as R "
@@ -188,5 +211,5 @@ def _blocks(rows: Iterator[Row], names: list[str], width: int, source: TableSour
     count = 0
     while block := list(islice(rows, max(_CELLS_PER_BLOCK // len(names), 1))):
         require_size(count := count + len(block), width, source)
-        cells = [row if len(row) == len(names) else fitted(line, row) for line, row in block]
+        cells = [row if len(row) == len(names) else padded(line, row) for line, row in block]
         yield pd.DataFrame(cells, [line for line, _ in block], names)

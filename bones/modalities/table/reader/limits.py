@@ -1,4 +1,4 @@
-"""How large a table may be."""
+"""The size limits of a table."""
 
 from bones.support.errors import BonesError
 
@@ -16,13 +16,13 @@ SAVE_A_SAMPLE = "Save a sample of its rows: a benchmark needs far fewer."
 
 
 def require_within(unit: str, count: int, subject: object, advice: str) -> None:
-    """Refuses a `count` that is over the limit for its `unit`."""
+    """Raises an error if `count` exceeds the limit for its `unit`."""
     if count > LIMITS[unit]:
         raise BonesError(f"{subject} has more than {LIMITS[unit]:,} {unit}, which is the limit. {advice}")
 
 
 def require_size(rows: int, columns: int, subject: object) -> None:
-    """Refuses a table with too many rows, columns or cells."""
+    """Raises an error if a table has too many rows, columns or cells."""
     require_within("columns", columns - 1, subject, "Save it with fewer.")  # The target is not counted.
     for unit, count in (("rows", rows), ("cells", rows * columns)):
         require_within(unit, count, subject, SAVE_A_SAMPLE)

@@ -1,4 +1,4 @@
-"""The settings that say where a table is and how its file is laid out."""
+"""The settings that locate a table and describe its file."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass
@@ -12,7 +12,7 @@ from pydantic import Field
 from bones.support.errors import as_list
 from bones.support.schema import Count, Flag, Settings
 
-MOST_LINES_NAMED = 50
+MAX_LINES_NAMED = 50
 
 Year = Annotated[int, Field(ge=1800, le=2200, description="a year from 1800 to 2200")]
 LineNumbers = Annotated[Sequence[Count] | Count | None, Field(description="a list of line numbers")]
@@ -20,7 +20,7 @@ LineNumbers = Annotated[Sequence[Count] | Count | None, Field(description="a lis
 
 @dataclass(frozen=True)
 class TableSource(Settings, section="dataset"):
-    """A file with a `target` column. Settings that are None are inferred. As text, it is its path."""
+    """A file with a `target` column. Settings that are None are inferred. `str` gives its path."""
 
     path: str
     target: str
@@ -50,23 +50,23 @@ class TableSource(Settings, section="dataset"):
         return set(as_list(self.skip_lines))
 
     def listed(self, key: str) -> list[str]:
-        """The items of a setting that takes a list, as text."""
+        """Returns the items of a list setting as strings."""
         return [str(item) for item in as_list(getattr(self, key))]
 
     def adding(self, key: str, *items: str) -> str:
-        """The command-line argument that adds `items` to that list."""
+        """Returns the command-line argument that adds `items` to the list setting `key`."""
         quoted = (item.replace("'", r"\'") for item in dict.fromkeys([*self.listed(key), *items]))
         return f'"dataset.{key}=[' + ",".join(f"'{item}'" for item in quoted) + ']"'
 
     def skipping(self, lines: Iterable[int]) -> str:
-        """The command-line argument that leaves these lines out as well."""
-        skipped = sorted({*self.skipped, *islice(lines, MOST_LINES_NAMED)})
+        """Returns the command-line argument that adds `lines` to `skip_lines`."""
+        skipped = sorted({*self.skipped, *islice(lines, MAX_LINES_NAMED)})
         return f"dataset.skip_lines=[{','.join(map(str, skipped))}]"
 
 
 @dataclass(frozen=True, kw_only=True)
 class TypedSource(TableSource):
-    """A source whose columns are read as numbers, dates, flags or categories."""
+    """A source whose columns are parsed as numbers, dates, booleans or categories."""
 
     task: Literal["auto", "classification", "regression"] = "auto"
     categorical: Sequence[str] = ()

@@ -1,39 +1,44 @@
-"""Finds rows that are not data by their words: second headers, notes, and rows without a target."""
+"""Finds rows that are not data by their text: repeated headers, notes, and rows without a target."""
 
-import re
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from bones.modalities.table.reader.grid import ParsedFile, caseless, has_content
-from bones.modalities.table.reader.source import MOST_LINES_NAMED, TableSource
+from bones.modalities.table.reader.grid import (
+    ParsedFile,
+    caseless,
+    has_content,
+    is_remark,
+    without_blank_columns,
+)
+from bones.modalities.table.reader.source import MAX_LINES_NAMED, TableSource
 from bones.modalities.table.reader.text_column import TypedColumn
 from bones.support.errors import BonesError
 
 Mask = NDArray[np.bool_]
 
-_FEWEST_ROWS = 5
-_REMARK = re.compile(r"[^\W\d]: |(?:[^\W\d]\S* ){3}\S")  # A label with a colon, or four words.
+_MIN_ROWS = 5
 
 
 def stray_refusal(lines: Iterable[int], looks: str, source: TableSource) -> BonesError:
-    """The error for `lines` that may not be data. `looks` says what the first one looks like."""
+    """Returns the error for `lines` that may not be data. `looks` describes the first of them."""
     lines = list(lines)
     advice = f"Leave {'it' if len(lines) == 1 else 'such rows'} out with {source.skipping(lines)}"
-    advice = "Save the file without such rows" if len(lines) >= MOST_LINES_NAMED else advice
+    advice = "Save the file without such rows" if len(lines) >= MAX_LINES_NAMED else advice
     keeping = "set dataset.keep_totals=true if it is data"
     return BonesError(f"Line {lines[0]} of {source} looks like {looks}. {advice}, or {keeping}.")
 
 
 def check_cells(parsed: ParsedFile, players: Sequence[str], source: TableSource) -> None:
-    """Refuses a repeated header, and a formula without a value in the target or the `players`."""
+    """Raises an error for a repeated header, or a formula without a value in the target or `players`."""
     table, target = parsed.table, parsed.target
     names = {caseless(name) for name in table}
-    labels = [cell for cell in table[target].unique() if _plain(cell) in names - set("0123456789")]
+    labels = [cell for cell in table[target].unique() if _as_name(cell) in names - set("0123456789")]
     rows = table[table[target].isin(labels)].itertuples(name=None)
-    if lines := [line for line, *cells in rows if 2 * len(names & set(map(_plain, cells))) > len(names)]:
+    if lines := [line for line, *cells in rows if 2 * len(names & set(map(_as_name, cells))) > len(names)]:
         raise BonesError(
             f"Line {lines[0]} of {source} repeats the header. If the columns below it are in the same order, "
             f"leave it out with {source.skipping(lines)}."
@@ -48,61 +53,78 @@ def check_cells(parsed: ParsedFile, players: Sequence[str], source: TableSource)
             )
 
 
-def _plain(cell: object) -> str:
+def _as_name(cell: object) -> str:
     return caseless(cell).lstrip("\ufeff").strip('"')
 
 
 def occurs_once(values: NDArray[np.float64]) -> Mask:
-    """Which of the `values` [n] no other row has. None does if most are like that, as names are."""
-    is_lone = ~pd.Series(values).duplicated(keep=False).to_numpy()
-    return np.asarray(is_lone & (is_lone.mean() < 0.5))
+    """Marks the `values` [n] that occur once. It marks none if most are unique, as in a column of names."""
+    is_unique = ~pd.Series(values).duplicated(keep=False).to_numpy()
+    return np.asarray(is_unique & (is_unique.mean() < 0.5))
 
 
 def refuse_foreign_rows(
     outcome: TypedColumn, columns: Sequence[TypedColumn], lines: pd.Index, source: TableSource
 ) -> None:
-    """A row of questions, units or notes makes a class of its own, and shares no value with the data.
+    """Raises an error for a row of questions, units or notes: its class and all its values are unique.
 
-    A rare class can look the same, so a row in the middle counts only if a second column shows it.
+    A rare class can look the same, so a row in the middle of the table also needs a unique value in a column
+    whose other values recur.
     """
     levels = outcome.column.levels
-    foreign, is_shown = occurs_once(outcome.values) & ~np.isnan(outcome.values), np.zeros(len(lines), bool)
+    foreign, is_confirmed = (
+        occurs_once(outcome.values) & ~np.isnan(outcome.values),
+        np.zeros(len(lines), bool),
+    )
     if not foreign.any() or not levels or outcome.column.has_digits:
         return
     for each in columns:
         is_empty = np.isnan(each.values)
-        is_own = ~pd.Series(each.values).duplicated(keep=False).to_numpy() & bool(each.column.levels)
-        foreign &= is_empty | is_own
-        is_shown |= occurs_once(each.values)
+        is_unique_level = ~pd.Series(each.values).duplicated(keep=False).to_numpy() & bool(each.column.levels)
+        foreign &= is_empty | is_unique_level
+        is_confirmed |= occurs_once(each.values)
     at_an_end = np.logical_and.accumulate(foreign) | np.logical_and.accumulate(foreign[::-1])[::-1]
-    if (foreign := foreign & (at_an_end | is_shown)).any():
+    if (foreign := foreign & (at_an_end | is_confirmed)).any():
         word = levels[int(outcome.values[foreign][0])]
         raise stray_refusal(lines[foreign], f"a note or a second header: no other row has {word!r}", source)
 
 
-def rows_with_a_target(outcome: TypedColumn, table: pd.DataFrame, source: TableSource) -> Mask:
-    """Which rows have a target [n]. The others are refused, except for notes below the table."""
+def rows_with_a_target(outcome: TypedColumn, lines: pd.Index, source: TableSource) -> Mask:
+    """Marks the rows that have a target [n]. Others raise an error, unless `drop_unlabelled` is set."""
     known = ~np.isnan(outcome.values)
-    is_lost = ~known
-    if table.shape[1] > 2:
-        below = table[np.logical_and.accumulate(is_lost[::-1])[::-1]].tail(MOST_LINES_NAMED)
-        is_lost &= ~table.index.isin([line for line, row in below.iterrows() if _is_note(row, table)])
-    if is_lost.any() and not source.drop_unlabelled:
+    if not (known.all() or source.drop_unlabelled):
         words = [word for word in outcome.column.missing_words if word]
         advice = (
             f" If {words[0]!r} is a class, use {source.adding('not_missing', words[0])}." if words else ""
         )
         raise BonesError(
-            f"{is_lost.sum():,} row(s) of {source} have no {outcome.column.name!r}, the first on line "
-            f"{table.index[is_lost][0]}. dataset.drop_unlabelled=true leaves such rows out.{advice}"
+            f"{(~known).sum():,} row(s) of {source} have no {outcome.column.name!r}, the first on line "
+            f"{lines[~known][0]}. dataset.drop_unlabelled=true leaves such rows out.{advice}"
         )
-    if known.sum() < _FEWEST_ROWS:
-        raise BonesError(f"{source} has {known.sum()} row(s) with a target. It takes {_FEWEST_ROWS} or more.")
+    if known.sum() < _MIN_ROWS:
+        raise BonesError(f"{source} has {known.sum()} row(s) with a target. It needs {_MIN_ROWS} or more.")
     return known
 
 
-def _is_note(row: pd.Series, table: pd.DataFrame) -> bool:
-    """Whether a row holds nothing but one remark that no other row has, such as 'Source: the shops'."""
-    filled = [(name, cell) for name, cell in row.dropna().items() if has_content(cell)]
-    notes = [name for name, cell in filled if _REMARK.search(str(cell)) and (table[name] == cell).sum() == 1]
-    return len(filled) == len(notes) <= 1
+def without_notes(parsed: ParsedFile, source: TableSource) -> ParsedFile:
+    """Removes the notes below the table, before they can affect the columns' types or categories.
+
+    A note is a row whose only content is a remark that no other row has. In a table of two columns such a
+    row may be an unlabelled instance, so it stays.
+    """
+    table, end = parsed.table, len(parsed.table)
+    while table.shape[1] > 2 and end > max(len(table) - MAX_LINES_NAMED, 1):
+        # In a workbook, NA marks a formula without a value, which `check_cells` reports.
+        row = table.iloc[end - 1] if "sheet" in parsed.form else table.iloc[end - 1].dropna()
+        filled = {name: cell for name, cell in row.items() if has_content(cell)}
+        notes = [name for name, cell in filled.items() if is_remark(cell) and table[name].eq(cell).sum() == 1]
+        if not len(filled) == len(notes) <= 1 or (source.keep_totals and parsed.target in notes):
+            break
+        end -= 1
+    if end == len(table):
+        return parsed
+    form = {**parsed.form, "notes_from_line": str(table.index[end])}
+    unnamed = [
+        name for name in table.filter(regex="^Unnamed: ") if any(map(is_remark, table[name].iloc[end:]))
+    ]
+    return replace(parsed, table=without_blank_columns(table.iloc[:end], unnamed), form=form)

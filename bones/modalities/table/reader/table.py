@@ -1,9 +1,9 @@
-"""`dataset=csv`."""
+"""The loader behind `dataset=csv`."""
 
 from collections import Counter
 from collections.abc import Sequence
 from copy import deepcopy
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
@@ -22,6 +22,7 @@ from bones.modalities.table.reader.stray_rows import (
     check_cells,
     refuse_foreign_rows,
     rows_with_a_target,
+    without_notes,
 )
 from bones.modalities.table.reader.text_column import FEW_LEVELS, TypedColumn
 from bones.modalities.table.reader.totals import refuse_labelled_totals, refuse_totals
@@ -37,27 +38,24 @@ class OwnTable(TypedSource):
 
     drop: Sequence[str] = ()
 
+    def __hash__(self) -> int:
+        return hash(repr(self))  # The cache needs a hash, and settings may be lists.
+
     def load(self, rng: np.random.Generator) -> TableDataset:
         with reading(self):
-            x, labels, fields, summary = deepcopy(_read(_Version(repr(self), file_checksum(self.file), self)))
+            x, labels, fields, summary = deepcopy(_read(self, file_checksum(self.file)))
         say(summary)
         train, validation = split_rows(x, labels, rng.permutation, set_aside=0, validation=0.2)
         return TableDataset(train, validation, url=self.file.resolve().as_uri(), **fields)
 
 
-@dataclass(frozen=True)
-class _Version:
-    """A cached table's key. An edit may keep a file's size and time, but not its checksum."""
-
-    settings: str
-    checksum: str
-    source: OwnTable = field(compare=False)
-
-
 @lru_cache(maxsize=2)
-def _read(version: _Version) -> tuple[torch.Tensor, torch.Tensor, dict[str, Any], str]:
-    """Rows [n, columns] and labels [n] before the split, the dataset's other fields, and what to print."""
-    source, parsed = version.source, read_cells(version.source)
+def _read(source: OwnTable, checksum: str) -> tuple[torch.Tensor, torch.Tensor, dict[str, Any], str]:
+    """Returns rows [n, columns] and labels [n] before the split, the dataset's other fields, and a summary.
+
+    The `checksum` is part of the cache's key, because an edit may preserve a file's size and time.
+    """
+    parsed = without_notes(read_cells(source), source)
     table, target = parsed.table, parsed.target
     dropped = parsed.named(source, "drop")
     if not (players := [name for name in table if name != target and name not in dropped]):
@@ -69,7 +67,7 @@ def _read(version: _Version) -> tuple[torch.Tensor, torch.Tensor, dict[str, Any]
     if not source.keep_totals:
         refuse_foreign_rows(outcome, columns, table.index, source)
         refuse_totals([outcome, *columns], table.index, ~np.isnan(outcome.values), source)
-    known = rows_with_a_target(outcome, table, source)
+    known = rows_with_a_target(outcome, table.index, source)
     labels, classes = _labels(outcome, known, source)
 
     kinds = {each.column.name: _described(each, source) for each in columns}
@@ -95,7 +93,7 @@ def _read(version: _Version) -> tuple[torch.Tensor, torch.Tensor, dict[str, Any]
 
 
 def _labels(outcome: TypedColumn, known: Mask, source: OwnTable) -> tuple[NDArray[Any], tuple[str, ...]]:
-    """Class numbers and the classes' names, or else the values and no names."""
+    """Returns class indices and class names or, for regression, the target's values and no names."""
     column, values = outcome.column, outcome.values[known]
     distinct, numbers = np.unique(values, return_inverse=True)
     subject = f"The target {column.name!r}"
@@ -103,7 +101,7 @@ def _labels(outcome: TypedColumn, known: Mask, source: OwnTable) -> tuple[NDArra
         raise BonesError(f"{subject} has the same value on every line.")
     if column.kind == "date":
         raise BonesError(
-            f"{subject} holds dates, not numbers. dataset.task=classification takes them as classes."
+            f"{subject} holds dates, not numbers. dataset.task=classification treats them as classes."
         )
     if source.task == "regression" and column.kind == "category":
         raise BonesError(
@@ -118,7 +116,7 @@ def _labels(outcome: TypedColumn, known: Mask, source: OwnTable) -> tuple[NDArra
 
 
 def _described(typed: TypedColumn, source: OwnTable) -> str:
-    """How a column was read. One with too many categories is refused."""
+    """Describes how a column was read, and raises an error if it has too many categories."""
     column, values, levels = typed.column, typed.values, len(typed.column.levels)
     dropping, missing = source.adding("drop", column.name), np.isnan(values).sum()
     require_within("categories", levels, f"Column {column.name!r}", f"Leave it out with {dropping}.")
@@ -133,7 +131,7 @@ def _described(typed: TypedColumn, source: OwnTable) -> str:
 
 
 def task_summary(classes: tuple[str, ...]) -> str:
-    """The task in words, with the first few `classes`."""
+    """Describes the task, with the first few `classes`."""
     kind = "binary classification" if len(classes) == 2 else f"{len(classes)} classes"
     return f"{kind} ({first_few(classes, 6)})" if classes else "regression"
 
@@ -141,7 +139,7 @@ def task_summary(classes: tuple[str, ...]) -> str:
 def file_summary(
     source: TableSource, parsed: ParsedFile, known: Mask, contents: str, classes: tuple[str, ...]
 ) -> str:
-    """Two lines on how a file was read. Its `known` rows are described by `contents`."""
+    """Describes in two lines how a file was read. `contents` describes the rows that are marked `known`."""
     form = {
         key.replace("_", " "): repr(each) if key == "delimiter" else each for key, each in parsed.form.items()
     }

@@ -1,4 +1,4 @@
-"""A column of text, whose distinct cells are each read once."""
+"""A column of strings, stored so that each distinct cell is parsed once."""
 
 from dataclasses import dataclass, replace
 
@@ -10,15 +10,15 @@ from bones.modalities.table.reader.source import TableSource
 from bones.support.errors import BonesError
 
 PANDAS_MISSING = "NA|N/A|n/a|#N/A|#NA|<NA>|NULL|null|NaN|nan|-nan|None".split("|")  # noqa: SIM905
-"""pandas reads these as missing, so a model that was fitted on the same file has seldom seen them as text."""
+"""pandas reads these as missing, so a model that was fitted on the same file has rarely seen them."""
 _OFTEN_MISSING = "na n/a n.a. nan nat null none nil missing \\n ? - -- . \u2013 \u2014".split()  # noqa: SIM905
 HANDFUL, FEW_LEVELS = 5, 20
-"""Counts of distinct cells. A handful shows no pattern, and a few still serve well as categories."""
+"""Numbers of distinct cells: too few to show a pattern, and few enough to serve as categories."""
 
 
 @dataclass(frozen=True)
 class TypedColumn:
-    """A column's type, its cells as numbers [n], and a `remark` on how they were read."""
+    """A column's type, its encoded values [n], and a `remark` on how they were parsed."""
 
     column: Column
     values: Floats
@@ -27,9 +27,10 @@ class TypedColumn:
 
 
 class TextColumn:
-    """`cells` are the distinct texts, indexed by the line on which each first occurs.
+    """A column of strings. `cells` holds the distinct strings, indexed by the line of their first occurrence.
 
-    `words` are those that never stand for a missing cell, and `filled` those that may be numbers or dates.
+    `words` holds the cells that never denote a missing value. `filled` holds the words that may be numbers or
+    dates, which excludes "unknown".
     """
 
     def __init__(self, name: str, cells: pd.Series, source: TableSource, is_target: bool) -> None:
@@ -48,29 +49,29 @@ class TextColumn:
         self.words, self.filled = self.cells[is_word], self.cells[is_word & (kept | ~lower.isin(["unknown"]))]
 
     def mostly(self, chosen: pd.Series) -> bool:
-        """Whether the `chosen` cells are in most rows, or are over a handful and most of the words."""
+        """Returns whether the `chosen` cells cover most rows, or most and over `HANDFUL` of the words."""
         in_most_rows = 2 * self.counts[chosen.index][chosen].sum() > self.counts[self.words.index].sum()
         return bool(in_most_rows or chosen.sum() > max(HANDFUL, len(self.words) / 2))
 
     def is_varied(self) -> bool:
-        """Whether its words are too many, or recur too seldom, to pass for the levels of a category."""
+        """Returns whether the words are too many, or recur too rarely, to be the levels of a category."""
         rows = self.counts[self.words.index].sum()
         return bool(len(self.words) > min(FEW_LEVELS, max(HANDFUL, rows / 2)))
 
     def typed(self, column: Column, values: Floats, *remarks: str) -> TypedColumn:
-        """Spreads the `values` of the distinct cells over the rows."""
+        """Expands the `values` of the distinct cells to all rows."""
         missing = tuple(self.cells[np.isnan(values)])
         spelt = ", ".join([word for word in missing if word][:5])
         remark = ", ".join(filter(None, [*remarks, spelt and f"missing spelt {spelt}"]))
         return TypedColumn(replace(column, missing_words=missing), values[self.codes], remark)
 
     def refusal(self, chosen: pd.Series, reason: str) -> BonesError:
-        """The error that names the first of the `chosen` cells, and goes on with the `reason`."""
+        """Returns an error that names the first of the `chosen` cells, followed by the `reason`."""
         line = chosen.idxmax()
         return BonesError(f"Column {self.name!r} has {self.cells[line]!r} on line {line}, {reason}")
 
     def stray_refusal(self, strays: pd.Series, kind: str, advice: str = "") -> BonesError:
-        """The error for cells that are not of the column's `kind`."""
+        """Returns the error for cells that are not of the column's `kind`."""
         line, count = strays.idxmax(), self.counts[strays.index][strays].sum()
         others = f", and {count - 1:,} more such cell(s)" if count > 1 else ""
         return BonesError(
@@ -81,9 +82,9 @@ class TextColumn:
 
 
 def whole_numbers(digits: pd.Series, index: pd.Index) -> pd.Series:
-    """The `digits` in the type that pandas reads them as, with missing cells in the rest of the `index`.
+    """Converts `digits` to the dtype that pandas would infer. The rest of `index` becomes missing.
 
-    Floats are exact only up to 2^53, so longer numbers get a whole type even beside missing cells.
+    Floats are exact only up to 2^53, so larger numbers get a nullable integer dtype if values are missing.
     """
     numbers = pd.to_numeric(digits.astype(object), errors="coerce")
     is_long = len(digits) < len(index) and numbers.dtype.kind in "iu" and (numbers.abs() >= 2**53).any()

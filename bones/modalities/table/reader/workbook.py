@@ -1,4 +1,4 @@
-"""Reads xlsx."""
+"""Reads xlsx workbooks."""
 
 import warnings
 from collections import defaultdict
@@ -18,7 +18,7 @@ from bones.support.errors import BonesError, suggest
 
 
 def read_workbook(source: TableSource) -> ParsedFile:
-    """The table on the chosen sheet, or the only one with the target. An unsaved formula is `pd.NA`."""
+    """Reads the chosen sheet, or the only sheet with the target. A formula without a value is `pd.NA`."""
     from openpyxl import load_workbook
 
     with ZipFile(source.file) as archive:
@@ -43,13 +43,13 @@ def read_workbook(source: TableSource) -> ParsedFile:
 
 
 def _header_line(sheet: Any, source: TableSource) -> int:
-    """The header's line, or 0 if the sheet has none."""
+    """Returns the header's line number, or 0 if the sheet has no header."""
     header = grid.header_of(list(islice(grid.filled_rows(_sheet_rows(sheet), source), grid.TOP_ROWS)), source)
     return header[0] if header else 0
 
 
 def _sheet_rows(sheet: Any) -> Iterator[Row]:
-    sheet.reset_dimensions()  # Some programs record a wrong size, which would cut the table short.
+    sheet.reset_dimensions()  # Some programs record a wrong size, which would truncate the table.
     width = 0
     for line, cells in enumerate(sheet.iter_rows(values_only=True), start=1):
         width = max(width, len(cells))
@@ -57,9 +57,10 @@ def _sheet_rows(sheet: Any) -> Iterator[Row]:
 
 
 class _Markup:
-    """A sheet's merged ranges and unsaved formulas, each by its first line, and its number of filled rows.
+    """A sheet's merged ranges by first line, its formulas without a value, and its number of non-empty rows.
 
-    openpyxl's public interface tells these only of a workbook that it holds whole, at 370 bytes a cell.
+    This parses the XML again, because openpyxl exposes merged ranges only outside its read-only mode. That
+    mode holds the whole workbook, at a measured 380 bytes a cell, before its size can be checked.
     """
 
     def __init__(self, sheet: Any) -> None:
@@ -83,25 +84,25 @@ class _Markup:
                             continue
                         if (value := cell.findtext("{*}v")) == "0":
                             zeros.add((line, column - 1))
-                        elif value or cell.get("t") in ("str", "inlineStr"):  # A formula may give empty text.
+                        elif value or cell.get("t") in ("str", "inlineStr"):  # A result may be empty text.
                             has_results = True
                         else:
                             empty.add((line, column - 1))
                     element.clear()
-        # A program that computes no formulas, such as XlsxWriter, saves 0 for all of them.
+        # A program that does not evaluate formulas, such as XlsxWriter, saves 0 for all of them.
         self.unsaved = empty if has_results else empty | zeros
 
     def applied(self, rows: Iterator[Row], header: int) -> Iterator[Row]:
-        """Marks unsaved formulas, and copies a merged value into each of its cells, except in a note."""
+        """Marks formulas without a value, and copies a merged value to all its cells, except in a note."""
         spans: list[tuple[int, range, Any]] = []
         for line, cells in rows:
             if line > header and self.unsaved:
-                cells = [pd.NA if (line, at) in self.unsaved else cell for at, cell in enumerate(cells)]
-            begun = self.merged.get(line, []) if line > header else []
+                cells = [pd.NA if (line, i) in self.unsaved else cell for i, cell in enumerate(cells)]
+            starting = self.merged.get(line, []) if line > header else []
             spans = [span for span in spans if span[0] >= line]
             spans += [
-                (last, columns, cells[columns[0]]) for last, columns in begun if columns[0] < len(cells)
+                (last, columns, cells[columns[0]]) for last, columns in starting if columns[0] < len(cells)
             ]
-            merged = {at: value for _, columns, value in spans for at in columns}
-            is_data = merged and any(has_content(cell) and at not in merged for at, cell in enumerate(cells))
-            yield line, [merged.get(at, cell) for at, cell in enumerate(cells)] if is_data else cells
+            merged = {column: value for _, columns, value in spans for column in columns}
+            is_data = merged and any(has_content(cell) and i not in merged for i, cell in enumerate(cells))
+            yield line, [merged.get(i, cell) for i, cell in enumerate(cells)] if is_data else cells

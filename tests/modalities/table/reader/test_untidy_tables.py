@@ -145,6 +145,24 @@ def test_rows_of_statistics_are_not_data(tmp_path, statistics, at_the_top):
     assert values(read(tmp_path, text, skip_lines=skipped)) == table["v"].tolist()
 
 
+@pytest.mark.parametrize("statistics", ["mean sum", "mean min max", "min max mean", "count mean std"])
+def test_statistics_of_small_integers_are_not_data(tmp_path, statistics):
+    table = pd.DataFrame(rng().integers(1, 6, (30, 3)), columns=["v", "w", "label"])
+    summary = table.agg(statistics.split()).to_csv(index=False, header=False, float_format="%.3g")
+    text = table.to_csv(index=False) + summary
+    skipped = ",".join(str(32 + row) for row in range(len(statistics.split())))
+    with pytest.raises(BonesError, match=rf"totals.*skip_lines=\[{skipped}\]"):
+        read(tmp_path, text)
+
+
+def test_a_survey_may_end_in_a_neutral_respondent(tmp_path):
+    answers = np.tile([[1], [2], [4], [5], [3]], (6, 9))
+    assert (
+        len(values(read(tmp_path, pd.DataFrame(answers, columns=[*"abcdefgh", "label"]).to_csv(index=False))))
+        == 30
+    )
+
+
 def test_a_row_of_means_among_data_is_data(tmp_path):
     assert len(values(read(tmp_path, f"{SALES.to_csv(index=False)}p,17.75,5.19\nq,8.5,4.25\n"))) == 14
 
@@ -218,9 +236,41 @@ def test_a_row_of_medians_is_not_data(tmp_path, label, row):
         read(tmp_path, table[:row].to_csv(index=False) + medians + lines(table[row:]))
 
 
-def test_a_note_does_not_become_a_class(tmp_path):
-    with pytest.raises(BonesError, match=r"Line 14 .* a note.*skip_lines=\[14\]"):
-        read(tmp_path, TABLE.iloc[:, ::-1].to_csv(index=False) + "Source: the shops,,\n")
+@pytest.mark.parametrize("first", ["shop", "sold", "label"])
+@pytest.mark.parametrize(
+    "notes",
+    ["Source: the shops,,\n", "Source: the shops\n", '\n"Source: shops, 2024"\n* All prices are net,\n'],
+)
+def test_notes_below_the_table_leave_no_trace(tmp_path, capsys, first, notes):
+    clean = TABLE.set_index(first).to_csv()
+    assert read(tmp_path, clean + notes).digest == read(tmp_path, clean).digest
+    assert "notes from line 1" in capsys.readouterr().err
+
+
+def test_a_note_beside_a_table_adds_no_column(tmp_path):
+    rows = [[None, *row] for row in (TABLE.columns, *TABLE.values)]
+    assert read(tmp_path, workbook([*rows, ["Source: the shops"]])).digest == read(tmp_path, CLEAN).digest
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        CLEAN + "Source: the shops\n" + lines(TABLE),
+        CLEAN + "The old corner shop;4.5;a\n",
+        CLEAN.replace("q", "The old corner shop") + "The old corner shop\n",
+        TABLE[["shop", "label"]].to_csv(index=False) + "The old corner shop\n",
+        TABLE[["label", "shop"]].to_csv(index=False) + "Source: the shops\n",
+    ],
+    ids=["inside", "other delimiter", "recurring", "two columns", "two columns with the target first"],
+)
+def test_a_row_that_may_be_data_is_not_dropped_as_a_note(tmp_path, text):
+    with pytest.raises(BonesError, match=r"ine 14\b.*dataset\.(skip_lines|drop_unlabelled)"):
+        read(tmp_path, text)
+
+
+def test_a_note_in_the_target_is_a_class_on_request(tmp_path):
+    text = TABLE.iloc[:, ::-1].to_csv(index=False) + "Other: not known,,\n"
+    assert read(tmp_path, text, keep_totals=True).classes == ("Other: not known", "a", "b")
 
 
 @pytest.mark.parametrize("header", ["shop,sold,label", "\ufeffShop, Sold,LABEL", "label,shop,sold"])
