@@ -3,7 +3,7 @@
     python scripts/suite_baselines.py [NAME ...]
 
 Without names it runs them all. A file keeps the problems that it already has from the same code and
-libraries, so a run that was stopped goes on. shapiq 1.8 needs Python 3.12.
+libraries, so an interrupted run resumes. shapiq 1.8 needs Python 3.12.
 """
 
 import argparse
@@ -39,7 +39,7 @@ for approximator in ("LeverageSHAP", "OddSHAP", "RegressionMSR"):
 
 
 def settings_of(*overrides: str) -> Any:
-    """Those of a job of the suite."""
+    """Returns the settings of a job of the suite."""
     return job_settings(resolve_config(compose_config(["+experiment=suite", *overrides], None)))
 
 
@@ -54,7 +54,7 @@ def method_of(overrides: list[str], section: Any, budget: str) -> Method:
 
 
 def runs_on(suite: Suite, frozen: FrozenProblem, overrides: list[str]) -> Iterator[SuiteRun]:
-    """What the jobs of `bones +experiment=suite` would give, without a store."""
+    """Yields the runs that `bones +experiment=suite` would make, without a store."""
     problem = problem_of(suite.version, frozen.name)
     section = settings_of(f"dataset={frozen.name}", *overrides).explainer
     uses_budget = method_of(overrides, section, suite.budgets[0]).explainer.uses_budget
@@ -95,7 +95,7 @@ def main() -> None:
         parser.error(f"no baseline is called {', '.join(sorted(unknown))}")
     suite = load_suite(settings_of().suite)
     keep_freed_memory()
-    # On one thread, the processor's time is what the clock would show if the machine did nothing else.
+    # On one thread, CPU time equals the wall time on an otherwise idle machine.
     with threads(1), threadpool_limits(1), patch("time.perf_counter", time.process_time):
         for name in names:
             write_baseline(suite, name)

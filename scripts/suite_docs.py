@@ -17,16 +17,16 @@ README_ROWS = 6
 
 
 def markdown(headings: Sequence[str], rows: Sequence[Sequence[Cell]]) -> str:
-    """Methods are set as code, and times lose the parentheses that set them apart from a reader's own."""
+    """Formats a table, with methods as code and without the parentheses around the baselines' times."""
     lines = [headings, ["---:", "---", *["---:"] * (len(headings) - 2)]]
-    for place, method, *numbers in rows:
+    for rank, method, *numbers in rows:
         texts = (f"{cell.text} {cell.interval}".strip("() ") for cell in numbers)
-        lines.append([place.text, f"`{method.text}`", *texts])
+        lines.append([rank.text, f"`{method.text}`", *texts])
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
 def generated() -> dict[Path, dict[str, str]]:
-    """By page, the tables that go between its markers."""
+    """Returns the generated tables of each page, by the name of their marker."""
     suite = load_suite(suite_versions()[-1])
     within, apart = (ranking_table(baseline_ranking(suite, within_budget)) for within_budget in (True, False))
     top = [row[:3] for at, row in enumerate(within.rows) if at < README_ROWS or row[1].text == suite.anchor]
@@ -40,7 +40,7 @@ def generated() -> dict[Path, dict[str, str]]:
 
 
 def filled(page: str, tables: dict[str, str]) -> str:
-    """The page with each table between `<!-- its name -->` and `<!-- end -->`."""
+    """Returns the page with each table between `<!-- its name -->` and `<!-- end -->`."""
     for name, table in tables.items():
         (old,) = re.findall(f"<!-- {name} -->.*?<!-- end -->", page, re.DOTALL)
         page = page.replace(old, f"<!-- {name} -->\n\n{table}\n\n<!-- end -->")

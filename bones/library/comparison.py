@@ -17,14 +17,13 @@ from bones.explainers.traditional.rowwise import RowWise
 from bones.explainers.traditional.tree_shap import TreeSHAP
 from bones.library.refinement import REFINE_IN_LIBRARY, refined
 from bones.library.results import Comparison, ExplainerTraits, Explanation
-from bones.library.scoring import judged
 from bones.metrics.base import Metric
 from bones.metrics.checks import checked_metric
 from bones.problem.call import ResultLabels
 from bones.problem.plan import Plan
 from bones.problem.problem import Problem
 from bones.report.metric_info import describe_metrics, ranking_metric
-from bones.report.statistics.bounds import with_ranks
+from bones.report.statistics.bounds import with_bounds_of_values, with_ranks
 from bones.report.statistics.scores import with_p_scores
 from bones.support.console import say
 from bones.support.discovery import built_in_class, built_in_options
@@ -137,7 +136,9 @@ class ComparisonRunner:
             scores = scores.assign(is_exact=list(map(self._is_exact, scores.index)))
         else:
             values = {key: results[key].estimate.values for key in scores.index}
-            scores = judged(scores, values, problem.reference, problem.empty, measures, reference_error)
+            scores = with_bounds_of_values(
+                scores, values, problem.reference, problem.empty, measures, reference_error
+            )
         if "l1_bound" in scores:
             say(f"  Some scores are only bounds, as the columns *_is_bound show. {REFINE_IN_LIBRARY}")
         competitors = [key for key in results if self._explainer(key).family != "control"]

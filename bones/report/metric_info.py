@@ -12,7 +12,7 @@ from torch import Tensor
 
 from bones.metrics.base import Distance, Metric
 from bones.metrics.distances import tie_tolerance
-from bones.report.numbers import abbreviated, significant
+from bones.report.words import abbreviated, significant
 from bones.support.discovery import built_in_class, built_in_options
 from bones.support.errors import as_list
 
@@ -131,7 +131,8 @@ def describe_metrics(
     """Describes `metrics`, given in the user's order, for a `reference` [n, d] and base values [n]."""
     infos, built_in = {}, built_in_options("metric")
     for index, (name, metric) in enumerate(metrics.items()):
-        precedence = (metric.precedence if name in built_in else None) or (LAST + index if index else FIRST)
+        is_built_in = name in built_in and type(metric) is built_in_class("metric", name)
+        precedence = (metric.precedence if is_built_in else None) or (LAST + index if index else FIRST)
         needs_reference = "reference" in as_list(metric.needs)
         display = metric.heading or name, metric.best, metric.decimals, metric.short_heading
         infos[name] = MetricInfo(*display, precedence, needs_reference, str(metric.version))

@@ -1,15 +1,34 @@
-"""Small pieces of English for the report's sentences."""
+"""Formats numbers, lists and method names for the report's sentences and tables."""
 
 from collections.abc import Iterable, Sequence
 
 import numpy as np
 import pandas as pd
 
-from bones.report.numbers import significant
+
+def significant(value: float) -> str:
+    """Formats a number with three significant digits, or with two and an exponent where that is shorter."""
+    if value == 0 or 100 <= abs(value) < 1e7:
+        return f"{value:.0f}"
+    return f"{value:#.3g}".rstrip(".") if 0.001 <= abs(value) < 100 else f"{value:.1e}"
+
+
+def abbreviated(value: float) -> str:
+    """Formats a count with three digits and k, M or G, or with an exponent if it is larger."""
+    if value >= 1e12:
+        return f"{value:.1e}"
+    for suffix, size in (("G", 1e9), ("M", 1e6), ("k", 1e3)):
+        if value >= size:
+            return f"{value / size:.3g}{suffix}" if value < 999.5 * size else f"{value / size:.0f}{suffix}"
+    return f"{value:.3g}" if value < 999.5 else "1k"
+
+
+def milliseconds(seconds: float) -> str:
+    return f"{significant(1000 * seconds)} ms"
 
 
 def listed(items: Iterable[object], most: int | None = None, conjunction: str = "and") -> str:
-    """As in "a, b and c". Past the first `most`, items are only counted."""
+    """Joins items as in "a, b and c". Items after the first `most` are only counted."""
     words = list(map(str, items))
     if most is not None and len(words) > most + 1:
         words = [*words[:most], f"{len(words) - most} others"]
@@ -17,15 +36,14 @@ def listed(items: Iterable[object], most: int | None = None, conjunction: str = 
 
 
 def joined(clauses: Sequence[str], conjunction: str = "and") -> str:
-    """Like `listed`, for clauses that may hold lists of their own."""
-    mark = ";" if any(", " in clause for clause in clauses[:-1]) else ","
-    return (
-        f"{mark} ".join([*clauses[:-1], f"{conjunction} {clauses[-1]}"]) if len(clauses) > 1 else clauses[0]
-    )
+    """Joins clauses with commas, or with semicolons if they contain lists."""
+    *first, last = clauses
+    mark = "; " if any(", " in clause for clause in first) else ", "
+    return mark.join([*first, f"{conjunction} {last}"]) if first else last
 
 
 def as_ranges(numbers: Sequence[int], link: str, shortest: int = 2) -> list[str]:
-    """Rising numbers, where `shortest` or more in a row become their two ends around the `link`."""
+    """Formats ascending numbers. A run of `shortest` or more becomes its two ends, joined by `link`."""
     texts = []
     for run in np.split(np.array(numbers), np.flatnonzero(np.diff(numbers) > 1) + 1):
         texts += [f"{run[0]}{link}{run[-1]}"] if len(run) >= shortest else list(map(str, run))
@@ -33,23 +51,14 @@ def as_ranges(numbers: Sequence[int], link: str, shortest: int = 2) -> list[str]
 
 
 def rank_range(best: int, worst: int) -> str:
-    """As in "3" and "3 to 5"."""
+    """Formats ranks as in "3" and "3 to 5"."""
     return f"{best} to {worst}" if worst > best else str(best)
 
 
 def with_proxy_mark(name: object, method: pd.Series) -> str:
-    """A sentence has no footnote, so it says in words what a table says by a star."""
+    """Marks a proxy in words, since a sentence has no footnote for a table's star."""
     return f"{name} (a proxy)" if method["estimand"] == "proxy" else str(name)
-
-
-def asked_budget(method: pd.Series) -> str:
-    """The budget as the method's name has it, such as 8d. It is empty if the method takes none."""
-    return str(method.name).removeprefix(method["series"]).removeprefix(" budget=")
 
 
 def at_budgets(budgets: list[str]) -> str:
     return f"at {'budget' if len(budgets) == 1 else 'budgets'} {listed(budgets)}"
-
-
-def milliseconds(seconds: float) -> str:
-    return f"{significant(1000 * seconds)} ms"

@@ -1,4 +1,4 @@
-"""What one version of the suite consists of. Its files are in the folder of that version, beside this one."""
+"""The definition of each version of the suite, which is read from the folder `v<version>`."""
 
 import json
 from collections.abc import Mapping
@@ -20,8 +20,9 @@ MANIFEST = "suite.json"
 
 @dataclass(frozen=True)
 class FrozenProblem:
-    """`settings` are the configuration that it was made from, and `settled` what the open ones came to.
+    """A problem whose model, instances and exact values ship with the package.
 
+    `settings` is the configuration that it was made from, and `settled` resolves the automatic settings.
     `tensors` has the `reference` [n, d] and each instance's `target`, `empty` and `full` [n]. A table also
     has the `order` of its rows, and its model's tensors under names that start with `model.`.
     """
@@ -34,7 +35,7 @@ class FrozenProblem:
 
     @cached_property
     def id(self) -> str:
-        """Of the shipped numbers alone, so that nothing which a processor works out can change it."""
+        """A digest of the shipped numbers alone, so that it is equal on every machine."""
         return digest(["suite", self.name, dict(self.tensors)])
 
     @property
@@ -43,15 +44,15 @@ class FrozenProblem:
         return self.tensors["reference"].numpy()
 
     def coalitions(self, budget: str) -> int:
-        """The whole coalitions that the budget pays for here."""
+        """Returns the number of whole coalitions that the budget allows on this problem."""
         return Budget.of(budget).coalitions(self.reference.shape[1], self.components)
 
     def is_scored_at(self, budget: str) -> bool:
-        """A budget that pays for every coalition leaves nothing to estimate."""
+        """Returns whether the budget leaves something to estimate: it must not cover every coalition."""
         return bool(self.coalitions(budget) < 2 ** self.reference.shape[1])
 
     def refuse_changes(self, given: Mapping[str, Any]) -> None:
-        """`given` are a job's settings by dotted key. One that differs would make it another problem."""
+        """Raises an error if a job's settings, `given` by dotted key, would change the problem."""
         for key, frozen in self.settings.items():
             if given.get(key) not in (frozen, self.settled.get(key, frozen)):
                 raise BonesError(
@@ -72,19 +73,19 @@ class Suite:
     problems: Mapping[str, FrozenProblem]
 
     def problem(self, name: str) -> FrozenProblem:
-        """The problem on the dataset of that name."""
+        """Returns the problem on the dataset of that name."""
         if name not in self.problems:
             raise BonesError(f"dataset={name} is not in suite {self.version}. {suggest(name, self.problems)}")
         return self.problems[name]
 
 
 def suite_folder(version: int) -> Path:
-    """Where the package keeps that version's files."""
+    """Returns the folder of that version's files."""
     return Path(__file__).parent / f"v{version}"
 
 
 def suite_versions() -> list[int]:
-    """Those that this release ships."""
+    """Returns the versions of the suite that this release ships."""
     return sorted(int(path.parent.name[1:]) for path in Path(__file__).parent.glob(f"v*/{MANIFEST}"))
 
 

@@ -5,9 +5,8 @@ from collections.abc import Callable
 from statistics import median
 
 from bones.report.metric_info import column_info
-from bones.report.numbers import abbreviated, significant
 from bones.report.tables.text_tables import Cell, TextTable
-from bones.report.words import milliseconds, rank_range
+from bones.report.words import abbreviated, milliseconds, rank_range, significant
 from bones.suite.definition import Suite
 from bones.suite.entries import SuiteRun, shipped_entries
 from bones.suite.ranking import Ranked, Ranking
@@ -21,7 +20,7 @@ from bones.suite.score import (
     why_outside_budget,
 )
 
-_MOST_REASONS = 5
+_MAX_REASONS = 5
 _COSTS_WITHIN = {"budget used": "share of the allowed model rows"}
 _COSTS_APART = {
     "score on those": "over the answered runs alone",
@@ -32,16 +31,16 @@ _COSTS_APART = {
 
 
 def ranking_table(ranking: Ranking) -> TextTable:
-    """Scores and costs, with a sentence on each method that is not a baseline."""
+    """Returns the scores and costs, with a sentence on each method that is not a baseline."""
     suite, within = ranking.suite, ranking.within_budget
     title = f"Suite {suite.version}{', PARTIAL' if ranking.missing else ''}: methods "
-    title += "within the budget" if within else "that the budget does not bind"
+    title += "within the budget" if within else "outside the budget"
     columns = {
-        "rank": "a range, where methods are within noise of each other",
+        "rank": "",
         "method": "",
         "suite score": f"L1 relative to {suite.anchor}'s; lower is better",
         "runs answered": "the others count as all-zero attributions",
-        "runs capped": "erred more than all-zero attributions, and count as those",
+        "runs capped": "worse than all-zero attributions, and counted as such",
         **(_COSTS_WITHIN if within else _COSTS_APART),
         "ms each": column_info("inference_seconds", {}).meaning,
     }
@@ -50,11 +49,12 @@ def ranking_table(ranking: Ranking) -> TextTable:
     if ranking.missing:
         answers.append(
             f"Left out: {ranking.missing}. The baselines are scored on the same part, and a partial score "
-            "does not compare with a full one."
+            "is not comparable with a full one."
         )
     notes = [
         "The score is a geometric mean over problems and budgets, with its 95% interval. Costs are medians "
-        "over the answered runs. Times in parentheses come from another machine, so they do not compare."
+        "over the answered runs. Times in parentheses are from another machine, and are not comparable.",
+        "Methods that are tied get a range of ranks.",
     ]
     if within:
         exact = next(each for each in shipped_entries(suite.version) if each.name == "exact")
@@ -91,19 +91,19 @@ def _cells(ranking: Ranking, row: Ranked) -> list[Cell]:
 
 
 def verdict(ranking: Ranking, row: Ranked) -> str:
-    """Where a method stands, and which others it cannot be told from."""
+    """Returns sentences on a method's score and rank, and on the methods that it is tied with."""
     kind = "partial suite score" if ranking.missing else "suite score"
     text = f"{row.label} has a {kind} of {significant(row.score.value)}, "
     text += f"and ranks {rank_range(*ranking.ranks(row))} of {len(ranking.rows)}."
     if reason := why_outside_budget(ranking.suite, row.entry):
         text += f" It is ranked apart from the samplers, because {reason}."
     if tied := [each.label for each in ranking.tied_with(row)]:
-        return f"{text} It is within noise of {', '.join(tied)}."
-    return f"{text} Its difference from each other method is beyond noise."
+        return f"{text} It is tied with {', '.join(tied)}."
+    return f"{text} It differs significantly from every other method."
 
 
 def problems_table(suite: Suite, row: Ranked) -> TextTable:
-    """The ratios behind one score, and why runs gave no answer."""
+    """Returns the ratios behind one score, and the reasons for its skipped and failed runs."""
     ratios = row.score.ratios
     unanswered: dict[str, dict[str, None]] = defaultdict(dict)
     for trial, run in row.runs.items():
@@ -122,12 +122,12 @@ def problems_table(suite: Suite, row: Ranked) -> TextTable:
         found = (shown.get((name, budget), "-") for budget in suite.budgets)
         rows.append([Cell(name), Cell(str(players)), *map(Cell, found)])
     notes = [f"On {', '.join(names)}, {reason}" for reason, names in unanswered.items()]
-    if len(notes) > _MOST_REASONS:
-        notes[_MOST_REASONS:] = [f"The runs' tags have {len(notes) - _MOST_REASONS} more reasons."]
+    if len(notes) > _MAX_REASONS:
+        notes[_MAX_REASONS:] = [f"The runs' tags have {len(notes) - _MAX_REASONS} more reasons."]
     if capped:
         notes.append(
-            f"* Not the plain ratio: a run of this method or of {suite.anchor} gave no answer or erred more "
-            "than all-zero attributions, and counts as those."
+            f"* This ratio is capped: a run of this method or of {suite.anchor} gave no answer or was worse "
+            "than all-zero attributions, and is counted as such."
         )
     if min(ratios.values()) == LOWEST_RATIO:
         notes.append(f"No ratio counts as less than {LOWEST_RATIO}.")

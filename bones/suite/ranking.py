@@ -1,4 +1,4 @@
-"""Methods in the order of their suite scores, among the shipped baselines."""
+"""Ranks methods by their suite scores, among the shipped baselines."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -9,22 +9,15 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 
-from bones.report.statistics.significance import LEVEL, Mask, holm, rank_ranges
+from bones.report.statistics.ties import Ties, rank_ranges
 from bones.suite.definition import Suite
 from bones.suite.entries import Entry, SuiteRun, shipped_entries
-from bones.suite.score import (
-    Score,
-    Trial,
-    all_trials,
-    is_within_budget,
-    runs_by_trial,
-    suite_score,
-)
+from bones.suite.score import Score, Trial, all_trials, is_within_budget, runs_by_trial, suite_score
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Ranked:
-    """An entry with its `runs` of the trials that a ranking is over, and its score on those."""
+    """An entry with its `runs` for a ranking's trials, and its score on those trials."""
 
     entry: Entry
     runs: dict[Trial, SuiteRun]
@@ -32,7 +25,7 @@ class Ranked:
 
     @property
     def label(self) -> str:
-        """Tells a store's own and imported methods from the shipped ones."""
+        """The entry's name, with a mark if it is the store's own or imported."""
         marks = {"shipped": "", "local": " (yours)", "imported": f" (imported from {self.entry.store})"}
         return self.entry.name + marks[self.entry.origin]
 
@@ -53,7 +46,7 @@ class Ranking:
 
     @property
     def missing(self) -> str:
-        """What a partial score leaves out, in words. Empty for a full one."""
+        """A description of the trials that a partial score leaves out. It is empty for a full score."""
         lacking, parts = [trial for trial in all_trials(self.suite) if trial not in self.trials], []
         for field in Trial._fields:
             made = {getattr(trial, field) for trial in self.trials}
@@ -66,29 +59,26 @@ class Ranking:
         return "; ".join(parts)
 
     @cached_property
-    def differs(self) -> Mask:
-        """[k, k]: which rows' scores differ significantly, corrected for the number of pairs."""
+    def ties(self) -> Ties:
+        """The pairwise tests of the rows' scores, labelled by position."""
         found = np.full((len(self.rows), len(self.rows)), np.nan)
         for (first, one), (second, other) in combinations(enumerate(self.rows), 2):
-            found[first, second] = one.score.p_value(other.score)
-        return np.asarray(holm(found) < LEVEL)
+            found[first, second] = found[second, first] = one.score.p_value(other.score)
+        return Ties(range(len(self.rows)), found)
 
     def ranks(self, row: Ranked) -> tuple[int, int]:
-        """The best and the worst rank that it may have. They differ if it is tied with another row."""
-        is_tied = ~self.differs & ~np.eye(len(self.rows), dtype=bool)
-        best, worst = rank_ranges(np.triu(self.differs), is_tied)[self._index(row)]
+        """Returns the row's best and worst possible rank. They differ if it is tied with another row."""
+        differ = self.ties.differ.to_numpy()
+        is_tied = ~differ & ~np.eye(len(differ), dtype=bool)
+        best, worst = rank_ranges(np.triu(differ), is_tied)[self.rows.index(row)]
         return int(best), int(worst)
 
     def tied_with(self, row: Ranked) -> list[Ranked]:
-        """The other rows whose scores do not differ significantly from its own."""
-        others = zip(self.rows, self.differs[self._index(row)], strict=True)
-        return [other for other, differs in others if not differs and other is not row]
-
-    def _index(self, row: Ranked) -> int:
-        return next(index for index, each in enumerate(self.rows) if each is row)
+        """Returns the other rows whose scores do not differ significantly from this row's."""
+        return [self.rows[index] for index in self.ties.tied_with(self.rows.index(row))]
 
     def numbers(self) -> pd.DataFrame:
-        """The scores at full precision, for a CSV file."""
+        """Returns the scores at full precision, for a CSV file."""
         columns = ["rank", "method", "origin", "suite_score", "suite_score_low", "suite_score_high"]
         rows = [
             (self.ranks(row)[0], row.entry.name, row.entry.origin, row.score.value, *row.score.interval)
@@ -100,17 +90,17 @@ class Ranking:
 
 
 def rankings(suite: Suite, entries: Sequence[Entry]) -> list[Ranking]:
-    """The `entries` among the baselines. Only entries that made the same trials share a ranking."""
-    alike: dict[tuple[tuple[Trial, ...], bool], list[Entry]] = defaultdict(list)
+    """Ranks the `entries` among the baselines. Only entries that have the same trials share a ranking."""
+    groups: dict[tuple[tuple[Trial, ...], bool], list[Entry]] = defaultdict(list)
     for entry in entries:
         if trials := tuple(runs_by_trial(suite, entry)):
-            alike[trials, is_within_budget(suite, entry)].append(entry)
-    found = [_ranking(suite, *key, own) for key, own in alike.items()]
+            groups[trials, is_within_budget(suite, entry)].append(entry)
+    found = [_ranking(suite, *key, own) for key, own in groups.items()]
     return sorted(found, key=lambda ranking: (-len(ranking.trials), not ranking.within_budget))
 
 
 def baseline_ranking(suite: Suite, within_budget: bool) -> Ranking:
-    """The shipped baselines alone, on the whole suite."""
+    """Ranks the shipped baselines alone, on the whole suite."""
     return _ranking(suite, tuple(all_trials(suite)), within_budget, [])
 
 

@@ -12,22 +12,21 @@ import numpy as np
 from bones.report.statistics.bootstrap import Floats
 from bones.report.statistics.significance import (
     WILD_SEEDS,
-    Variance,
     half_width,
     log_effects,
-    t_test,
+    p_value_of_sum,
     variance_of_sum,
 )
 from bones.suite.definition import FrozenProblem, Suite
 from bones.suite.entries import Entry, SuiteRun, shipped_entries
 
 LOWEST_RATIO = 1e-3
-"""What an exact result counts as. Without it, one exact result would make the whole score zero."""
+"""The ratio of an exact result. Without this floor, one exact result would make the whole score zero."""
 _ROUNDING_DIGITS = 6
 
 
 class Trial(NamedTuple):
-    """One of the runs that the score asks for."""
+    """One of the runs that the score requires."""
 
     problem: str
     budget: str
@@ -36,11 +35,13 @@ class Trial(NamedTuple):
 
 @dataclass(frozen=True)
 class Score:
-    """`ratios` are by problem and budget.
+    """One method's suite score.
 
-    `effects` are by problem: numbers [seeds, n] whose mean varies as its share of the score's log does.
-    `wild` is what `WILD_SEEDS` would add to that log's variance, and `unseen` the part of it that is assumed
-    because the method was trained only once.
+    Attributes:
+        ratios: The method's L1 error over the anchor's, by problem and budget.
+        effects: By problem, numbers [seeds, n] whose mean varies like that problem's part of the score's log.
+        wild: The variance that `WILD_SEEDS` would add to the score's log.
+        unseen: The part of `wild` that is always assumed, because the method was trained only once.
     """
 
     value: float
@@ -56,43 +57,40 @@ class Score:
         return self.value / factor, self.value * factor
 
     def p_value(self, other: "Score") -> float:
-        """Of the report's paired t-test, that two scores over the same trials are equal but for noise."""
+        """Tests whether two scores over the same trials differ only by noise, with a paired t-test."""
         differences = [own - other.effects[name] for name, own in self.effects.items()]
-        over_instances, over_seeds = variance_of_sum(differences)
-        seen = over_instances, over_seeds, Variance(self.unseen + other.unseen, WILD_SEEDS.degrees)
-        generous = over_instances, Variance(over_seeds.value + self.wild + other.wild, WILD_SEEDS.degrees)
         gap = round(math.log(self.value / other.value), _ROUNDING_DIGITS)
-        return min(float(t_test(gap, parts)) for parts in (seen, generous))
+        return p_value_of_sum(gap, differences, self.wild + other.wild, self.unseen + other.unseen)
 
 
 def all_trials(suite: Suite) -> list[Trial]:
-    """Those of a full score."""
+    """Returns the trials of a full score."""
     every = (Trial(*each) for each in product(suite.problems, suite.budgets, suite.seeds))
     return [trial for trial in every if suite.problems[trial.problem].is_scored_at(trial.budget)]
 
 
 def runs_by_trial(suite: Suite, entry: Entry) -> dict[Trial, SuiteRun]:
-    """The entry's run for each trial that it has made, whether or not it gave an answer."""
+    """Returns the entry's run for each trial that it has, including skipped and failed runs."""
     runs = {(run.problem, run.budget, run.seed): run for run in entry.runs}
     found = {each: runs.get(each) or runs.get((each.problem, None, each.seed)) for each in all_trials(suite)}
     return {trial: run for trial, run in found.items() if run}
 
 
 def share_of_budget(suite: Suite, run: SuiteRun) -> float:
-    """The model rows that the run spent on an instance, over those that its budget allows."""
+    """Returns the model rows that the run spent per instance, as a share of those that its budget allows."""
     assert run.budget is not None
     problem = suite.problems[run.problem]
     return run.inference_model_rows / (problem.coalitions(run.budget) * problem.components)
 
 
 def why_outside_budget(suite: Suite, entry: Entry) -> str | None:
-    """Judged by what the meter counted. Rows that are spent in training are outside any budget."""
+    """Returns why the entry is outside the budget, by its counted model rows. Training is never within it."""
     if any(run.budget is None for run in entry.runs):
         return "it takes no budget"
     if any(run.train_model_rows != 0 for run in entry.runs):
         return "it spends model rows before it explains"
     if not all(share_of_budget(suite, run) <= 1 for run in entry.runs):
-        return "a run went past its budget"
+        return "a run exceeded its budget"
     return None
 
 
@@ -101,17 +99,20 @@ def is_within_budget(suite: Suite, entry: Entry) -> bool:
 
 
 def anchor_of(suite: Suite) -> Entry:
-    """The shipped baseline by whose errors all others are divided."""
+    """Returns the shipped baseline by whose errors all others are divided."""
     return next(each for each in shipped_entries(suite.version) if each.name == suite.anchor)
 
 
 def counts_as_zeros(problem: FrozenProblem, run: SuiteRun) -> bool:
-    """A skip or a failure counts as all-zero values. Nothing counts as worse, so declining never pays."""
+    """Returns whether the run counts as all-zero values: if it was skipped, failed, or has a larger error.
+
+    No run counts as worse than that, so skipping never improves a score.
+    """
     return bool(run.l1 is None or np.mean(run.l1) > np.abs(problem.reference).sum(1).mean())
 
 
 def suite_score(suite: Suite, entry: Entry, trials: Collection[Trial]) -> Score:
-    """Over those `trials`, all of which the entry must have made. No other entry but the anchor has a say."""
+    """Scores the entry on `trials`, all of which it must have. Of the others, only the anchor matters."""
     anchor = anchor_of(suite)
     own_runs, anchor_runs = runs_by_trial(suite, entry), runs_by_trial(suite, anchor)
     cells = defaultdict(list)
@@ -135,10 +136,6 @@ def suite_score(suite: Suite, entry: Entry, trials: Collection[Trial]) -> Score:
 
 
 def _errors(problem: FrozenProblem, runs: Mapping[Trial, SuiteRun], trials: list[Trial]) -> Floats:
-    """[seeds, n]"""
-    return np.stack([_counted_l1(problem, runs[trial]) for trial in trials])
-
-
-def _counted_l1(problem: FrozenProblem, run: SuiteRun) -> Floats:
-    """[n]"""
-    return np.asarray(np.abs(problem.reference).sum(1) if counts_as_zeros(problem, run) else run.l1)
+    """Returns the L1 errors [seeds, n] that count for those trials."""
+    of_zeros, chosen = np.abs(problem.reference).sum(1), (runs[trial] for trial in trials)
+    return np.stack([of_zeros if counts_as_zeros(problem, run) else np.asarray(run.l1) for run in chosen])

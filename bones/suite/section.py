@@ -11,7 +11,7 @@ from bones.suite.ranking import rankings
 
 
 def suite_sections(runs: pd.DataFrame, read: ReadArrays) -> list[Section]:
-    """One for each version of the suite that some of the `runs` are of."""
+    """Returns a section for each version of the suite that some of the `runs` belong to."""
     sections = []
     for version in (version for version in suite_versions() if (runs["suite"] == str(version)).any()):
         suite = load_suite(version)
@@ -20,5 +20,5 @@ def suite_sections(runs: pd.DataFrame, read: ReadArrays) -> list[Section]:
         own = [row for ranking in found for row in ranking.rows if row.entry.origin != "shipped"]
         tables = [*map(ranking_table, found), *(problems_table(suite, row) for row in own)]
         numbers = {"leaderboard": pd.concat(ranking.numbers() for ranking in found)}
-        sections.append(Section(f"Suite {version}", f"suite-{version}", tables, numbers, lambda: iter(())))
+        sections.append(Section(f"Suite {version}", f"suite-{version}", tables, numbers))
     return sections

@@ -52,6 +52,7 @@ class Runs:
             "measures": {"l1": {}},
             "budget": coalitions(method) if " budget=" in method else None,
             "problem_settings": "",
+            "reference_kind": "sampled" if columns.get("reference_l1") else "exact",
             **dict.fromkeys(("problem_id", "problem", "data", "dataset"), problem),
             **dict.fromkeys(("train_seconds", "train_model_rows", "reference_l1", "efficiency_gap"), 0.0),
             **{

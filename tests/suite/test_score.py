@@ -178,7 +178,7 @@ def test_a_partial_entry_is_ranked_apart_with_the_baselines_scored_on_its_part()
 def test_the_verdict_names_a_twin_and_only_foreign_times_are_marked():
     (ranking,) = rankings(SUITE, [changed(lambda run: run, SHIPPED["rowwise"])])
     (mine,) = (row for row in ranking.rows if row.entry.name == "mine")
-    tied = verdict(ranking, mine).partition("within noise of ")[2]
+    tied = verdict(ranking, mine).partition("is tied with ")[2]
     assert "rowwise" in tied and "permutation" not in tied
     times = {row[1].text: row[-1].text for row in ranking_table(ranking).rows}
     assert times["rowwise"] == f"({times['mine (yours)']})"

@@ -7,11 +7,10 @@ from matplotlib.figure import Figure
 
 from bones.library.plots.captions import counted
 from bones.library.plots.protocols import ComparisonLike, ExplanationLike
-from bones.library.scoring import judged
 from bones.report.metric_info import describe_metrics
 from bones.report.plots.accuracy import error_against_cost
 from bones.report.plots.canvas import styles_for
-from bones.report.statistics.bounds import marked
+from bones.report.statistics.bounds import marked, with_bounds_of_values
 from bones.report.statistics.significance import interval
 from bones.support.discovery import built_in_class
 from bones.support.errors import BonesError
@@ -41,7 +40,9 @@ def error_plot(comparison: ComparisonLike, metric: str | None, cost: str) -> Fig
     error = comparison.scores["reference_l1"].max() if reference.method.startswith("sampled") else None
     truth, empty = torch.tensor(reference.values.to_numpy(float)), torch.tensor(reference.empty)
     measures = describe_metrics({metric: built_in_class("metric", metric)()})
-    methods = judged(pd.DataFrame.from_dict(rows, orient="index"), values, truth, empty, measures, error)
+    methods = with_bounds_of_values(
+        pd.DataFrame.from_dict(rows, orient="index"), values, truth, empty, measures, error
+    )
     methods.loc[marked(methods, f"{metric}_is_bound"), [f"{metric}_low", f"{metric}_high"]] = np.nan
     if methods[metric].isna().all():
         raise BonesError(f'{metric} is undefined where the reference is zero. Try metric="l1".')

@@ -13,20 +13,19 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
 from bones.report.plots.bars import Estimates
-from bones.report.plots.canvas import Plot, wrap_text
-from bones.report.plots.margins import text_width
+from bones.report.plots.canvas import NOTE_COLOUR, WIDTH, Plot, text_width, wrap_text
 from bones.report.statistics.bootstrap import Floats
 from bones.report.statistics.comparable import Arrays
 from bones.report.tables.formats import printable
 from bones.report.tables.text_tables import Cell, Highlight, TextTable
 
-_MOST_TEXTS, _MOST_CHARACTERS, _LONGEST_WORD = 4, 12_000, 40
+_MAX_TEXTS, _MAX_CHARACTERS, _LONGEST_WORD = 4, 12_000, 30
 _POINTS = 9
-_WIDTH, _LEFT, _RIGHT, _LINE, _PAD = 9.5, 2.0, 0.2, 0.21, 0.03  # In inches.
+_MARGIN, _LINE, _PAD = 0.1, 0.19, 0.03  # In inches.
 
 
 class ShadedText(NamedTuple):
-    """One instance: what to call it, its `spans` of words, and by method their values and colours."""
+    """One instance: its heading, its `spans` of words, and each method's values and colours for them."""
 
     heading: str
     spans: Sequence[str]
@@ -35,18 +34,18 @@ class ShadedText(NamedTuple):
 
 
 def run_plot(arrays: Arrays, method: str) -> Plot:
-    """The figure that a run carries."""
+    """Returns the figure that is stored with a run."""
     return _plot(_shaded_texts({method: arrays["values"]}, arrays, 0), "", _caption(arrays))
 
 
 def attribution_plots(estimates: Estimates, arrays: Arrays, title: str, instance: int) -> Iterator[Plot]:
-    """A problem's figures in the report. `arrays` are those of one of its runs."""
+    """Yields a problem's figures in the report. `arrays` are those of one of its runs."""
     texts = _shaded_texts({name: values for name, (values, _) in estimates.items()}, arrays, instance)
     yield _plot(texts, title, _caption(arrays))
 
 
 def attribution_tables(estimates: Estimates, arrays: Arrays, instance: int) -> Iterator[TextTable]:
-    """The first of those texts once more, as text that a browser can set in any script, with the numbers."""
+    """Yields the first text as a table with its values, which a browser can show in any script."""
     text = _shaded_texts({name: values for name, (values, _) in estimates.items()}, arrays, instance)[0]
     rows = []
     for name, values in text.values.items():
@@ -62,18 +61,18 @@ def _caption(arrays: Arrays) -> str:
     scale = (
         "A text's rows share the reference's scale." if "reference" in arrays else "Each has its own scale."
     )
-    return f"Red words speak for the class and blue ones against it. {scale}"
+    return f"Red words raise the class's output, and blue ones lower it. {scale}"
 
 
 def _shaded_texts(estimates: Mapping[str, Floats], arrays: Arrays, first: int) -> list[ShadedText]:
-    """A few from the `first` on, or fewer if they are long. None is cut short."""
+    """Returns a few texts from the `first` on, and fewer if they are long. No text is truncated."""
     methods = {"reference": arrays["reference"], **estimates} if "reference" in arrays else estimates
     texts: list[ShadedText] = []
     characters = 0
-    for instance in np.roll(np.arange(len(arrays["values"])), -first)[:_MOST_TEXTS]:
+    for instance in np.roll(np.arange(len(arrays["values"])), -first)[:_MAX_TEXTS]:
         spans = [" ".join(printable(str(span)).split()) for span in arrays["spans"][instance]]
         characters += len(methods) * sum(map(len, spans))
-        if texts and characters > _MOST_CHARACTERS:
+        if texts and characters > _MAX_CHARACTERS:
             break
         values = {name: each[instance] for name, each in methods.items()}
         colours = {name: _colours(each, values.get("reference", each)) for name, each in values.items()}
@@ -84,7 +83,7 @@ def _shaded_texts(estimates: Mapping[str, Floats], arrays: Arrays, first: int) -
 
 
 def _colours(values: Floats, like: Floats) -> list[str]:
-    """Pale enough for black type. Equal values stay paler still."""
+    """Returns colours on the scale of `like`, pale enough for black text. Equal values are paler still."""
     scale = max(np.abs(like).max(), 3 * np.abs(like).mean()) or 1
     return [to_hex(colour) for colour in colormaps["RdBu_r"](0.5 + 0.3 * (values / scale).clip(-1, 1))]
 
@@ -105,48 +104,49 @@ def _laid_out(spans: Sequence[str]) -> list[_Piece]:
         return text_width([text], _POINTS) + 2 * _PAD
 
     pieces: list[_Piece] = []
-    line, left = 0, _LEFT
-    for place, span in enumerate(spans):
+    line, left = 0, _MARGIN
+    for index, span in enumerate(spans):
         for word in re.findall(rf"\s?\S{{1,{_LONGEST_WORD}}}", span):
-            if pieces and (last := pieces[-1]).span == place:
+            if pieces and (last := pieces[-1]).span == index:
                 width = width_of(longer := last.text + word)
-                if last.left + width <= _WIDTH - _RIGHT:
+                if last.left + width <= WIDTH - _MARGIN:
                     pieces[-1], left = last._replace(text=longer, width=width), last.left + width + _PAD
                     continue
-                line, left = line + 1, _LEFT
-            elif left + width_of(word) > _WIDTH - _RIGHT:
-                line, left = line + 1, _LEFT
-            pieces.append(_Piece(place, line, left, width_of(word.strip()), word.strip()))
+                line, left = line + 1, _MARGIN
+            elif left + width_of(word) > WIDTH - _MARGIN:
+                line, left = line + 1, _MARGIN
+            pieces.append(_Piece(index, line, left, width_of(word.strip()), word.strip()))
             left += pieces[-1].width + _PAD
     return pieces
 
 
 def _plot(texts: Sequence[ShadedText], title: str, caption: str) -> Plot:
-    """The axes are in inches, downwards from the figure's top."""
+    """Draws the texts on axes that count inches from the figure's top."""
     figure = Figure()
-    axes, boxes, top = figure.add_axes((0, 0, 1, 1)), [], 0.15
+    axes, boxes, top = figure.add_axes((0, 0, 1, 1)), [], _MARGIN
 
-    def write(x: float, y: float, text: str, size: int = _POINTS, **style: Any) -> None:
-        axes.text(x, y + 0.72 * _LINE, text, size=size, **style)
+    def write(text: str, **style: Any) -> None:
+        nonlocal top
+        for line in wrap_text(text, 58, 4).splitlines():
+            axes.text(_MARGIN, top + 0.72 * _LINE, line, **style)
+            top += 0.9 * _LINE
 
-    for words in wrap_text(title, 120).splitlines():
-        write(_WIDTH / 2, top, words, size=10, ha="center")
-        top += _LINE
+    write(title)
     for text in texts:
-        write(_RIGHT, top := top + _LINE / 2, wrap_text(text.heading, 120, 1), weight="bold")
-        top, pieces = top + 1.2 * _LINE, _laid_out(text.spans)
+        top += _LINE / 2
+        write(text.heading, size=8, weight="bold")
+        pieces = _laid_out(text.spans)
         for name, colours in text.colours.items():
-            name_lines = wrap_text(name, 28).splitlines()
-            for number, words in enumerate(name_lines):
-                write(_LEFT - 0.1, top + number * _LINE, words, size=8, ha="right", color="#555555")
+            write(name, size=8, color=NOTE_COLOUR)
             for piece in pieces:
                 y = top + piece.line * _LINE
                 boxes.append(Rectangle((piece.left, y), piece.width, 0.92 * _LINE, color=colours[piece.span]))
-                write(piece.left + _PAD, y, piece.text)
-            top += (max(len(name_lines), *(piece.line + 1 for piece in pieces)) + 0.25) * _LINE
-    write(_WIDTH / 2, top + _LINE / 2, caption, size=8, ha="center", color="#555555")
+                axes.text(piece.left + _PAD, y + 0.72 * _LINE, piece.text, size=_POINTS)
+            top += (max((piece.line for piece in pieces), default=0) + 1.2) * _LINE
+    top += _LINE / 2
+    write(caption, size=8, color=NOTE_COLOUR)
     axes.add_collection(PatchCollection(boxes, match_original=True))
-    axes.set(xlim=(0, _WIDTH), ylim=(top + 2 * _LINE, 0))
+    axes.set(xlim=(0, WIDTH), ylim=(top + _MARGIN, 0))
     axes.set_axis_off()
-    figure.set_size_inches(_WIDTH, top + 2 * _LINE)
+    figure.set_size_inches(WIDTH, top + _MARGIN)
     return Plot("shaded_texts", caption, figure)

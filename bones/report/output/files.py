@@ -9,7 +9,6 @@ from pathlib import Path
 from bones.report.output.contents import Section
 from bones.report.output.templates import rendered
 from bones.report.plots.canvas import png_of, report_style
-from bones.report.plots.font import small_font
 from bones.report.tables import formats
 
 MANIFEST = ".bones-report.json"
@@ -21,7 +20,7 @@ def write_report(
     pdf: bool = True,
     update: Callable[[float], None] = lambda done: None,
 ) -> Path:
-    """Returns the page. Of the files already in `out`, only an earlier report's are removed."""
+    """Writes the files and returns the page's path. It removes only an earlier report's files from `out`."""
     written: list[str] = []
 
     def write(name: str, content: str | bytes) -> None:
@@ -32,13 +31,11 @@ def write_report(
     shown = []
     for number, section in enumerate(sections):
         figures = []
-        with report_style(), small_font():
+        with report_style():
             for plot in section.plots():
                 if pdf:
                     write(f"{section.folder}/{plot.name}.pdf", drawing := plot.to_bytes("pdf"))
-                    png = png_of(drawing)
-                else:
-                    png = plot.to_bytes("png")
+                png = png_of(drawing) if pdf else plot.to_bytes("png")
                 write(f"{section.folder}/{plot.name}.png", png)
                 figures.append((plot.name, plot.caption, b64encode(png).decode()))
         for name, table in section.csv_files.items():
@@ -59,7 +56,7 @@ def write_report(
 
 
 def _remove_outdated(out: Path, written: list[str]) -> None:
-    """A plot of runs that have since been deleted would pass for a current one."""
+    """Removes an earlier report's files, since a plot of deleted runs would look current."""
     with suppress(OSError, ValueError):
         outdated = set(json.loads((out / MANIFEST).read_text(encoding="utf-8"))) - set(written)
         for path in [path for path in out.glob("*/*") if path.relative_to(out).as_posix() in outdated]:

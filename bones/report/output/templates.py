@@ -1,10 +1,19 @@
-"""Fills the HTML files of this folder. Whatever a name holds, it stays text."""
+"""Renders the HTML templates of this folder. Every name is escaped."""
 
+import re
 from typing import Any
 
 from jinja2 import Environment, PackageLoader
+from markupsafe import Markup, escape
+
+
+def _breakable(text: str) -> Markup:
+    """Lets a line break after the separators in a long word, such as `approximator=RegressionMSR`."""
+    return Markup(re.sub(r"\S{21,}", lambda word: re.sub(r"([=_/,]+)", r"\1<wbr>", word[0]), escape(text)))
+
 
 _TEMPLATES = Environment(loader=PackageLoader("bones.report.output", ""), autoescape=True, trim_blocks=True)
+_TEMPLATES.filters["breakable"] = _breakable
 
 
 def rendered(template: str, **contents: Any) -> str:

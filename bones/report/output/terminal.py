@@ -15,9 +15,9 @@ _SHADES = ("", "bold green", "green", "yellow", "red", "bold red")
 
 
 def terminal(table: TextTable, width: int, compact: bool = False) -> Group:
-    """Columns that do not fit in `width` go into a further table, so that no digit is cut.
+    """Renders a table. Columns that do not fit in `width` go into a further table, so no digit is cut off.
 
-    A `compact` table has a bold title, and would rather fold its names than take a further table.
+    A `compact` table has a bold title, and wraps its names between words before it takes a further table.
     """
     gap, words = (1, _NARROWEST_WORDS) if compact else (2, _WIDEST_WORDS)
     groups = _column_groups(table, width, gap, words) if table.rows else ()
@@ -33,7 +33,9 @@ def _column_groups(table: TextTable, width: int, gap: int, words: int) -> Iterat
         cells = [text for row in table.rows for text in (row[column].text, row[column].interval)]
         texts = [*table.headings[column].split(" ", 1), *cells]
         longest = max(map(len, texts))
-        return gap + (min(words, longest) if table.is_text_column(column) else longest)
+        longest_word = max((len(word) for text in texts for word in text.split()), default=0)
+        wrapped = min(longest, max(words, min(longest_word, _WIDEST_WORDS)))
+        return gap + (wrapped if table.is_text_column(column) else longest)
 
     name_columns = list(range(table.name_columns))
     group: list[int] = []

@@ -1,1 +1,1 @@
-"""The report's figures. They are built on matplotlib's objects, so no window or backend is involved."""
+"""The report's figures. They use matplotlib's objects without pyplot, so they need no display."""

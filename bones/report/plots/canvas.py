@@ -1,56 +1,58 @@
-"""What every figure shares: type, axes, legends and each method's style."""
+"""What all figures share: their size, text, legends and each method's style."""
 
 import io
+import math
+import re
 import textwrap
 import threading
 import warnings
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import cycle, product
 from typing import Any
 
 import matplotlib as mpl
+import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.axis import Axis
+from matplotlib.colors import to_hex, to_rgba_array
 from matplotlib.figure import Figure
+from matplotlib.font_manager import FontProperties
 from matplotlib.lines import Line2D
-from matplotlib.ticker import LogLocator, NullLocator
-from matplotlib.transforms import ScaledTranslation
+from matplotlib.textpath import text_to_path
 
-from bones.report.numbers import abbreviated, significant
-from bones.report.plots.margins import BESIDE_Y_AXIS, UNDER_X_AXIS, set_margins, text_width
-from bones.report.statistics.bounds import marked
-from bones.report.tables.formats import printable
+from bones.report.tables.formats import printable, shortened
 from bones.report.tables.text_tables import marked_name
 
-# Okabe and Ito's colours, less the yellow. Seven colours and sixteen markers give 112 distinct pairs.
-_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
-_MARKERS = ("o", "s", "^", "D", "v", "P", "X", "*", "<", ">", "p", "h", "d", "1", "+", "x")
-REFERENCE_COLOUR = "#BBBBBB"
-FALL_COLOUR, RISE_COLOUR = _COLOURS[:2]
-_OUTLIER_FACTOR, _WIDEST_BAND = 100, 100
-_LEGEND_GAP = 0.3
+WIDTH, LINE = 4.4, 0.15
+"""The width of a figure and the height of a line of text, in inches. On a phone, 8 points are 10 pixels."""
+REFERENCE_COLOUR, NOTE_COLOUR = "#BBBBBB", "#555555"
+_OKABE_ITO = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+FALL_COLOUR, RISE_COLOUR = _OKABE_ITO[:2]
+_MARKERS = "os^DvPX*<>phd1+x"
 _SETTINGS: dict[Any, Any] = {
     "text.parse_math": False,
     "text.usetex": False,
     "pdf.fonttype": 42,
     "font.size": 9,
-    "axes.titlesize": 9,
+    "axes.titlesize": 8,
     "axes.titley": 1.0,
     "figure.autolayout": False,
     "figure.constrained_layout.use": False,
-    "figure.titlesize": 10,
+    "figure.titlesize": 9,
     "figure.labelsize": 8,
     "axes.spines.top": False,
     "axes.spines.right": False,
     "legend.frameon": False,
     "legend.fontsize": 8,
+    "legend.title_fontsize": 8,
+    "legend.columnspacing": 1,
     "lines.linewidth": 1.3,
     "grid.color": "#E8E8E8",
     "axes.axisbelow": True,
 }
-_DPI, _PNG_OPTIONS = 150, {"compress_level": 3}
+_DPI, _PNG_OPTIONS = 180, {"compress_level": 3}
 _FILE_OPTIONS: dict[str, dict[str, Any]] = {
     "pdf": {"metadata": {"CreationDate": None}},
     "png": {"pil_kwargs": _PNG_OPTIONS},
@@ -62,21 +64,23 @@ Styles = Mapping[str, Mapping[str, Any]]
 
 @dataclass(frozen=True)
 class Plot:
-    """A figure, the stem of its files' names, and its caption."""
+    """A figure, the stem of its file names, and its caption."""
 
     name: str
     caption: str
     figure: Figure
 
-    def to_bytes(self, kind: str, dpi: int = _DPI) -> bytes:
-        """As `png` or `pdf`."""
-        buffer = io.BytesIO()
-        self.figure.savefig(buffer, format=kind, dpi=dpi, **_FILE_OPTIONS[kind])
+    def to_bytes(self, kind: str) -> bytes:
+        """Encodes the figure as `png` or `pdf`."""
+        if layout := self.figure.get_layout_engine():  # `savefig` would draw the figure once more for this.
+            layout.execute(self.figure)
+            self.figure.set_layout_engine(None)
+        self.figure.savefig(buffer := io.BytesIO(), format=kind, dpi=_DPI, **_FILE_OPTIONS[kind])
         return buffer.getvalue()
 
 
 def png_of(pdf: bytes) -> bytes:
-    """A picture of a figure's PDF, which takes a quarter of the time of drawing the figure again."""
+    """Rasterises a figure's PDF. For seven plots this took 0.4 CPU seconds, and a second `savefig` 2.0."""
     import pypdfium2
 
     with pypdfium2.PdfDocument(pdf) as document:
@@ -87,9 +91,9 @@ def png_of(pdf: bytes) -> bytes:
 
 @contextmanager
 def plot_style() -> Iterator[None]:
-    """Figures must be built and encoded inside this, where a dollar sign is just a dollar sign.
+    """Applies the settings that figures must be built and saved with. A dollar sign is then plain text.
 
-    matplotlib's settings belong to the process, so one thread at a time changes and restores them.
+    matplotlib's settings are global, so only one thread at a time changes and restores them.
     """
     with _STYLE_LOCK, mpl.rc_context(_SETTINGS):
         yield
@@ -97,14 +101,14 @@ def plot_style() -> Iterator[None]:
 
 @contextmanager
 def report_style() -> Iterator[None]:
-    """The same for the command line, whose user cannot choose a font that has a missing glyph."""
+    """Applies `plot_style` without warnings of missing glyphs, since the command line cannot set a font."""
     with plot_style(), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
         yield
 
 
 class StyledFigure(Figure):
-    """A figure that is handed to a user. It keeps the style whenever it is drawn, and a notebook shows it."""
+    """A figure that applies `plot_style` whenever a user draws it, and that a notebook can show."""
 
     def draw(self, renderer: Any) -> None:
         with plot_style():
@@ -114,132 +118,80 @@ class StyledFigure(Figure):
         with plot_style():
             super().savefig(*arguments, **options)
 
-    def _repr_png_(self) -> bytes:
-        """A notebook knows nothing of figures until pyplot has been used in it."""
-        self.savefig(buffer := io.BytesIO(), format="png", dpi=110)
-        return buffer.getvalue()
+    def _repr_png_(self) -> tuple[bytes, dict[str, int]]:
+        """A notebook has no display for figures until pyplot has been used in it."""
+        self.savefig(buffer := io.BytesIO(), format="png", dpi=200)
+        return buffer.getvalue(), {"width": round(110 * self.get_figwidth())}
 
 
 def styles_for(series: Iterable[str]) -> Styles:
-    """A colour and a marker for each series, which is a method at all of its budgets."""
-    return {
-        name: {"color": _COLOURS[place % len(_COLOURS)], "marker": _MARKERS[place % len(_MARKERS)]}
-        for place, name in enumerate(sorted(set(series)))
-    }
+    """Gives each series, which is a method at all of its budgets, a colour of its own and a marker."""
+    names = sorted(set(series))
+    styles = zip(names, _colours(len(names)), cycle(_MARKERS))
+    return {name: {"color": colour, "marker": marker} for name, colour, marker in styles}
+
+
+def _colours(count: int) -> list[str]:
+    """Returns Okabe and Ito's colours, and after them always the colour farthest from all earlier ones."""
+    colours, levels = list(_OKABE_ITO), np.linspace(0.05, 0.85, 12 + math.ceil(2 * count ** (1 / 3)))
+    grid = np.array(list(product(levels, repeat=3)))
+    grid = grid[grid @ [0.3, 0.59, 0.11] < 0.6]  # Lighter colours are hard to see on white.
+    distances, taken = np.full(len(grid), np.inf), [*colours, REFERENCE_COLOUR, NOTE_COLOUR]
+    while len(colours) < count:
+        for colour in to_rgba_array(taken)[:, :3]:
+            distances = np.minimum(distances, (grid - colour) ** 2 @ [3, 4, 1])
+        colours += (taken := [to_hex(grid[distances.argmax()])])
+    return colours
 
 
 def wrap_text(text: object, width: int, lines: int = 3) -> str:
-    """Text on at most that many `lines`, cut short with an ellipsis."""
-    return textwrap.fill(printable(str(text)), width, max_lines=lines, placeholder="…")
+    """Wraps text between words onto at most `lines` lines. A word that is too long loses its middle."""
+
+    def fitted(word: re.Match[str]) -> str:
+        return " ".join(shortened(part, width) for part in re.split("(?<==)", word[0]))
+
+    words = re.sub(rf"\S{{{width + 1},}}", fitted, printable(str(text)))
+    return textwrap.fill(words, width, max_lines=lines, placeholder="…", break_on_hyphens=False)
 
 
-def new_chart(title: str, x: str, y: str, footnote: str) -> tuple[Figure, Axes]:
-    """One pair of axes. `add_legend` finishes it."""
-    figure = StyledFigure((8, 4))
-    axes = figure.subplots()
-    axes.set(xlabel=x, ylabel=y)
+def text_width(texts: Iterable[str], points: float = 8) -> float:
+    """Returns the width of the longest line in inches, plus 5% for font hinting."""
+    font, lines = FontProperties(size=points), {line for text in texts for line in text.splitlines()}
+    widths = (text_to_path.get_text_width_height_descent(line, font, ismath=False)[0] for line in lines)
+    return 1.05 * max(widths, default=0) / 72
+
+
+def new_figure(title: str, height: float) -> Figure:
+    """Returns a figure that has `height` inches under its title. Each line of the title is wrapped."""
+    lines = "\n".join(wrap_text(line, 58) for line in title.splitlines())
+    figure = StyledFigure((WIDTH, height + LINE * len(lines.splitlines())), _DPI, layout="constrained")
+    figure.suptitle(lines)
+    return figure
+
+
+def new_chart(title: str, x: str, y: str) -> tuple[Figure, Axes]:
+    """Returns a figure with one pair of labelled axes."""
+    axes = (figure := new_figure(title, 3.3)).subplots()
+    axes.set(xlabel=x, ylabel=wrap_text(y, 40))
     axes.grid()
-    figure.suptitle(wrap_text(title, 100))
-    figure.supxlabel(wrap_text(footnote, 130), color="#555555")
     return figure, axes
 
 
-def player_chart(
-    title: str, x: str, names: Sequence[str], numbers: Sequence[str], notes: Sequence[str]
-) -> tuple[Figure, Axes]:
-    """A line for each of the `names`, from the top down, with its number at the right."""
-    footnote = "\n".join(wrap_text(note, 120) for note in notes)
-    width = 8 + 0.07 * max(0, max(map(len, names)) - 30)
-    height = 1.3 + 0.3 * len(names) + 0.14 * len(footnote.splitlines())
-    figure = StyledFigure((width, height), layout="constrained")
-    axes = figure.subplots()
-    axes.set(xlabel=wrap_text(x, 70, 2), ylim=(len(names) - 0.4, -0.6))
-    axes.set_yticks(range(len(names)), names)
-    (right := axes.secondary_yaxis("right")).set_ticks(range(len(names)), numbers)
-    for side in (axes, right):
-        side.tick_params(axis="y", length=0)
-        side.spines[["left", "right"]].set_visible(False)
-    axes.ticklabel_format(axis="x", useOffset=False, scilimits=(-5, 9))
-    axes.locator_params(axis="x", nbins=5)
-    axes.grid()
-    figure.suptitle(wrap_text(title, 100))
-    if footnote:
-        figure.supxlabel(footnote, color="#555555")
-    return figure, axes
+def legend_entries(methods: pd.DataFrame, styles: Styles, by_series: bool = True) -> Styles:
+    """Returns the styles by label. `by_series` joins a method's budgets into one entry."""
+    is_joined = methods["series"].duplicated(keep=False) & by_series
+    return {
+        marked_name(row["series"] if joined else name, row): styles[row["series"]]
+        for joined, (name, row) in zip(is_joined, methods.iterrows(), strict=True)
+    }
 
 
-def add_legend(axes: Axes, methods: pd.DataFrame, styles: Styles, by_series: bool = True) -> None:
-    """One entry for each series, or else for each method, beside these last `axes`. It sets the margins."""
-    shown = methods.drop_duplicates("series") if by_series else methods
-    handles = [Line2D([], [], **styles[series]) for series in shown["series"]]
-    alone = ~methods["series"].duplicated(keep=False)
-    names = shown["series"].mask(alone[shown.index] | (not by_series), shown.index.to_series())
-    texts = [wrap_text(marked_name(names[method], row), 36, 2) for method, row in shown.iterrows()]
-    figure = axes.figure
-    assert isinstance(figure, Figure)
-    beside = axes.transAxes + ScaledTranslation(_LEGEND_GAP, 0, figure.dpi_scale_trans)
-    axes.legend(handles, texts, loc="upper left", bbox_to_anchor=(1, 1), bbox_transform=beside)
-    height = 1.1 + sum(0.06 + 0.14 * len(text.splitlines()) for text in texts)
-    figure.set_figheight(max(figure.get_figheight(), height))
-    right = _LEGEND_GAP + 0.6 + text_width(texts, _SETTINGS["legend.fontsize"])
-    has_title = any(axes.get_title(side) for side in ("left", "center", "right"))
-    set_margins(figure, BESIDE_Y_AXIS, right, 0.25 if has_title else 0.08, UNDER_X_AXIS)
-
-
-def use_log_scale(axes: Axes, which: str) -> None:
-    """Call it once the data are drawn: a short range gets ticks between the powers of ten."""
-    axis: Axis = getattr(axes, f"{which}axis")
-    least, most = axis.get_data_interval()
-    if 0 < least <= most < 1.5 * least and getattr(axes, f"get_autoscale{which}_on")():
-        axes.set(**{f"{which}lim": (least / 1.5, most * 1.5)})
-    axes.set(**{f"{which}scale": "log"})
-    low, high = sorted(axis.get_view_interval())
-    steps = (1,) if high > 300 * low else (1, 2, 5) if high > 5 * low else (1, 1.5, 2, 3, 4, 5, 6, 8)
-    axis.set_major_locator(LogLocator(subs=steps, numticks=12))
-    axis.set_major_formatter(lambda value, _: abbreviated(value) if value >= 1000 else f"{value:.3g}")
-    axis.set_minor_locator(NullLocator())
-
-
-def error_ends(methods: pd.DataFrame, score: str) -> tuple[pd.Series, pd.DataFrame]:
-    """The errors, with 0 for an exact method, and where a log axis draws each one and its interval's ends."""
-    is_exact = marked(methods, "is_exact") & ~marked(methods, f"{score}_is_bound")
-    errors = methods[score].mask(is_exact, 0)
-    ends = methods[[score, f"{score}_low", f"{score}_high"]].mask(is_exact, 0, axis=0)
-    return errors, ends.clip(upper=_WIDEST_BAND * errors, axis=0).clip(lower=_error_floor(errors))
-
-
-def _error_floor(errors: pd.Series) -> float:
-    real = errors[errors > 0]
-    return float(real.min() / 3 if len(real) else 1)
-
-
-def mark_bound(axes: Axes, methods: pd.DataFrame, score: str, is_low_better: bool = True) -> None:
-    """Shades the scores that the reference cannot resolve. Call it once the y axis is final."""
-    if len(bounds := methods.loc[marked(methods, f"{score}_is_bound"), score]):
-        bound, limits = bounds.iloc[0], axes.get_ylim()
-        edge = limits[0] if is_low_better else limits[1]
-        axes.axhspan(edge, bound, color="#F0F0F0", zorder=0)
-        text = f"{'≤' if is_low_better else '≥'}{significant(bound)}: not resolved by the reference"
-        height, side = (0.01, "bottom") if is_low_better else (0.99, "top")
-        axes.text(0.01, height, text, transform=axes.transAxes, size=7, color="#555555", va=side)
-        axes.set_ylim(limits)
-
-
-def error_axis(axes: Axes, errors: pd.Series, ends: pd.DataFrame) -> None:
-    """A logarithmic y axis for what `error_ends` gave, which spans all but any wild error.
-
-    Exact results lie in a grey strip, where the axis does not apply.
-    """
-    real = errors[errors > 0]
-    usual = real.quantile(0.9, interpolation="lower" if len(real) > 9 else "higher")
-    outliers = errors > _OUTLIER_FACTOR * usual
-    floor, has_exact = _error_floor(errors), (errors == 0).any()
-    lowest, highest = ends[~outliers].min(axis=None), ends[~outliers].max(axis=None)
-    axes.set_ylim(floor / 1.5 if has_exact else lowest / 1.3, highest * 1.5)
-    use_log_scale(axes, "y")
-    if outliers.any():
-        axes.set_title(wrap_text(f"off the top: {', '.join(errors.index[outliers])}", 40, 1), loc="right")
-    if has_exact:
-        axes.axhspan(floor / 1.5, floor * 1.5, color="#F0F0F0", zorder=0)
-        ticks = [tick for tick in axes.get_yticks() if 1.5 * floor < tick <= axes.get_ylim()[1]]
-        axes.set_yticks([floor, *ticks], ["exact", *(f"{tick:.3g}" for tick in ticks)])
+def add_legend(figure: Figure, entries: Styles, caption: str = "") -> None:
+    """Adds the caption and a legend under the axes, and makes the figure taller by their height."""
+    labels = [wrap_text(label, 29, 6) for label in entries]
+    columns = 2 if text_width(labels) < WIDTH / 2 - 0.38 and all("\n" not in each for each in labels) else 1
+    labels = labels if columns == 2 else [wrap_text(label, 54) for label in entries]
+    handles, title = [Line2D([], [], **style) for style in entries.values()], wrap_text(caption, 68, 8)
+    legend = figure.legend(handles, labels, loc="outside lower center", ncols=columns, title=title or None)
+    legend.get_title().set_color(NOTE_COLOUR)
+    figure.set_figheight(figure.get_figheight() + legend.get_window_extent().height / figure.dpi)

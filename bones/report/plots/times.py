@@ -1,68 +1,58 @@
-"""Time against the number of instances, and against the number of features."""
+"""Plots of time against the number of instances, and against the number of features."""
 
 import numpy as np
 import pandas as pd
-from matplotlib.axes import Axes
 
-from bones.report.plots.canvas import Plot, Styles, add_legend, new_chart, use_log_scale, wrap_text
-from bones.report.statistics.bootstrap import Floats
+from bones.report.plots.canvas import NOTE_COLOUR, Plot, Styles, add_legend, legend_entries, new_chart
+from bones.report.plots.log_axes import use_log_scale
 from bones.report.statistics.decision import explanations_in_words
+from bones.report.statistics.results import ProblemResults, one_per_series
 
-_OF_THE_REFERENCE = {"color": "#777777", "marker": "*"}
+_REFERENCE_STYLE = {"color": NOTE_COLOUR, "marker": "*"}
 
 
-def total_time(
-    methods: pd.DataFrame, repayments: pd.DataFrame, instances: int, styles: Styles, title: str, setup: str
-) -> Plot:
-    """Training and inference time against the number of instances, on one set-up.
-
-    `repayments` is what `break_even` found.
-    """
-    caption = (
-        f"Total time on {setup}, training included. Filled markers are measured, at {instances:,} instances. "
-        "The dashed lines are extrapolated from them."
+def total_time(results: ProblemResults, styles: Styles, setup: str) -> Plot:
+    """Plots training plus inference time against the number of instances, on one setup."""
+    costs, timed, instances = (
+        results.costs[setup],
+        results.timed_methods(setup),
+        int(results.shared["instances"]),
     )
-    counts = repayments.get("seconds_break_even", pd.Series(dtype=float)).dropna()
-    if len(counts):
-        caption += (
-            " They differ in error. A ring marks a break-even, against a dotted rival that errs no more."
-        )
-    figure, axes = new_chart(title, "explained instances", "seconds in all", caption)
+    other_budgets = timed.index.difference([*one_per_series(timed).index, *costs.break_even.index])
+    methods = costs.methods.drop(other_budgets)
+    counts = costs.break_even.get("seconds_break_even", pd.Series(dtype=float)).dropna()
     volumes = np.geomspace(1, max(1e6, 100 * instances, *(10 * counts[np.isfinite(counts)])), 80)
-    styles = dict.fromkeys(methods["series"], _OF_THE_REFERENCE) | dict(styles)
+    styles = dict.fromkeys(methods["series"], _REFERENCE_STYLE) | dict(styles)
+    entries = dict(legend_entries(methods, styles, by_series=False))
+    figure, axes = new_chart(results.shared["problem"], "explained instances", "total seconds")
     for _, row in methods.iterrows():
         style, training, each = styles[row["series"]], row["train_seconds"], row["inference_seconds"]
         dashed = {"linestyle": "--", "linewidth": 1, "markevery": [-1], "fillstyle": "none", **style}
         axes.plot(volumes, training + volumes * each, **dashed)
-        axes.plot(instances, training + instances * each, markersize=7, zorder=3, **style)
-    for number, method in enumerate(counts.index):
-        own = methods.loc[method]
-        _mark_break_even(axes, own, repayments.loc[method], volumes, styles[own["series"]]["color"], number)
+        axes.plot(instances, training + instances * each, markersize=6, zorder=3, **style)
+    for method, count in counts.clip(lower=1).items():
+        own, found = methods.loc[method], costs.break_even.loc[method]
+        dotted = {"color": styles[own["series"]]["color"], "linestyle": ":", "linewidth": 1}
+        ring = {"marker": "o", "markersize": 10, "fillstyle": "none", **dotted}
+        axes.plot(volumes, found["seconds_rival_setup"] + volumes * found["seconds_rival_each"], **dotted)
+        if np.isfinite(count):
+            axes.plot(count, own["train_seconds"] + count * own["inference_seconds"], **ring)
+        entries[f"{method} pays off against {found['seconds_rival']}: {explanations_in_words(found)}"] = ring
     use_log_scale(axes, "x")
     use_log_scale(axes, "y")
-    add_legend(axes, methods, styles, by_series=False)
+    caption = (
+        f"Total time on {setup}, with training. Filled markers are measured, at {instances:,} instances. "
+        "The dashed lines are extrapolated from them. The methods differ in error."
+    )
+    if len(counts):
+        caption += " A ring marks a break-even point against a dotted line, a method with no higher error."
+    add_legend(figure, entries, caption)
     return Plot("total_time", caption, figure)
 
 
-def _mark_break_even(
-    axes: Axes, own: pd.Series, repayment: pd.Series, volumes: Floats, colour: str, number: int
-) -> None:
-    rival = repayment["seconds_rival_setup"] + volumes * repayment["seconds_rival_each"]
-    axes.plot(volumes, rival, linestyle=":", linewidth=1, color=colour)
-    if np.isfinite(count := max(1, repayment["seconds_break_even"])):
-        seconds = own["train_seconds"] + count * own["inference_seconds"]
-        axes.plot(count, seconds, "o", markersize=11, fillstyle="none", color=colour, gid="break-even")
-    text = f"{own.name} pays off against {repayment['seconds_rival']}: {explanations_in_words(repayment)}"
-    axes.text(
-        0.01, 0.97 - 0.05 * number, wrap_text(text, 90, 1), transform=axes.transAxes, size=7, color=colour
-    )
-
-
 def time_against_features(points: pd.DataFrame, styles: Styles, title: str, setup: str) -> Plot:
-    """`points` has a row per method and problem, indexed by method, with its `players` and its times."""
-    caption = f"Inference time on {setup}. Each marker is a problem; lines only join them."
-    methods = points[~points.index.duplicated()]
-    figure, axes = new_chart(title, "features", "milliseconds per instance", caption)
+    """Plots `points`, which has a row per method and problem, indexed by method, with `players` and times."""
+    figure, axes = new_chart(title, "features", "milliseconds per instance")
     for _, own in points.groupby(level=0):
         style, milliseconds = styles[own["series"].iloc[0]], 1000 * own["inference_seconds"]
         axes.plot(milliseconds.groupby(own["players"]).mean(), color=style["color"], linewidth=1)
@@ -72,5 +62,6 @@ def time_against_features(points: pd.DataFrame, styles: Styles, title: str, setu
         use_log_scale(axes, "x")
     else:
         axes.locator_params(axis="x", integer=True)
-    add_legend(axes, methods, styles, by_series=False)
+    caption = f"Inference time on {setup}. Each marker is a problem, and the lines only join them."
+    add_legend(figure, legend_entries(points, styles, by_series=False), caption)
     return Plot("time_against_features", caption, figure)

@@ -1,1 +1,1 @@
-"""The report's conclusions in words."""
+"""The report's conclusions, as sentences."""

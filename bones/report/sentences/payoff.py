@@ -1,17 +1,17 @@
-"""A problem's sentences on cost: when a neural method pays off, and how fast exact values are."""
+"""The sentences on a problem's costs: when a neural method pays off, and how fast exact values are."""
 
 import math
 from collections.abc import Sequence
 
 import pandas as pd
 
-from bones.report.statistics.decision import break_even, candidates, explanations_in_words
+from bones.report.statistics.decision import Costs, explanations_in_words
 from bones.report.statistics.results import ProblemResults
 from bones.report.words import listed, milliseconds, with_proxy_mark
 
 
 def payoff(results: ProblemResults) -> str:
-    """The break-even of the most accurate neural method. It is empty if there is none."""
+    """States the break-even point of the most accurate neural method, if there is a neural method."""
     neural = results.methods[results.methods["family"] == "neural"]
     if neural.empty:
         return ""
@@ -20,10 +20,9 @@ def payoff(results: ProblemResults) -> str:
     best = neural.loc[neural["l1"].idxmin()]
     is_alone_first = len(neural) > 1 and (neural["l1"] == best["l1"]).sum() == 1
     subject = with_proxy_mark(best.name, best)
-    subject += f", the neural method with the least l1 of {len(neural)}," if is_alone_first else ""
-    timed = {setup: candidates(results, setup) for setup in results.times}
-    timed = {setup: methods for setup, methods in timed.items() if best.name in methods.index}
-    setup = max(timed, key=lambda each: (timed[each]["family"] == "traditional").sum())
+    subject += f", which has the lowest l1 of the {len(neural)} neural methods," if is_alone_first else ""
+    timed = {setup: costs for setup, costs in results.costs.items() if best.name in costs.methods.index}
+    setup = max(timed, key=lambda each: (timed[each].methods["family"] == "traditional").sum())
     return f"{_on(setup, results)}{subject} {_when(timed[setup], str(best.name))}."
 
 
@@ -31,32 +30,31 @@ def _on(setup: str, results: ProblemResults) -> str:
     return f"On {setup}, " if len(results.times) > 1 else ""
 
 
-def _when(methods: pd.DataFrame, name: str) -> str:
-    found = break_even(methods).loc[name]
+def _when(costs: Costs, name: str) -> str:
+    found = costs.break_even.loc[name]
     rival, count = found["seconds_rival"], found["seconds_break_even"]
     if pd.isna(count):
         if found["l1_is_bound"]:
             return f"has no break-even, since {found['note']}"
-        if not (methods["family"] == "traditional").any():
-            return "has no break-even, since no sampler was timed beside it"
-        return "has no break-even yet, since no sampler that was timed beside it errs as little"
+        if not (costs.methods["family"] == "traditional").any():
+            return "has no break-even, since no sampler was timed on the same setup"
+        return "has no break-even yet, since no sampler that was timed on the same setup is as accurate"
     if math.isinf(count):
-        return f"never pays off, since {rival} errs no more and is at least as fast"
+        return f"never pays off, since {rival} is at least as accurate and as fast"
     if pd.notna(found["note"]):
         return (
             f"pays off after {explanations_in_words(found)} explanation{'s' if count > 1 else ''}, against "
-            f"the time of {rival}, which errs no more. No sampler was measured at its own error, and "
-            "against one it may take longer"
+            f"the time of {rival}, which is at least as accurate. No sampler was measured at an equal error, "
+            "and against one it may take longer"
         )
     when = f"after {'about ' if count >= 100 else ''}{explanations_in_words(found)} explanations"
     when = when if count > 1 else "from the first explanation"
-    return f"pays off {when}, against the time of {rival}, the fastest traditional rival at that error"
+    return f"pays off {when}, against the time of {rival}, the fastest traditional method at that error"
 
 
 def speed_of_exact_values(results: ProblemResults, winners: Sequence[str]) -> str:
-    """The least time that exact values took, and which of the `winners` took longer for an estimate."""
-    for setup in results.times:
-        methods = candidates(results, setup)
+    """States the shortest time that exact values took, and which of the `winners` were slower."""
+    for setup, (methods, *_) in results.costs.items():
         seconds = methods["inference_seconds"].dropna()
         is_exact = methods["is_exact"] & (methods["family"] == "traditional")
         for name, each in seconds[is_exact[seconds.index]].nsmallest(1).items():

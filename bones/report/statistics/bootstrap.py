@@ -15,7 +15,7 @@ Floats = NDArray[np.float64]
 
 @lru_cache(maxsize=64)
 def resampled_counts(size: int, name: str) -> Floats:
-    """[R, size]: how often each resample takes each item. A name always gets the same resamples."""
+    """Returns how often each resample draws each item [R, size]. `name` seeds the resamples."""
     rng = np.random.default_rng(zlib.crc32(name.encode()))
     counts = rng.multinomial(size, np.full(size, 1 / size), RESAMPLES).astype(np.float64)
     counts.flags.writeable = False
@@ -23,7 +23,7 @@ def resampled_counts(size: int, name: str) -> Floats:
 
 
 def resampled_means(scores: Floats, instances: Floats, method: str) -> Floats:
-    """A method's `scores` [seeds, n] -> its mean [R] in each resample. NaN scores are left out.
+    """Returns the mean [R] of a method's `scores` [seeds, n] in each resample. NaN scores are left out.
 
     All methods share the resampled `instances` [R, n], which pairs them. Each resamples its own seeds,
     since one seed gives two methods unrelated random numbers.
@@ -35,5 +35,5 @@ def resampled_means(scores: Floats, instances: Floats, method: str) -> Floats:
 
 
 def intervals(draws: pd.DataFrame, name: str) -> pd.DataFrame:
-    """Resampled means [R, methods] -> each method's 95% interval, as `<name>_low` and `<name>_high`."""
+    """Returns the 95% intervals of resampled means [R, methods], as `<name>_low` and `<name>_high`."""
     return draws.quantile([_TAIL, 1 - _TAIL]).T.set_axis([f"{name}_low", f"{name}_high"], axis=1)

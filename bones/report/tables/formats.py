@@ -1,4 +1,4 @@
-"""Tables as Markdown, LaTeX and CSV. Whatever a name holds, it stays text."""
+"""Writes tables as Markdown, LaTeX and CSV. Every name is escaped."""
 
 import re
 import unicodedata
@@ -32,24 +32,24 @@ _PREAMBLE = r"""\documentclass{article}
 
 
 def printable(text: str) -> str:
-    """On one line, and without the control characters that a terminal would obey."""
+    """Returns the text on one line, without control characters that a terminal would interpret."""
     return re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", text)
 
 
 def shortened(name: object, width: int = 28) -> str:
-    """On one line. A long name loses its middle, since names often differ at their ends alone."""
+    """Returns the name on one line. A long name loses its middle, since names often differ at their ends."""
     text, tail = printable(str(name)), (width - 4) // 2
     return text if len(text) <= width else f"{text[: width - tail - 1]}…{text[-tail:]}"
 
 
 def markdown_text(text: str) -> str:
-    """Text with everything escaped that Markdown or HTML would read as markup."""
+    """Escapes everything that Markdown or HTML would read as markup."""
     escaped = re.sub(r"([\\`*_\[\]|$~#])", r"\\\1", printable(text))
     return escaped.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
 
 
 def _markdown_paragraph(text: str) -> str:
-    """A name at the start of a paragraph could pass for the mark of a list, or by its indent for code."""
+    """Also escapes a paragraph's start, which Markdown could read as a list marker or as indented code."""
     return re.sub(r"^(\d+(?=[.)])|(?=[-+]))", r"\1\\", markdown_text(text).lstrip())
 
 
@@ -67,7 +67,7 @@ def markdown(table: TextTable) -> str:
 
 
 def latex_text(text: str) -> str:
-    """A character that pdflatex has no glyph for is written as its code point."""
+    """Escapes text for LaTeX. A character that pdflatex has no glyph for is written as its code point."""
 
     def escaped(character: str) -> str:
         base, *marks = list(unicodedata.normalize("NFD", character))
@@ -76,11 +76,11 @@ def latex_text(text: str) -> str:
         return _LATEX.get(character, character) if is_known else f"{{[}}U+{ord(character):04X}{{]}}"
 
     written = "".join(map(escaped, unicodedata.normalize("NFC", printable(text))))
-    return re.sub(r"(,(?=,)|'(?=')|[`!?](?=`))", r"\1{}", written)  # These pairs would join into other signs.
+    return re.sub(r"(,(?=,)|'(?=')|[`!?](?=`))", r"\1{}", written)  # These pairs would form ligatures.
 
 
 def latex(table: TextTable) -> str:
-    """Needs the packages booktabs and graphicx, and for shaded words xcolor."""
+    """Returns LaTeX that needs the packages booktabs and graphicx, and xcolor for shaded words."""
 
     def cell(content: Cell) -> str:
         text, interval = latex_text(content.text), latex_text(content.interval)
@@ -112,7 +112,7 @@ def latex(table: TextTable) -> str:
 
 
 def _latex_paragraph(row: Sequence[Cell]) -> str:
-    """Neither a table's row nor a box can be broken, so a text is a paragraph with a box for each word."""
+    """Sets a text as a paragraph with a box per word, since LaTeX cannot break a table's row or a box."""
     words = [rf"\textbf{{{latex_text(cell.text)}}}" for cell in row if not cell.parts]
     for part in (part for cell in row for part in cell.parts):
         box = rf"\colorbox[HTML]{{{part.colour[1:].upper()}}}{{\strut "
@@ -141,7 +141,7 @@ def _joined(sections: Sections, heading: Callable[[str], str], render: Callable[
 
 
 def csv(table: pd.DataFrame) -> str:
-    """An apostrophe goes before any text that a spreadsheet would run as a formula."""
+    """Returns CSV, with an apostrophe before any text that a spreadsheet would run as a formula."""
 
     def inert(value: object) -> object:
         return f"'{value}" if isinstance(value, str) and re.match(r"\s*[=+\-@]|[\t\r]", value) else value

@@ -56,7 +56,7 @@ def test_the_example_reaches_mlflow_the_leaderboard_the_view_and_the_report(bone
     assert (view["orderByKey"], view["orderByAsc"]) == ("metrics.`sign_agreement`", False)
 
     forget_modules()
-    assert "Ranked by right signs (higher is better)" in bones("report")[1]
+    assert "ranked by right signs (higher is better)" in bones("report")[1]
     table = pd.read_csv(next(workdir.glob("report/*/leaderboard.csv")))
     assert table["sign_agreement"].tolist() == pytest.approx(sorted(expected.values(), reverse=True))
     assert (table["sign_agreement_low"] <= table["sign_agreement"]).all()

@@ -87,7 +87,8 @@ def test_the_leaderboard_tells_of_the_background_and_of_the_cap(bones, workdir, 
     logged, text = run.data.metrics["background_l1"], " ".join(out.split())
     assert status == 0 and f"true values move by an L1 of about {logged:.2g}" in text
     assert (
-        "did not show its tolerance on 20 instance(s)" in text and stored_arrays(workdir, run)["at_cap"].all()
+        "hit its cap before its tolerance on 20 instance(s)" in text
+        and stored_arrays(workdir, run)["at_cap"].all()
     )
     assert bones("report")[0] == 0
     (leaderboard,) = workdir.glob("report/*/leaderboard.csv")

@@ -6,7 +6,7 @@ import pytest
 
 import bones as library
 from bones.explainers.budget import Budget
-from bones.report.plots.budgets import error_against_budget
+from bones.report.plots.accuracy import error_against_budget
 from bones.support.errors import BonesError
 from tests.helpers.common import normal, stored_arrays, stored_runs
 

@@ -118,7 +118,7 @@ def test_a_name_is_never_read_as_a_formula_and_the_users_style_is_left_alone():
     filters = list(warnings.filters)
     plots = [lambda: loans().plot(0), lambda: loans().plot(), lambda: comparison().plot()]
     with ThreadPoolExecutor(3) as pool:
-        for picture in pool.map(lambda plot: plot()._repr_png_(), plots):
+        for picture in pool.map(lambda plot: plot()._repr_png_()[0], plots):
             assert Image.open(io.BytesIO(picture)).width > 800
     assert dict(mpl.rcParams) == before and warnings.filters == filters
 

@@ -36,7 +36,8 @@ def test_every_word_is_drawn_inside_the_figure_on_its_spans_colour():
         FigureCanvasAgg(figure).draw()
         drawn = [(text.get_text(), text.get_window_extent()) for text in figure.axes[0].texts]
     names = [text for text, _ in drawn]
-    rows = drawn[2 : names.index("mine")], drawn[names.index("mine") + 1 : -1]
+    caption = next(index for index, name in enumerate(names) if name.startswith("Red words"))
+    rows = drawn[names.index("reference") + 1 : names.index("mine")], drawn[names.index("mine") + 1 : caption]
     for row in rows:
         assert "".join("".join(text for text, _ in row).split()) == re.sub(r"\s|\x1b", "", "".join(spans))
     assert all(box.x0 >= 0 and box.x1 <= figure.bbox.x1 and box.y0 >= 0 for _, box in drawn)

@@ -12,7 +12,8 @@ from rich.console import Console
 from bones.report.output.contents import sections_of
 from bones.report.output.files import write_report
 from bones.report.output.terminal import terminal
-from bones.report.plots.canvas import error_axis, error_ends, report_style
+from bones.report.plots.canvas import report_style
+from bones.report.plots.log_axes import error_axis, error_ends
 from bones.report.statistics.decision import DeploymentLimits
 from tests.helpers.common import rng
 from tests.report.made_up import Runs
@@ -49,7 +50,8 @@ def test_the_page_shows_names_as_text_and_needs_nothing_else(out):
             self.texts.append(data)
 
     (reader := Reader()).feed((out / "index.html").read_text())
-    assert set(NAMES) <= set(reader.texts) and not reader.tags & {"b", "i", "script"}
+    assert set(NAMES) <= set(reader.texts) and not reader.tags & {"b", "i"}
+    assert (out / "index.html").read_text().count("<script") == 1, "only the page's own"
     assert sum(each.startswith("data:image/png") for each in reader.sources) == 5
     assert all(each.startswith(("data:", "#")) or (out / each).is_file() for each in reader.sources)
 
@@ -79,15 +81,14 @@ def test_plots_are_vectors_with_one_style_per_method_and_plain_labels(sections, 
     styles = set()
     with report_style():
         for plot in sections[0].plots():
-            if legend := plot.figure.axes[0].get_legend():
+            (legend,) = plot.figure.legends
+            if plot.name not in ("attributions", "instance"):
                 entries = zip(legend.texts, legend.legend_handles, strict=True)
                 styles |= {
                     (text.get_text().split()[0], line.get_color(), line.get_marker())
                     for text, line in entries
                 }
-            assert ("extrapolated" in plot.figure.get_supxlabel().replace("\n", " ")) == (
-                plot.name == "total_time"
-            )
+            assert ("extrapolated" in legend.get_title().get_text()) == (plot.name == "total_time")
     assert (
         sorted(name for name, *_ in styles) == sorted(NAMES)
         and len({tuple(rest) for _, *rest in styles}) == 7

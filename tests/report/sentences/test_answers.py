@@ -7,7 +7,7 @@ from bones.report.metric_info import column_info, describe_metrics
 from bones.report.output.terminal import terminal
 from bones.report.sentences.answers import answers
 from bones.report.tables.formats import latex, markdown
-from bones.report.tables.text_tables import accuracy_table
+from bones.report.tables.leaderboard import accuracy_table
 from bones.support.discovery import built_in_class, built_in_options
 from tests.helpers.common import rng
 from tests.report.made_up import Runs
@@ -49,7 +49,7 @@ def test_the_best_at_each_budget_its_lead_and_the_break_even():
         "The lead is significant at budget 25 (next is t). It is not significant at budget 400 "
         "(tied with s), nor among all methods (tied with s budget=400).",
         "net pays off after about 3,400 explanations, against the time of s near budget=100, "
-        "the fastest traditional rival at that error.",
+        "the fastest traditional method at that error.",
     ]
 
 
@@ -66,9 +66,9 @@ def test_a_budget_is_one_cost_however_it_was_asked_for():
 
 def test_one_method_has_no_lead_and_the_control_is_no_rival():
     runs = Runs().add("a", SPREAD)
-    assert said(runs) == ["a is the only method with a score, so it has no rival. Its l1 is 1.00."]
+    assert said(runs) == ["a is the only method with a score, so none is ranked. Its l1 is 1.00."]
     first, second = said(runs.add("random", SPREAD / 2, family="control"))
-    assert first.startswith("a is the only method but the control")
+    assert first.startswith("a is the only method besides the control")
     assert second == "No method is significantly better than the control, random."
     assert len(said(runs.add("random", SPREAD * 9, family="control"))) == 1
     assert "Only the control" in said(Runs().add("random", SPREAD, family="control"))[0]
@@ -104,11 +104,9 @@ def test_exact_values_that_are_faster_than_the_winner_are_pointed_out():
 def test_a_proxy_is_called_one_and_a_single_training_is_owned_up_to():
     runs = Runs().add("net", SPREAD, estimand="proxy", **NET).add("a", SPREAD * 2)
     best, _, cost, limits = said(runs)
-    assert (
-        "is net (a proxy) among all" in best and "no sampler that was timed beside it errs as little" in cost
-    )
-    assert "one training of net" in limits
-    assert "two trainings of net" in said(runs.add("net", SPREAD, seed=1, **NET))[3]
+    assert "is net (a proxy) among all" in best and "on the same setup is as accurate" in cost
+    assert "one training run of net" in limits
+    assert "two training runs of net" in said(runs.add("net", SPREAD, seed=1, **NET))[3]
     assert len(said(runs.add("net", SPREAD, seed=2, **NET))) == 3
 
 
@@ -140,8 +138,8 @@ def test_without_a_test_neither_a_lead_nor_a_tie_is_claimed():
     del lost.arrays["run1"]
     for runs in (one_instance, lost):
         assert said(runs)[1] == "The lead cannot be tested among all methods (against b)."
-        assert [row[2].text for row in accuracy_table(runs.results()).rows] == ["not tested"] * 2
-    assert said(one_instance)[2] == "Note that one instance allows no test."
+        assert [row[4].text for row in accuracy_table(runs.results()).rows] == ["not tested"] * 2
+    assert said(one_instance)[2] == "Note that a single instance allows no test."
 
 
 def test_skips_and_failures_are_named():
@@ -157,15 +155,23 @@ def test_skips_and_failures_are_named():
 @pytest.mark.parametrize(
     ("error", "costs", "expected"),
     [
-        (0.1, {"inference_seconds": 0.2}, "net never pays off, since s near budget=100 errs no more"),
+        (
+            0.1,
+            {"inference_seconds": 0.2},
+            "net never pays off, since s near budget=100 is at least as accurate",
+        ),
         (0.1, {"train_seconds": 0.0}, "net pays off from the first explanation"),
         (
             0.5,
             {},
-            "net pays off after at least 20,000 explanations, against the time of s budget=25, which errs",
+            "net pays off after at least 20,000 explanations, against the time of s budget=25, which is at",
         ),
-        (0.5, {"inference_seconds": 0.03}, "net never pays off, since s budget=25 errs no more"),
-        (0.1, {"timed_on": "gpu"}, "On gpu, net has no break-even, since no sampler was timed beside it."),
+        (0.5, {"inference_seconds": 0.03}, "net never pays off, since s budget=25 is at least as accurate"),
+        (
+            0.1,
+            {"timed_on": "gpu"},
+            "On gpu, net has no break-even, since no sampler was timed on the same setup.",
+        ),
     ],
 )
 def test_the_break_even_claims_no_more_than_was_measured(error, costs, expected):
@@ -181,7 +187,7 @@ def test_ties_are_marked_in_words():
     runs = Runs().add("a", SPREAD).add("b", SPREAD[::-1] * 1.01).add("far", SPREAD * 99)
     for number in range(4):
         runs.add(f"m{number}", np.roll(SPREAD, number) * (9 + number / 100))
-    marks = [row[2].text for row in accuracy_table(runs.results()).rows]
+    marks = [row[4].text for row in accuracy_table(runs.results()).rows]
     assert marks == ["b", "a", "ranks 4 to 6", "ranks 3, 5 and 6", "ranks 3, 4 and 6", "ranks 3 to 5", "none"]
 
 
@@ -189,7 +195,7 @@ def test_each_built_in_metric_says_what_it_means_and_a_users_borrows_no_meaning(
     built_in = describe_metrics(
         {name: built_in_class("metric", name)() for name in built_in_options("metric")}
     )
-    own = scored_by("nmse", {"heading": "nmse", "precedence": 0}, {"a": SPREAD}).results().measures
+    own = scored_by("nmse", {"heading": "nmse", "precedence": 0}, {"a": SPREAD}).results().metrics
     assert column_info("nmse", own).meaning == "mean over the instances; lower is better"
     assert not any(column_info(name, built_in).meaning.startswith("mean over") for name in built_in)
 
@@ -203,4 +209,4 @@ def test_the_sentences_and_meanings_are_in_every_format_as_text(name):
     assert capture.get().startswith(sentence) and sentence.startswith(name) and meaning in capture.get()
     opening, text, *_ = MarkdownIt().parse(markdown(table))
     assert opening.type == "paragraph_open" and [each.content for each in text.children] == [sentence]
-    assert meaning in markdown(table) and meaning in latex(table) and "has no rival" in latex(table)
+    assert meaning in markdown(table) and meaning in latex(table) and "none is ranked" in latex(table)

@@ -32,7 +32,7 @@ def advice(runs, limits=LIMITS, setup="cpu"):
 )
 def test_exact_values_compete_though_they_did_not_run(seconds, limits, answer):
     text = advice(sampled(reference_seconds=seconds), limits)
-    assert answer in text and "the exact reference took" in text
+    assert answer in text and "It is timed by the exact reference" in text
 
 
 def test_a_run_of_exact_goes_before_the_references_time():
@@ -43,7 +43,7 @@ def test_a_run_of_exact_goes_before_the_references_time():
 def test_exact_is_not_charged_with_a_sampled_references_error():
     runs = sampled(reference_l1=0.2).add("exact", [0.2] * 2, inference_seconds=0.03, reference_l1=0.2)
     assert "the cheapest is exact, at 3.00 s in all and an L1 of 0." in advice(runs)
-    assert "cannot tell whether sampler budget=16 would do. Raise reference.budget" in advice(runs)
+    assert "cannot tell whether sampler budget=16 is accurate enough. Raise reference.budget" in advice(runs)
 
 
 def test_a_bound_meets_a_limit_only_if_all_of_it_does():
@@ -102,7 +102,7 @@ def test_the_sentence_the_table_and_the_plot_have_one_break_even(error, rival_tr
     rival, ring = axes.lines[-2:]
     ((volume, seconds),), (volumes, rivals_seconds) = ring.get_xydata(), rival.get_data()
     assert volume == count and seconds == pytest.approx(np.interp(count, volumes, rivals_seconds), rel=1e-3)
-    assert axes.texts[0].get_text().endswith(words)
+    assert axes.figure.legends[0].texts[-1].get_text().replace("\n", " ").endswith(words)
 
 
 def test_training_is_repaid_only_once_every_rival_is_overtaken():

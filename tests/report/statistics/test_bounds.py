@@ -71,8 +71,8 @@ def test_each_table_and_plot_marks_the_bound_and_names_the_setting():
     assert "kernelshap or rowwise (both closer than the reference can resolve)" in best
     assert "at most 0.150. Raise reference.budget" in bounds
     texts = {plot.name: [each.get_text() for each in plot.figure.axes[0].texts] for plot in section.plots()}
-    assert texts["quadrant"] == texts["error_against_rows"] == ["≤0.150: not resolved by the reference"]
-    assert texts["error_against_budget"] == ["≤0.0200: not resolved by the reference"]
+    assert texts["quadrant"] == texts["error_against_rows"] == ["≤0.150: not resolved"]
+    assert texts["error_against_budget"] == ["≤0.0200: not resolved"]
 
 
 def test_the_tables_across_problems_rank_nothing_within_a_bound():

@@ -4,11 +4,11 @@ import pytest
 from scipy import stats
 
 from bones.report.statistics.decision import DeploymentLimits, break_even, recommendation
-from bones.report.statistics.overall import mean_p
+from bones.report.statistics.overall import mean_p, nmse_by_dataset
 from bones.report.statistics.scores import skipped_and_failed
 from bones.report.statistics.significance import interval
-from bones.report.tables.nmse_table import nmse_by_dataset, nmse_table
-from bones.report.tables.text_tables import accuracy_table, overall_table
+from bones.report.tables.leaderboard import accuracy_table
+from bones.report.tables.overview import nmse_table, overall_table
 from tests.helpers.common import rng
 from tests.report.made_up import Runs
 
@@ -129,13 +129,16 @@ def neural(runs, name, error, seconds=0.01):
     return runs.add(name, [error] * 2, family="neural", **costs)
 
 
-def test_break_even_worked_out_on_paper():
+def test_break_even_matches_a_calculation_by_hand():
     runs = neural(neural(neural(neural(sweep(), "net", 0.1), "slow", 0.1, 0.2), "sharp", 0.001), "blunt", 0.5)
     table = break_even(runs.results().timed_methods("cpu"))
     assert table.loc["net", "seconds_rival"] == "sampler near budget=100"
     assert table.loc["net", ["seconds_break_even", "model_rows_break_even"]].tolist() == [501, 101]
     assert table.loc["slow", "seconds_break_even"] == np.inf
-    assert "all err more" in table.loc["sharp", "note"] and "all err less" in table.loc["blunt", "note"]
+    assert (
+        "all are less accurate" in table.loc["sharp", "note"]
+        and "all are more accurate" in table.loc["blunt", "note"]
+    )
 
 
 def test_exact_values_are_the_rival_where_they_are_cheaper():
@@ -172,7 +175,7 @@ def test_medians_stand_beside_means_even_for_runs_that_logged_none():
     results = Runs().add("wild", [0.1, 0.2, 78_000]).add("wild", [0.3, 0.4, 0.5], seed=1).results()
     assert results.methods.loc["wild", "l1_median"] == pytest.approx(0.3)
     table = accuracy_table(results)
-    assert table.headings[3:5] == ["l1", "l1 median"] and table.rows[0][4].text == "0.300"
+    assert table.headings[2:4] == ["l1", "l1 median"] and table.rows[0][3].text == "0.300"
 
 
 def test_nmse_is_averaged_over_problem_seeds_and_over_nothing_else():
@@ -180,7 +183,7 @@ def test_nmse_is_averaged_over_problem_seeds_and_over_nothing_else():
         words = f"toy: gbt, problem_seed={seed}"
         run = {"start_time": 0, "problem": words, "data": "toy", "problem_id": identity}
         traits = {"series": "", "family": "traditional", "estimand": "game", "method_version": "1"}
-        methods = pd.DataFrame({"nmse": scores}).assign(**traits)
+        methods = pd.DataFrame({"nmse": scores}).assign(**traits, method_budget=None)
         return pd.DataFrame([run | {"problem_settings": settings}]), methods
 
     found = nmse_by_dataset(

@@ -117,7 +117,7 @@ def test_the_leaderboard_warns_of_what_would_mislead():
     )
     for note in (
         "b *",
-        "of its own of 0.500",
+        "own L1 error is 0.500",
         "Times are from H100",
         "those from cpu",
         "Skipped c: too deep",

@@ -1,8 +1,8 @@
 import numpy as np
 
 from bones.report.output.contents import sections_of
-from bones.report.statistics.pairwise import schulze_ranks
-from bones.report.tables.overview import overview_of, overview_table
+from bones.report.statistics.overall import overview_of, schulze_ranks
+from bones.report.tables.overview import overview_table
 from tests.helpers.common import rng
 from tests.report.made_up import Runs
 
