@@ -1,1 +1,1 @@
-"""One folder for each kind of instance. docs/architecture.md says what such a folder brings."""
+"""One folder for each kind of instance. docs/architecture.md describes what a modality provides."""

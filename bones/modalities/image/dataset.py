@@ -1,4 +1,4 @@
-"""What every loader of images returns."""
+"""The dataset type for images."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -19,7 +19,7 @@ LabelledFiles = Sequence[tuple[Path, int]]
 
 @dataclass(frozen=True)
 class ImageDataset(Dataset[ImageFiles]):
-    """Instances are RGB values from 0 to 1, [n, 3, size, size], and are read when they are asked for."""
+    """A dataset of RGB images [n, 3, size, size] with values from 0 to 1, which are loaded lazily."""
 
     modality = "image"
 
@@ -29,7 +29,7 @@ class ImageDataset(Dataset[ImageFiles]):
         return digest([splits, asdict(self.train.x.preprocessing), self.classes])
 
     def with_preprocessing(self, preprocessing: ImagePreprocessing) -> "ImageDataset":
-        """The same images, as one black box wants them."""
+        """Returns this dataset with a black box's preprocessing."""
         train, validation = (
             replace(split, x=replace(split.x, preprocessing=preprocessing))
             for split in (self.train, self.validation)
@@ -38,21 +38,21 @@ class ImageDataset(Dataset[ImageFiles]):
 
 
 def shuffled(files: LabelledFiles, rng: np.random.Generator) -> LabelledFiles:
-    return [files[place] for place in rng.permutation(len(files))]
+    return [files[index] for index in rng.permutation(len(files))]
 
 
 def image_dataset(
     train: LabelledFiles, validation: LabelledFiles, train_limit: int | None, classes: Sequence[str], url: str
 ) -> ImageDataset:
-    """A `train_limit` takes the classes in turn, each from its first image on."""
+    """Builds the dataset. A `train_limit` keeps the first images of each class, in round-robin order."""
     if train_limit is not None:
         check_value("dataset.train_limit", train_limit, whole_number(len(classes)))
         seen: Counter[int] = Counter()
-        turns = []
+        ranks = []
         for _, label in train:
-            turns.append(seen[label])
+            ranks.append(seen[label])
             seen[label] += 1
-        train = [train[place] for place in sorted(np.argsort(turns, kind="stable")[:train_limit])]
+        train = [train[index] for index in sorted(np.argsort(ranks, kind="stable")[:train_limit])]
     return ImageDataset(_split(train), _split(validation), classes=tuple(classes), url=url)
 
 

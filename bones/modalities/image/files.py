@@ -1,4 +1,4 @@
-"""Image files that are read only when they are asked for."""
+"""Loads and preprocesses image files lazily."""
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -22,7 +22,10 @@ from bones.support.tensor_files import digest
 
 @dataclass(frozen=True)
 class ImagePreprocessing(Settings, section="blackbox"):
-    """The shorter side is scaled to `resize` and the central `size` square cut out. None squashes instead."""
+    """Scales the shorter side to `resize`, then crops the central square of `size` pixels.
+
+    If `resize` is None, the whole image is scaled to that square.
+    """
 
     size: Count = 224
     resize: int | None = None
@@ -43,7 +46,7 @@ class ImagePreprocessing(Settings, section="blackbox"):
 
 @dataclass(frozen=True, kw_only=True)
 class TimmPreprocessing(ImagePreprocessing):
-    """timm's own transform, for the models that it squashes before the crop, or pads with their `mean`."""
+    """Applies timm's transform, for models whose `crop_mode` squashes the image or pads it with `mean`."""
 
     crop_mode: str
     crop_pct: float
@@ -53,15 +56,15 @@ class TimmPreprocessing(ImagePreprocessing):
         from timm.data.transforms_factory import transforms_imagenet_eval
 
         framing = self.size, self.crop_pct, self.crop_mode
-        whole = transforms_imagenet_eval(
+        transform = transforms_imagenet_eval(
             *framing, interpolation=self.interpolation, mean=self.mean, normalize=False
         )
-        return Image.fromarray(whole(image).permute(1, 2, 0).numpy())
+        return Image.fromarray(transform(image).permute(1, 2, 0).numpy())
 
 
 @dataclass(frozen=True)
 class ImageFiles:
-    """Stands in for a tensor [n, 3, size, size] of RGB values from 0 to 1: indexing it reads the files."""
+    """A lazy tensor [n, 3, size, size] of RGB values from 0 to 1. Indexing reads the files."""
 
     paths: Sequence[Path]
     preprocessing: ImagePreprocessing = ImagePreprocessing()
@@ -73,23 +76,19 @@ class ImageFiles:
     def __getitem__(self, index: int | slice | Tensor) -> Tensor:
         if isinstance(index, int):
             return self[torch.tensor([index])][0]
+        paths = self.paths[index] if isinstance(index, slice) else [self.paths[i] for i in index.tolist()]
         with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-            arrays = list(pool.map(self._read, self.subset(index).paths))
+            arrays = list(pool.map(self._read, paths))
         pixels = torch.from_numpy(np.stack(arrays)).to(self.device)
         return pixels.permute(0, 3, 1, 2).contiguous() / 255
 
-    def subset(self, index: slice | Tensor) -> "ImageFiles":
-        """Some of the files, still unread."""
-        paths = self.paths[index] if isinstance(index, slice) else [self.paths[i] for i in index.tolist()]
-        return replace(self, paths=paths)
-
     def to(self, device: torch.device, *, copy: bool = False) -> "ImageFiles":
-        """The same files, to be read onto that device. There is nothing to copy."""
+        """Sets the device that images are loaded to. `copy` exists only to match `Tensor.to`."""
         return replace(self, device=device)
 
     @cached_property
     def digest(self) -> str:
-        """Of the files' contents, wherever they lie."""
+        """A hash of the files' contents, independent of their paths."""
         return digest([_checksum(path) for path in self.paths])
 
     def _read(self, path: Path) -> NDArray[np.uint8]:
@@ -97,12 +96,15 @@ class ImageFiles:
 
 
 def read_image(path: Path) -> Image.Image:
-    """In RGB as a viewer shows it: upright, and white where it is transparent. Names do not matter."""
+    """Reads an image as RGB, rotated by its EXIF tag and with transparency composited on white.
+
+    The format is detected from the contents, not from the file's name.
+    """
     try:
         with Image.open(path) as stored:
             image = ImageOps.exif_transpose(stored)
             if image.mode.startswith(("I", "F")):
-                image = _in_eight_bits(image)
+                image = _to_eight_bits(image)
             if image.has_transparency_data:
                 white = Image.new("RGBA", image.size, "white")
                 image = Image.alpha_composite(white, image.convert("RGBA"))
@@ -112,8 +114,8 @@ def read_image(path: Path) -> Image.Image:
         raise BonesError(f"Cannot read the image {path}: {reason or describe(error)}.") from error
 
 
-def _in_eight_bits(image: Image.Image) -> Image.Image:
-    """Scales 16-bit grey, which Pillow would clip at 255. Floats and wider integers have no known white."""
+def _to_eight_bits(image: Image.Image) -> Image.Image:
+    """Rescales 16-bit greyscale, which Pillow would clip at 255. Floats and wider integers have no range."""
     levels = np.asarray(image)
     if image.mode == "F" or levels.min() < 0 or levels.max() >= 2**16:
         raise ValueError("its pixels have no fixed range. Save it with 8 or 16 bits a channel")

@@ -1,4 +1,4 @@
-"""The user's own images, one folder per class."""
+"""Loads a user's images from one folder per class."""
 
 import math
 from dataclasses import dataclass
@@ -23,7 +23,7 @@ _VALIDATION_SHARE = 0.2
 
 @dataclass(frozen=True)
 class ImageFolder:
-    """Classes are numbered in the order of their names, as torchvision and timm number them."""
+    """Loads the images under `path`. Classes are indexed in sorted order, as in torchvision and timm."""
 
     path: str
     train_limit: int | None = None
@@ -44,9 +44,8 @@ class ImageFolder:
             validation = shuffled(_files(held, classes, complete=False), rng)
         else:
             train, validation = _split_each_class(train, len(classes))
-        if unused := [
-            each.name for each in _subfolders(root) if training != root and each not in (training, held)
-        ]:
+        unused = [each.name for each in _subfolders(root) if each not in (training, held)]
+        if training != root and unused:
             say(
                 f"  Leaving out the folder(s) {', '.join(unused)}: only {training.name} and one of "
                 f"{', '.join(_VALIDATION_NAMES)} are used"
@@ -79,14 +78,14 @@ def _files(root: Path, classes: list[str], complete: bool) -> LabelledFiles:
             else:
                 strays.append(path)
         if complete and len(files) == before:
-            raise BonesError(f"{folder} holds no images. Every folder there is taken for a class.")
+            raise BonesError(f"{folder} holds no images. Every folder there is treated as a class.")
     if strays:
         say(f"  Leaving out {len(strays)} file(s) that are not a class's images, such as {strays[0]}")
     return files
 
 
 def _is_image(path: Path) -> bool:
-    """A file that is named like an image must be one."""
+    """Returns whether a file is an image, and raises an error if it only has an image's suffix."""
     try:
         with Image.open(path, formats=_FORMATS):
             return True
@@ -98,6 +97,6 @@ def _split_each_class(files: LabelledFiles, classes: int) -> tuple[LabelledFiles
     labels = np.array([label for _, label in files])
     held: set[int] = set()
     for label in range(classes):
-        places = np.flatnonzero(labels == label)
-        held.update(places[: min(math.ceil(_VALIDATION_SHARE * len(places)), len(places) - 1)])
-    return [file for at, file in enumerate(files) if at not in held], [files[at] for at in sorted(held)]
+        indices = np.flatnonzero(labels == label)
+        held.update(indices[: min(math.ceil(_VALIDATION_SHARE * len(indices)), len(indices) - 1)])
+    return [file for i, file in enumerate(files) if i not in held], [files[i] for i in sorted(held)]

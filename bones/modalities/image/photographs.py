@@ -1,4 +1,4 @@
-"""The paper's two sets of photographs, at the sizes of its splits."""
+"""The paper's two image datasets, with its split sizes."""
 
 import math
 from dataclasses import dataclass
@@ -27,7 +27,7 @@ _SYNSETS = {
 
 @dataclass(frozen=True)
 class Imagenette:
-    """Howard (2019). All of train/, and half of val/; the other half is the paper's unused test set."""
+    """Imagenette (Howard, 2019): all of train/ and half of val/. The other half is the paper's test set."""
 
     url: str
     md5: str
@@ -45,7 +45,7 @@ def _synset_files(folder: Path) -> LabelledFiles:
     for label, synset in enumerate(_SYNSETS):
         found = sorted((folder / synset).glob("[!.]*.JPEG"), key=str)
         if not found:
-            advice = f"Move {folder.parent} away to have it downloaded."
+            advice = f"Move {folder.parent} away to download it again."
             raise BonesError(f"{folder / synset} holds no .JPEG files. {advice}")
         files += [(path, label) for path in found]
     return files
@@ -53,7 +53,7 @@ def _synset_files(folder: Path) -> LabelledFiles:
 
 @dataclass(frozen=True)
 class Pet:
-    """Oxford-IIIT Pet (Parkhi et al., 2012): 80% to train on, and half of the rest to validate on."""
+    """Oxford-IIIT Pet (Parkhi et al., 2012): 80% for training, and half of the rest for validation."""
 
     images_url: str
     images_md5: str

@@ -1,4 +1,4 @@
-"""What the loader of a plain game returns."""
+"""The source type for plain games."""
 
 from dataclasses import dataclass
 
@@ -11,10 +11,10 @@ from bones.support.tensor_files import digest
 
 @dataclass(frozen=True, kw_only=True)
 class PlainGame(Source):
-    """The first output of `game`, for each of the instances `x` [n, ...] that it knows how to play.
+    """A value function without a model: the first output of `game`, for each instance in `x` [n, ...].
 
-    `key` must hold all that decides the game's values, as tensors or JSON: it names them in the cache.
-    `names` say where each instance came from, if that is worth keeping.
+    `key` identifies the game in the cache, so it must hold everything that determines the values, as tensors
+    or JSON. `names` optionally records the origin of each instance.
     """
 
     modality = "plain"

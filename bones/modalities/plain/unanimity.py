@@ -12,14 +12,14 @@ from bones.modalities.plain.source import PlainGame
 from bones.support.errors import BonesError
 from bones.support.schema import Count, Settings
 
-_MOST_PLAYERS, _MOST_MEMBERS = 10_000, 20_000_000
+_MAX_PLAYERS, _MAX_MEMBERS = 10_000, 20_000_000
 _CELLS_PER_CHUNK = 2**23
 
 
 class UnanimityGames(Game):
-    """Instance [i] is game i, where a coalition is worth the `weights` [G, T] of the terms that it contains.
+    """Instance [i] is game i. A coalition's value sums the `weights` [G, T] of the terms that it contains.
 
-    `members` [G, T, k] lists each term's players, and repeats the first to fill a term of fewer than k.
+    `members` [G, T, k] lists each term's players. A term with fewer than k is padded with its first player.
     """
 
     has_closed_form = True
@@ -32,7 +32,7 @@ class UnanimityGames(Game):
         return len(x)
 
     def shapley_values(self, x: Tensor) -> Tensor:
-        """Each term's weight is shared evenly among its members."""
+        """Splits each term's weight equally among its members."""
         self.meter.charge(int(min(self.exact_rows(x), sys.float_info.max)))
         members, weights = self.members[x[:, 0].cpu()], self.weights[x[:, 0].cpu()]
         counts = members != members[..., :1]
@@ -52,7 +52,7 @@ class UnanimityGames(Game):
 
 @dataclass(frozen=True)
 class Unanimity(Settings, section="dataset"):
-    """Each of a game's `terms` has a standard normal weight, and a uniform order from 1 to `max_order`."""
+    """Draws random games. A term has a standard normal weight and a uniform order from 1 to `max_order`."""
 
     players: Count = 50
     terms: Count = 100
@@ -61,12 +61,12 @@ class Unanimity(Settings, section="dataset"):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.players > _MOST_PLAYERS:
-            raise BonesError(f"dataset.players={self.players} is past the limit of {_MOST_PLAYERS:,}.")
-        if self.games * max(self.players, self.terms * min(self.max_order, self.players)) > _MOST_MEMBERS:
+        if self.players > _MAX_PLAYERS:
+            raise BonesError(f"dataset.players={self.players} exceeds the limit of {_MAX_PLAYERS:,}.")
+        if self.games * max(self.players, self.terms * min(self.max_order, self.players)) > _MAX_MEMBERS:
             raise BonesError(
                 "dataset.games x dataset.terms x dataset.max_order, and dataset.games x dataset.players, "
-                f"may be at most {_MOST_MEMBERS:,}."
+                f"may be at most {_MAX_MEMBERS:,}."
             )
 
     def load(self, rng: np.random.Generator) -> PlainGame:

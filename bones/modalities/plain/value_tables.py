@@ -1,4 +1,4 @@
-"""Games whose every coalition was computed beforehand: shapiq's, and a user's."""
+"""Games with a precomputed value for every coalition, from shapiq or from the user."""
 
 import re
 from collections.abc import Sequence
@@ -17,24 +17,24 @@ from bones.modalities.plain.table_files import read_value_table
 from bones.support.download import fetch
 from bones.support.errors import BonesError, not_known
 
-_MOST_VALUES = 2**26
+_MAX_VALUES = 2**26
 
 
 class TabulatedGames(Game):
-    """Instance [i] is game i, whose values are `tables[i]` [2^d], indexed by a coalition's bits."""
+    """Instance [i] is game i, whose values are `tables[i]` [2^d], indexed by a coalition's bit mask."""
 
     def __init__(self, tables: Tensor) -> None:
         super().__init__(tables.shape[1].bit_length() - 1, 1, chunk_rows=2**16)
         self.tables = tables
 
     def _evaluate(self, x: Tensor, keep: Tensor) -> Tensor:
-        numbers = (keep.cpu().long() << torch.arange(self.players)).sum(2)
-        return self.tables[x.cpu(), numbers, None].to(x.device)
+        indices = (keep.cpu().long() << torch.arange(self.players)).sum(2)
+        return self.tables[x.cpu(), indices, None].to(x.device)
 
 
 @dataclass(frozen=True)
 class ValueTables:
-    """A folder of `.npz` files, each an instance, or one such file."""
+    """Loads one `.npz` file or a folder of them. Each file is one instance."""
 
     path: str
 
@@ -55,7 +55,7 @@ class ValueTables:
 
 @dataclass(frozen=True)
 class PublishedGames:
-    """One `family` of shapiq's games, which is a folder under `url`. `checksums.txt` lists its files."""
+    """Loads one `family` of shapiq's games from a folder under `url`. `checksums.txt` lists its files."""
 
     family: str
     url: str
@@ -65,34 +65,32 @@ class PublishedGames:
         checksums = {name: checksum for checksum, name in map(str.split, lines)}
         if self.family not in (families := {name.rpartition("/")[0] for name in checksums}):
             raise not_known("dataset.family", self.family, families)
-        names, url = (
-            (name for name in checksums if name.startswith(f"{self.family}/")),
-            str(self.url).rstrip("/"),
-        )
+        names = [name for name in checksums if name.startswith(f"{self.family}/")]
+        url = str(self.url).rstrip("/")
         paths = [fetch(f"games/{name}", f"{url}/{quote(name, safe='/=')}", checksums[name]) for name in names]
         return _games(paths, f"{url}/{self.family}")
 
 
 def _games(paths: Sequence[Path], url: str) -> PlainGame:
-    paths = sorted(paths, key=_by_number)
+    paths = sorted(paths, key=_natural_key)
     first = read_value_table(paths[0])
-    if len(paths) * len(first) > _MOST_VALUES:
+    if len(paths) * len(first) > _MAX_VALUES:
         raise BonesError(
-            f"{len(paths):,} games of {len(first):,} coalitions are over {_MOST_VALUES:,} values."
+            f"{len(paths):,} games of {len(first):,} coalitions are over {_MAX_VALUES:,} values."
         )
     tables = [first]
     for path in paths[1:]:
         tables.append(table := read_value_table(path))
         if len(table) != len(first):
-            own, usual = (len(each).bit_length() - 1 for each in (table, first))
+            actual, expected = (len(each).bit_length() - 1 for each in (table, first))
             raise BonesError(
-                f"{path} has {own} players, and {paths[0].name} has {usual}. Give each size a folder."
+                f"{path} has {actual} players, and {paths[0].name} has {expected}. Use a folder per size."
             )
     game, names = TabulatedGames(torch.from_numpy(np.stack(tables))), tuple(path.name for path in paths)
     return PlainGame(game=game, x=torch.arange(len(paths))[:, None], key=game.tables, names=names, url=url)
 
 
-def _by_number(path: Path) -> tuple[list[str | int], str]:
-    """Puts game_2 before game_10."""
+def _natural_key(path: Path) -> tuple[list[str | int], str]:
+    """A natural sort key, which puts game_2 before game_10."""
     parts = re.split(r"([0-9]+)", path.name)
-    return [int(part) if place % 2 else part for place, part in enumerate(parts)], path.name
+    return [int(part) if index % 2 else part for index, part in enumerate(parts)], path.name

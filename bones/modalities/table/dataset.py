@@ -1,4 +1,4 @@
-"""What every loader of a table returns."""
+"""The dataset type for tables, and the base class of the built-in tables."""
 
 import math
 from collections.abc import Callable, Collection
@@ -17,14 +17,14 @@ from bones.models.dataset import Dataset, Split
 from bones.support.tensor_files import digest
 
 Shuffle = Callable[[int], NDArray[np.int64]]
-"""The number of rows -> their places, in a new order."""
+"""Maps the number of rows to a permutation of their indices."""
 
 
 @dataclass(frozen=True)
 class TableDataset(Dataset[Tensor]):
-    """Rows [n, columns] are float64 in the file's units, with text as codes and NaN for a missing cell.
+    """A table. Rows [n, columns] are float64 in the file's units, with category codes and NaN if missing.
 
-    A user's table has a `codebook`, which turns those numbers back into its cells.
+    A user's table has a `codebook`, which decodes those values to its cells.
     """
 
     modality = "table"
@@ -35,7 +35,7 @@ class TableDataset(Dataset[Tensor]):
 
     @property
     def column_types(self) -> tuple[Column, ...]:
-        """The codebook, or for a built-in table plain numbers."""
+        """The codebook, or plain numeric columns for a built-in table."""
         return self.codebook or tuple(Column(name, "number") for name in self.columns)
 
     @cached_property
@@ -45,15 +45,15 @@ class TableDataset(Dataset[Tensor]):
         return digest([splits, self.columns, self.categorical, self.classes, *levels])
 
     def typical_row(self) -> Tensor:
-        """[1, columns]: each column's training mean, or its commonest value where it holds codes."""
+        """Returns [1, columns]: each column's training mean, or its mode if it is categorical."""
         x = self.train.x
-        commonest = x.nan_to_num(torch.inf).mode(0).values.nan_to_num(posinf=torch.nan)
+        modes = x.nan_to_num(torch.inf).mode(0).values.nan_to_num(posinf=torch.nan)
         means = torch.where(x.isnan().any(0), x.nanmean(0), x.mean(0))
-        return torch.where(torch.tensor(self.categorical), commonest, means)[None]
+        return torch.where(torch.tensor(self.categorical), modes, means)[None]
 
 
 class BuiltInTable:
-    """A loader of numeric columns. A subclass says how to `read` them and how to split."""
+    """Loads a table of numeric columns. A subclass implements `read`, and may set the split's shares."""
 
     url: str
     classes: ClassVar[tuple[str, ...]]
@@ -63,27 +63,27 @@ class BuiltInTable:
     validation_share = 0.2
 
     def read(self) -> tuple[pd.DataFrame, pd.Series]:
-        """The features, and the number of each row's class or its target."""
+        """Returns the features, and each row's class index or regression target."""
         raise NotImplementedError
 
     def load(self, rng: np.random.Generator) -> TableDataset:
         return self.shuffled(rng.permutation)
 
     def shuffled(self, shuffle: Shuffle) -> TableDataset:
-        """The table, split after `shuffle` has put its rows in order."""
+        """Reads the table, and splits it in the order that `shuffle` returns."""
         features, labels = self.read()
         x = torch.tensor(features.to_numpy(dtype=np.float64)).contiguous()
         y = torch.tensor(labels.to_numpy(dtype=np.float64 if self.regression else np.int64))
         train, validation = split_rows(x, y, shuffle, self.set_aside, self.validation_share)
         coded = tuple(name in self.categorical for name in features)
-        about: dict[str, Any] = {"classes": self.classes, "url": self.url, "regression": self.regression}
-        return TableDataset(train, validation, tuple(features), coded, **about)
+        fields: dict[str, Any] = {"classes": self.classes, "url": self.url, "regression": self.regression}
+        return TableDataset(train, validation, tuple(features), coded, **fields)
 
 
 def split_rows(
     x: Tensor, labels: Tensor, shuffle: Shuffle, set_aside: float, validation: float
 ) -> tuple[Split[Tensor], Split[Tensor]]:
-    """Shuffles, sets a test share aside unused, and splits the rest. Shares round up, as in the paper."""
+    """Shuffles, discards a test share, and splits the rest. Shares are rounded up, as in the paper."""
     order = torch.from_numpy(shuffle(len(x)))
     order = order[math.ceil(set_aside * len(order)) :]
     cut = math.ceil(validation * len(order))

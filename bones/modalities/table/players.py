@@ -1,4 +1,4 @@
-"""A table's players: its columns, or groups of them."""
+"""The players of a table: its columns, or groups of columns."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -9,7 +9,7 @@ from bones.support.errors import BonesError, as_list
 
 
 def table_players(columns: Sequence[str], groups: Mapping[Any, Any] | None) -> Players:
-    """Each group is one player, in the place of its first column. Any other column is a player of its own."""
+    """Returns a player for each group, at the position of its first column, and for each other column."""
     group_of: dict[str, str] = {}
     for key, members in (groups or {}).items():
         if not (members := as_list(members)):

@@ -1,1 +1,1 @@
-"""Texts, whose players are runs of whole words. L is a number of tokens, and W a token's width."""
+"""Texts: the players are spans of whole words. In shapes, L is a number of tokens and W a token's width."""

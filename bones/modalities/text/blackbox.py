@@ -1,4 +1,4 @@
-"""`blackbox=distilbert` and `blackbox=huggingface`."""
+"""The black box behind `blackbox=distilbert` and `blackbox=huggingface`."""
 
 import re
 from collections.abc import Sequence
@@ -23,15 +23,15 @@ from bones.support.errors import BonesError, as_list, reworded
 from bones.support.tensor_files import digest
 
 _VERSION = 1
-_MOST_SCORED, _SCORED_AT_ONCE = 512, 32
+_MAX_SCORED, _BATCH_SIZE = 512, 32
 _SIGNIFICANCE = 0.01
 
 
 @dataclass(frozen=True)
 class HuggingFaceModel:
-    """A sequence classifier, by its folder or its name on the hub. It is never trained.
+    """A pretrained sequence classifier. `path` is a folder or a name on the hub. It is never trained.
 
-    `classes` names its outputs in the data's words, where its own labels differ from those.
+    `classes` names its outputs with the data's labels, if its own labels differ.
     """
 
     modality = "text"
@@ -45,16 +45,16 @@ class HuggingFaceModel:
         return load_model(str(self.path))
 
     def link(self, classes: Sequence[str]) -> Link:
-        """Puts the model's outputs in the order of the data's `classes`, or refuses the difference."""
+        """Orders the model's outputs like the data's `classes`, or raises an error if they differ."""
         config = self.loaded.model.config
         if config.num_labels < 2 or config.problem_type not in (None, "single_label_classification"):
             kind = config.problem_type or "one score"
             raise BonesError(
                 f"blackbox.path={self.path} is a model for {kind.replace('_', ' ')}. Text needs one that "
-                "picks one of several classes."
+                "predicts one of several classes."
             )
-        # A model whose labels were never named calls them LABEL_0, LABEL_1 and so on.
-        labels = [str(config.id2label[place]) for place in range(config.num_labels)]
+        # A model without label names calls them LABEL_0, LABEL_1 and so on.
+        labels = [str(config.id2label[index]) for index in range(config.num_labels)]
         labels = [name if name in classes else re.sub(r"^LABEL_(?=\d+$)", "", name) for name in labels]
         order = matched_classes(
             len(labels), labels if self.classes is None else as_list(self.classes), classes
@@ -67,7 +67,7 @@ class HuggingFaceModel:
         longest = max(len(text.tokens) for text in texts)
         network = TextClassifier(loaded.model.to(device), loaded.tokenizer, longest, bf16)
         identity = digest(
-            [_VERSION, loaded.checksums, network.stand_ins, link.order, precision_key(bf16, device)]
+            [_VERSION, loaded.checksums, network.replacement_ids, link.order, precision_key(bf16, device)]
         )
         blackbox = BlackBox(network, identity, traits={"precision": "bf16" if bf16 else "fp32"}, link=link)
         with reworded(f"blackbox.path={self.path} fails on the texts"):
@@ -77,16 +77,16 @@ class HuggingFaceModel:
         say(f"  The model's accuracy is {accuracy:.3f}, on {len(labels):,} validation texts")
         names = loaded.model.config.id2label.values()
         if self.classes is None and all(re.fullmatch(r"(LABEL_)?\d+", str(name)) for name in names):
-            _refuse_other_numbering(predicted, labels, link, dataset.classes)
+            _check_class_order(predicted, labels, link, dataset.classes)
         return replace(blackbox, accuracy=accuracy)
 
 
 def _predicted_classes(blackbox: BlackBox, dataset: Dataset[TokenisedTexts], device: torch.device) -> Tensor:
-    """On the first validation texts, which are in a random order."""
-    x = dataset.validation.x[:_MOST_SCORED]
+    """Predicts the classes of the first validation texts, which are in random order."""
+    x = dataset.validation.x[:_MAX_SCORED]
 
     def predict() -> dict[str, Tensor]:
-        batches, predicted = x.to(device).split(_SCORED_AT_ONCE), []
+        batches, predicted = x.to(device).split(_BATCH_SIZE), []
         with progress("Classifying") as update:
             for batch in batches:
                 predicted.append(blackbox.predicted_classes(batch))
@@ -96,21 +96,21 @@ def _predicted_classes(blackbox: BlackBox, dataset: Dataset[TokenisedTexts], dev
     return cached("predictions", [blackbox.digest, x], predict)["classes"]
 
 
-def _refuse_other_numbering(predicted: Tensor, labels: Tensor, link: Link, classes: Sequence[str]) -> None:
-    """Numbers do not say what a model's classes mean, so the data must not clearly favour another match."""
+def _check_class_order(predicted: Tensor, labels: Tensor, link: Link, classes: Sequence[str]) -> None:
+    """Raises an error if another mapping of unnamed outputs to classes is significantly more accurate."""
     from scipy.optimize import linear_sum_assignment
     from scipy.stats import binom
 
     count = len(classes)
     confusion = (predicted * count + labels).bincount(minlength=count**2).view(count, count)
     best = torch.from_numpy(linear_sum_assignment(confusion.numpy(), maximize=True)[1])
-    is_right, would_be = predicted == labels, best[predicted] == labels
-    gained, lost = int((would_be & ~is_right).sum()), int((is_right & ~would_be).sum())
+    is_right, would_be_right = predicted == labels, best[predicted] == labels
+    gained, lost = int((would_be_right & ~is_right).sum()), int((is_right & ~would_be_right).sum())
     if binom.sf(gained - 1, gained + lost, 0.5) < _SIGNIFICANCE:
         by_output = torch.tensor(link.order or range(count)).argsort()
-        other, usual = (",".join(classes[each] for each in order) for order in (best[by_output], by_output))
+        other, current = (",".join(classes[each] for each in order) for order in (best[by_output], by_output))
         raise BonesError(
             "The model only numbers its classes, and the data seem to number them otherwise: with "
-            f"blackbox.classes=[{other}] its accuracy is {would_be.double().mean():.3f}. "
-            f"Add that, or blackbox.classes=[{usual}] if the numbers do agree."
+            f"blackbox.classes=[{other}] its accuracy is {would_be_right.double().mean():.3f}. "
+            f"Add that, or blackbox.classes=[{current}] if the numbers do agree."
         )

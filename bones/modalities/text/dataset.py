@@ -1,4 +1,4 @@
-"""What every loader of texts returns."""
+"""The dataset type for texts."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -18,7 +18,7 @@ LabelledTexts = Sequence[tuple[str, int]]
 
 @dataclass(frozen=True, kw_only=True)
 class TextDataset(Source):
-    """Texts as they were written, each with the number of its class. The plan turns them into tokens."""
+    """Raw texts with their class indices. The plan tokenises them."""
 
     modality = "text"
 
@@ -38,12 +38,7 @@ def text_dataset(
     inferred: Mapping[str, Any] | None = None,
 ) -> TextDataset:
     """Shuffles the texts, and splits them 80/20."""
-    shuffled = [texts[place] for place in rng.permutation(len(texts))]
+    shuffled = [texts[index] for index in rng.permutation(len(texts))]
     cut = math.ceil(_VALIDATION_SHARE * len(texts))
-    return TextDataset(
-        train=shuffled[cut:],
-        validation=shuffled[:cut],
-        classes=tuple(classes),
-        url=url,
-        inferred=inferred or {},
-    )
+    train, validation, names = shuffled[cut:], shuffled[:cut], tuple(classes)
+    return TextDataset(train=train, validation=validation, classes=names, url=url, inferred=inferred or {})

@@ -25,12 +25,12 @@ from bones.models.training.loop import Learner, Schedule
 from bones.support.runtime import seeded_torch
 from bones.support.schema import Count, Positive, Settings
 
-_MOST_HELD_OUT, _LABELLED_AT_ONCE, _POINTS_PER_CURVE = 64, 32, 20
+_MAX_HELD_OUT, _LABELLED_AT_ONCE, _POINTS_PER_CURVE = 64, 32, 20
 
 
 @dataclass
 class TextExplainer(Explainer, Settings, section="explainer"):
-    """Labels up to `labelled_texts` training texts. Subclasses say what a label is, and give its loss."""
+    """Labels up to `labelled_texts` training texts. A subclass defines the labels and their loss."""
 
     steps: Count = 400
     batch_size: Count = 64
@@ -47,15 +47,15 @@ class TextExplainer(Explainer, Settings, section="explainer"):
 
     @abstractmethod
     def labelled(self, task: Task, x: Tensor, streams: Streams) -> Any:
-        """A batch of the `batch_type` for texts [B, L, 3], which have a stream of random numbers each."""
+        """Returns a `batch_type` for texts [B, L, 3], with one random stream for each text."""
 
     def for_learner(self, batch: Any) -> Any:
-        """Such a batch as the learner takes it."""
+        """Converts such a batch to the learner's input."""
         return batch
 
     def unsupported(self, task: Task) -> str | None:
         is_text = isinstance(task.blackbox.network, TextClassifier)
-        return None if is_text else f"{type(self).__name__} explains texts, and these are not"
+        return None if is_text else f"{type(self).__name__} explains only texts"
 
     def fit(self, task: Task, rng: np.random.Generator) -> None:
         if task.game.players == 1:
@@ -68,7 +68,7 @@ class TextExplainer(Explainer, Settings, section="explainer"):
         chosen = torch.from_numpy(rng.permutation(len(task.train))[: self.labelled_texts])
         work = [partial(labelled, rows, rng.spawn(len(rows))) for rows in chosen.split(_LABELLED_AT_ONCE)]
         pool = concatenated(labelled_batches("labels", self.batch_type, work, task))
-        train, held_out = hold_out(torch.arange(len(chosen)), rng, _MOST_HELD_OUT)
+        train, held_out = hold_out(torch.arange(len(chosen)), rng, _MAX_HELD_OUT)
         checks = [self.for_learner(rows_of(pool, held_out))] if len(held_out) else []
         orders = shuffled_batches(len(train), self.batch_size, rng)
         batches = (self.for_learner(rows_of(pool, train[order])) for order in orders)
@@ -86,7 +86,7 @@ class TextExplainer(Explainer, Settings, section="explainer"):
 
 @dataclass
 class TextFastSHAP(TextExplainer):
-    """Jethani et al. (2022), with `pairs` distinct pairs of coalitions for each text."""
+    """FastSHAP (Jethani et al., 2022), with `pairs` distinct coalition pairs for each text."""
 
     pairs: Count = 8
 
@@ -106,7 +106,7 @@ class WalkBatch(NamedTuple):
 
 @dataclass
 class TextAmortized(TextExplainer):
-    """Covert et al. (2024): regression on the mean of `walks` permutation walks, each taken both ways."""
+    """Stochastic amortization (Covert et al., 2024), on the mean of `walks` antithetic permutation pairs."""
 
     walks: Count = 1
 
@@ -121,7 +121,7 @@ class TextAmortized(TextExplainer):
 
 
 def _features(task: Task, x: Tensor) -> Tensor:
-    """The pass through the encoder is as much work as a model row, and counts as one."""
+    """Computes the spans' features. The forward pass through the encoder is counted as one model row."""
     assert isinstance(task.blackbox.network, TextClassifier)
     task.blackbox.meter.charge(len(x))
     return span_features(task.blackbox.network, x, task.game.players)

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from bones.games.game import Game
 from bones.games.masked import MaskedGame
 from bones.games.players import Players
-from bones.modalities.text.networks.classifier import stand_in_for_nothing
+from bones.modalities.text.networks.classifier import empty_text_id
 from bones.modalities.text.tokens import ID, OWNER, PADDING
 from bones.models.blackbox import BlackBox
 from bones.models.model import Model
@@ -108,6 +108,6 @@ class Delete(TextRemoval):
     name, field = "delete", OWNER
 
     def unmet_need(self, tokenizer: Any) -> str | None:
-        if tokenizer.num_special_tokens_to_add() or stand_in_for_nothing(tokenizer) is not None:
+        if tokenizer.num_special_tokens_to_add() or empty_text_id(tokenizer) is not None:
             return None
         return "a token to represent the empty text, and this model has no start, end or padding token."

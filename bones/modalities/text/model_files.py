@@ -1,4 +1,4 @@
-"""Loads a sequence classifier of the transformers library, from safetensors and without running its code."""
+"""Loads a transformers sequence classifier from safetensors, without running any code that it ships."""
 
 import json
 from collections.abc import Iterator
@@ -22,7 +22,7 @@ _SAVE_IT = "Save the model and its tokenizer into one folder, with save_pretrain
 
 @dataclass(frozen=True)
 class LoadedModel:
-    """A frozen float32 `model` and its `tokenizer`. `checksums` are those of its settings and its weights."""
+    """A frozen float32 `model` and its `tokenizer`, with the `checksums` of its config and weights."""
 
     model: Any
     tokenizer: Any
@@ -30,21 +30,22 @@ class LoadedModel:
 
     @property
     def most_tokens(self) -> int:
-        """The longest sequence that it takes, special tokens included."""
+        """The maximum sequence length, including special tokens."""
         positions = getattr(self.model.config.get_text_config(), "max_position_embeddings", None) or 0
         table = getattr(getattr(self.model.base_model, "embeddings", None), "position_embeddings", None)
-        if (padding := getattr(table, "padding_idx", None)) is not None:  # RoBERTa's start after that one.
+        # RoBERTa's positions start after the padding index.
+        if (padding := getattr(table, "padding_idx", None)) is not None:
             positions -= padding + 1
         return int(min(limit for limit in (self.tokenizer.model_max_length, positions) if limit > 0))
 
     @property
     def vocabulary_size(self) -> int:
-        """How many tokens have an embedding. A tokenizer may have spare ones beyond those."""
+        """The number of tokens that have an embedding. The tokenizer may have more."""
         return len(self.model.get_input_embeddings().weight)
 
 
 def load_model(path: str) -> LoadedModel:
-    """`path` is a folder, or a name on the model hub."""
+    """Loads the model at `path`, which is a folder or a name on the model hub."""
     if not find_spec("transformers"):
         raise BonesError("Text needs the transformers library. Install BONES with its extra `text`.")
     folder, subject = _folder_of(path), f"blackbox.path={path}"
@@ -64,7 +65,7 @@ def load_model(path: str) -> LoadedModel:
         hasattr(transformers, name) for name in config.get("architectures") or ()
     ):
         raise needs_code
-    # None is SDPA where the model has it. Any other kernel needs a package, or is fetched from the hub.
+    # None selects SDPA where it is supported. Other kernels need a package or a download from the hub.
     attention = (
         "eager" if "eager" in map(config.get, ("attn_implementation", "_attn_implementation")) else None
     )
@@ -78,28 +79,28 @@ def load_model(path: str) -> LoadedModel:
             output_loading_info=True,
             **options,
         )
-    # The library's class of the same name is another model if it has no use for some of the weights.
+    # If weights are left unused, the transformers class of that name is a different architecture.
     if config.get("auto_map") and loading["unexpected_keys"]:
         raise needs_code
     if missing := sorted(loading["missing_keys"]):
         raise BonesError(
-            f"{subject} is no trained sequence classifier: it lacks {first_few(missing, 3)}, which would be "
-            "random. Name a model that was fine-tuned to classify texts."
+            f"{subject} is not a trained sequence classifier: it lacks {first_few(missing, 3)}, which "
+            "would be random. Name a model that was fine-tuned to classify texts."
         )
     if not tokenizer.is_fast:
-        raise BonesError(f"The tokenizer of {subject} does not tell which word a token comes from.")
+        raise BonesError(f"The tokenizer of {subject} does not map its tokens to words.")
     if len(tokenizer) <= len(tokenizer.all_special_ids):
         raise BonesError(f"The tokenizer of {subject} has special tokens only. {_SAVE_IT}")
     checksums = [file_checksum(file) for file in (folder / "config.json", *weights)]
     loaded = LoadedModel(model.eval().requires_grad_(False), tokenizer, checksums)
-    for role in ("mask", "bos", "eos", "pad"):  # A token without an embedding cannot stand in for a word.
+    for role in ("mask", "bos", "eos", "pad"):  # A token without an embedding cannot replace a word.
         if (getattr(tokenizer, f"{role}_token_id") or 0) >= loaded.vocabulary_size:
             setattr(tokenizer, f"{role}_token", None)
     return loaded
 
 
 def _folder_of(path: str) -> Path:
-    """A copy that is already here is used without asking the hub, so the weights stay the same."""
+    """Returns the model's folder. A cached copy is never updated, so the weights cannot change."""
     from huggingface_hub import snapshot_download, try_to_load_from_cache
 
     if (given := Path(path).expanduser()).exists():
@@ -112,22 +113,22 @@ def _folder_of(path: str) -> Path:
             if all(file.is_file() for file in _weights(folder)) and _files(folder, _VOCABULARIES):
                 return folder
         say(f"  Downloading {path} from the model hub")
-        # The weights come last, so that a copy which has them is whole.
+        # The weights are downloaded last, so that a copy which has them is complete.
         download = partial(snapshot_download, path, ignore_patterns="*/*")
         folder = Path(download(allow_patterns=["*.json", "*.txt", *_VOCABULARIES]))
         folder = Path(download(allow_patterns=[file.name for file in _weights(folder)]))
     except Exception as error:
         raise BonesError(
-            f"blackbox.path={path} is no folder, and the model hub did not give it ({type(error).__name__}). "
-            "Check the name, or save the model in a folder and name that."
+            f"blackbox.path={path} is not a folder, and the download from the model hub failed "
+            f"({type(error).__name__}). Check the name, or save the model in a folder and name that."
         ) from error
     return folder
 
 
 def _weights(folder: Path) -> list[Path]:
-    """The files that transformers reads the weights from, whether or not they are there."""
-    usual = _INDEX if (folder / _INDEX).is_file() and not (folder / _WEIGHTS).is_file() else _WEIGHTS
-    name = json.loads((folder / "config.json").read_bytes()).get("transformers_weights") or usual
+    """Returns the files that transformers would read the weights from. They may not exist."""
+    default = _INDEX if (folder / _INDEX).is_file() and not (folder / _WEIGHTS).is_file() else _WEIGHTS
+    name = json.loads((folder / "config.json").read_bytes()).get("transformers_weights") or default
     names = (
         json.loads((folder / name).read_bytes())["weight_map"].values() if name.endswith(".json") else [name]
     )

@@ -1,4 +1,4 @@
-"""`dataset=text_csv`."""
+"""The loader behind `dataset=text_csv`."""
 
 from dataclasses import dataclass
 
@@ -21,7 +21,7 @@ from bones.support.errors import BonesError
 
 @dataclass(frozen=True, kw_only=True)
 class OwnTexts(TableSource):
-    """The columns `text` and `target` of a CSV, TSV, Parquet or xlsx file. Other settings are a table's."""
+    """Loads the columns `text` and `target` of a CSV, TSV, Parquet or xlsx file, with a table's settings."""
 
     text: str
 
@@ -42,7 +42,7 @@ class OwnTexts(TableSource):
         require_within("classes", len(codes), f"The target {target!r}", "Is it the right column?")
         classes = tuple(map(cell_text, outcome.column.decoded(codes)))
         texts = [_as_written(cell, text) for cell in table[text][known]]
-        if "sheet" in parsed.form:  # A workbook spells a control character out, as in _x000D_.
+        if "sheet" in parsed.form:  # A workbook escapes control characters, as in _x000D_.
             texts = [_as_written(unescape(each), text) for each in texts]
         require_within("characters", sum(map(len, texts)), f"Column {text!r}", SAVE_A_SAMPLE)
 
@@ -53,7 +53,7 @@ class OwnTexts(TableSource):
 
 
 def _as_written(cell: object, column: str) -> str:
-    """No word stands for a missing text. Line ends and outer spaces depend on the program that saved it."""
+    """Returns a cell's text with normalised line ends and no outer spaces. Words such as NA are kept."""
     if isinstance(cell, bytes) or not pd.api.types.is_scalar(cell):
         raise BonesError(f"Column {column!r} holds values of the type {type(cell).__name__}, not text.")
     return "" if pd.isna(cell) else cell_text(cell).replace("\r\n", "\n").strip()

@@ -1,4 +1,4 @@
-"""Texts as tensors [n, L, 3]. A token has an id, a type and an owner: a player, or one of two marks."""
+"""Encodes texts as tensors [n, L, 3] of token id, token type and owner: a player, SPECIAL or PADDING."""
 
 import re
 from bisect import bisect_right
@@ -15,8 +15,8 @@ from bones.support.runtime import CPU
 
 ID, TYPE, OWNER = range(3)
 SPECIAL, PADDING = -1, -2
-_TEXTS_AT_ONCE = 1024
-# Python takes these control characters for white space, but BERT deletes them and joins their neighbours.
+_BATCH_SIZE = 1024
+# Python treats these control characters as white space, but BERT deletes them and joins their neighbours.
 _WORD = re.compile(r"\S+(?:[\x0b\x0c\x1c-\x1f\x85]+\S+)*")
 
 Tokens = NDArray[np.int32]
@@ -25,29 +25,29 @@ Tokens = NDArray[np.int32]
 
 @dataclass(frozen=True)
 class Tokenised:
-    """A text's `tokens`, and its `spans` of words, which join up to the text. Too few words make no spans."""
+    """A text's `tokens`, and the `spans` that concatenate to the text. A text with too few words has none."""
 
     tokens: Tokens
     spans: tuple[str, ...]
 
 
 def tokenised(tokenizer: Any, texts: Sequence[str], spans: int) -> list[Tokenised]:
-    """Each text as the model's own tokenizer has it, with nothing cut off, shared among `spans` players."""
+    """Tokenises texts without truncation, and assigns their tokens to `spans` players."""
     found = []
-    for start in range(0, len(texts), _TEXTS_AT_ONCE):
-        batch = list(texts[start : start + _TEXTS_AT_ONCE])
+    for start in range(0, len(texts), _BATCH_SIZE):
+        batch = list(texts[start : start + _BATCH_SIZE])
         encodings = tokenizer(batch, truncation=False, padding=False, verbose=False).encodings
-        found += [_shared_out(text, each, spans) for text, each in zip(batch, encodings, strict=True)]
+        found += [_assign_spans(text, each, spans) for text, each in zip(batch, encodings, strict=True)]
     return found
 
 
-def _shared_out(text: str, encoding: Any, spans: int) -> Tokenised:
-    """A token of spaces alone goes with the word after it."""
-    # The tokens that the tokenizer adds belong to no sequence. A [MASK] that the text spells out does.
-    places = zip(encoding.sequence_ids, encoding.offsets, strict=True)
-    offsets = [None if sequence is None else offset for sequence, offset in places]
+def _assign_spans(text: str, encoding: Any, spans: int) -> Tokenised:
+    """Assigns each token to a span. A white-space token belongs to the word after it."""
+    # Added special tokens have no sequence id. A literal [MASK] in the text has one.
+    located = zip(encoding.sequence_ids, encoding.offsets, strict=True)
+    offsets = [None if sequence is None else offset for sequence, offset in located]
     ends = _word_ends(text, [offset for offset in offsets if offset])
-    # The last word of span k is word ceil(k n / d), so that their sizes differ by one at most.
+    # Span k ends at word ceil(k n / d), so that span sizes differ by at most one.
     cuts = [ends[-(-k * len(ends) // spans) - 1] for k in range(1, spans)] if len(ends) >= spans else None
     owners = [SPECIAL if offset is None else bisect_right(cuts or [], offset[0]) for offset in offsets]
     tokens = np.array([encoding.ids, encoding.type_ids, owners], dtype=np.int32).T
@@ -56,15 +56,13 @@ def _shared_out(text: str, encoding: Any, spans: int) -> Tokenised:
 
 
 def _word_ends(text: str, offsets: list[tuple[int, int]]) -> list[int]:
-    """Words are parted by white space, unless one token reaches from one into the next."""
-    inside = {
-        place for start, end in offsets if len(text[start:end].split()) > 1 for place in range(start, end)
-    }
+    """Returns the words' end offsets. Words are split at white space, unless a token spans the gap."""
+    inside = {i for start, end in offsets if len(text[start:end].split()) > 1 for i in range(start, end)}
     return [word.end() for word in _WORD.finditer(text) if word.end() not in inside]
 
 
 def padded(texts: Sequence[Tokens]) -> Tensor:
-    """[n, L, 3], where L is the longest one's length."""
+    """Pads texts to [n, L, 3], where L is the length of the longest."""
     x = np.zeros((len(texts), max([1, *map(len, texts)]), 3), dtype=np.int64)
     x[..., OWNER] = PADDING
     for row, tokens in zip(x, texts, strict=True):
@@ -74,7 +72,7 @@ def padded(texts: Sequence[Tokens]) -> Tensor:
 
 @dataclass(frozen=True)
 class TokenisedTexts:
-    """Stands in for a tensor [n, L, 3]. Indexing pads the chosen texts alone, so a long one costs little."""
+    """A lazy tensor [n, L, 3]. Indexing pads only the selected texts, so one long text costs little."""
 
     texts: Sequence[Tokenised]
     device: torch.device = CPU
@@ -89,5 +87,5 @@ class TokenisedTexts:
         return padded([text.tokens for text in chosen]).to(self.device)
 
     def to(self, device: torch.device, *, copy: bool = False) -> "TokenisedTexts":
-        """The same texts, to be padded onto that device. There is nothing to copy."""
+        """Sets the device of indexed texts. `copy` is accepted for compatibility with `Tensor.to`."""
         return replace(self, device=device)

@@ -151,7 +151,7 @@ def test_a_users_folder(bones, workdir):
         ({"values": None, "worth": VALUES}, "no array named values, only coalitions, worth"),
         ({"coalitions": COALITIONS.T}, "must have the shapes"),
         ({"coalitions": 2 * COALITIONS - 1}, "only true and false"),
-        ({"coalitions": np.ones((16, 60), bool)}, "60 players are past the limit of 22"),
+        ({"coalitions": np.ones((16, 60), bool)}, "60 players exceed the limit of 22"),
         ({"n_players": 5}, "n_players is 5"),
     ],
 )
@@ -166,7 +166,7 @@ def test_a_bad_table_is_refused_by_file(tmp_path, changes, message):
 def test_a_damaged_file_and_one_that_claims_to_be_huge(tmp_path):
     np.savez(path := tmp_path / "game.npz", coalitions=COALITIONS, values=VALUES)
     path.write_bytes(path.read_bytes()[:-40])
-    with pytest.raises(BonesError, match=r"game\.npz: it is cut short"):
+    with pytest.raises(BonesError, match=r"game\.npz: it is truncated"):
         read_value_table(path)
     np.lib.format.write_array_header_1_0(
         header := io.BytesIO(), {"descr": "<f8", "fortran_order": False, "shape": (2**50,)}
@@ -185,7 +185,7 @@ def test_a_damaged_file_and_one_that_claims_to_be_huge(tmp_path):
         ("instances=101", "more than the 100 games"),
         ("game.output=logit", "does not apply"),
         ("game.removal=baseline", "removes nothing"),
-        ("dataset.players=10001", "past the limit"),
+        ("dataset.players=10001", "exceeds the limit"),
         ("dataset.terms=1000000000", "may be at most"),
         ("dataset.max_order=0", "whole number of at least 1"),
     ],

@@ -175,7 +175,7 @@ def test_a_folder_that_is_no_whole_classifier_is_refused(tiny_text, folder, mess
 def test_other_mistakes_name_their_cause(tiny_text, folder, monkeypatch):
     data = tiny_text[:4]
     for overrides, message in [
-        ((*tiny_text, "blackbox.path=./no/such/folder"), "is no folder, and the model hub"),
+        ((*tiny_text, "blackbox.path=./no/such/folder"), "is not a folder, and the download"),
         ((*tiny_text, f"blackbox.path={folder / 'config.json'}"), "is a file"),
         ((*tiny_text, "game.removal=marginal"), "On texts use one of mask, delete"),
         ((*tiny_text, "game.spans=0"), "game.spans must be a whole number"),
@@ -199,5 +199,5 @@ def test_a_whole_copy_in_the_hubs_cache_is_used_without_the_hub(tiny_text, folde
     asked = (*tiny_text, "blackbox.path=some/model", "instances=1")
     assert configured_problem(*asked).blackbox.accuracy > 0.9
     next(folder.glob("model-*.safetensors")).unlink()
-    with pytest.raises(BonesError, match="the model hub did not give it"):
+    with pytest.raises(BonesError, match="the download from the model hub failed"):
         configured_plan(*asked)

@@ -1,1 +1,1 @@
-"""The models that are explained on images."""
+"""The black boxes for images."""

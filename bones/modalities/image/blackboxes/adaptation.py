@@ -1,4 +1,4 @@
-"""Teaches a pretrained image model the dataset's classes."""
+"""Trains a pretrained image model on the dataset's classes."""
 
 import math
 from functools import partial
@@ -21,7 +21,7 @@ _HEAD_LEARNING_RATE = 0.001
 
 
 def fit_head(head: nn.Linear, features: Tensor, labels: Tensor, steps: int, rng: np.random.Generator) -> None:
-    """Trains on standardised features [n, F], whatever the backbone's units, and folds that into `head`."""
+    """Fits a linear `head` on standardised features [n, F], then folds the standardisation into it."""
     mean, scale = features.mean(0), features.std(0, correction=0).square().mean().sqrt().clamp(min=1e-6)
     x = (features - mean) / scale
     for parameter in head.to(CPU).parameters():
@@ -41,7 +41,7 @@ def fine_tune(
     learning_rate: float,
     rng: np.random.Generator,
 ) -> None:
-    """Trains every weight, with half of the images mirrored."""
+    """Trains all weights, with random horizontal flips."""
     device = network.mean.device
     images, steps = train.x.to(device), math.ceil(epochs * len(train) / batch_size)
 

@@ -1,4 +1,4 @@
-"""A backbone's outputs on a whole split, which take minutes on a CPU."""
+"""Caches a backbone's features for a whole split, which take minutes to compute on a CPU."""
 
 from dataclasses import asdict
 from functools import partial
@@ -16,7 +16,7 @@ from bones.support.runtime import images_at_once
 
 
 def cached_features(network: ImageClassifier, identity: str, images: ImageFiles, split: str) -> Tensor:
-    """What the head reads [n, F], for a backbone that `identity` names. `split` is for the status line."""
+    """Returns the head's inputs [n, F]. `identity` identifies the backbone, and `split` labels the status."""
 
     @torch.no_grad()
     def piece(rows: Tensor) -> dict[str, Tensor]:
@@ -35,7 +35,7 @@ def cached_features(network: ImageClassifier, identity: str, images: ImageFiles,
 
 
 def validation_accuracy(network: ImageClassifier, identity: str, dataset: ImageDataset) -> float:
-    """From the cached features, on the network's device."""
+    """Computes the validation accuracy from the cached features, on the network's device."""
     device = network.mean.device
     features = cached_features(network, identity, dataset.validation.x.to(device), "validation")
     predicted = network.head(features.to(device)).argmax(1).cpu()

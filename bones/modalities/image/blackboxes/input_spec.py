@@ -16,7 +16,7 @@ _ONE_PER_COLOUR = Field(min_length=3, max_length=3, description="three numbers s
 
 @dataclass(frozen=True)
 class ImageInputSpec(Settings, section="blackbox"):
-    """How a model takes an image. `patch` is the side of its patches, if their tokens can be dropped."""
+    """The input that an image model expects. `patch` is its patch size, if patch tokens can be dropped."""
 
     preprocessing: ImagePreprocessing
     mean: Annotated[Sequence[float], _ONE_PER_COLOUR]
@@ -24,6 +24,6 @@ class ImageInputSpec(Settings, section="blackbox"):
     patch: int | None
 
     def blank(self) -> Tensor:
-        """The image [1, 3, H, W] that is zero once it is normalised."""
+        """Returns the image [1, 3, H, W] that normalises to zero."""
         size = self.preprocessing.size
         return torch.tensor(self.mean, dtype=torch.float32)[:, None, None].repeat(1, 1, size, size)

@@ -29,9 +29,10 @@ _VERSION = 1
 
 @dataclass(frozen=True)
 class Pretrained(Settings, section="blackbox"):
-    """timm's `architecture` with the weights at `path`, or else those of the hub's `repository`.
+    """A timm `architecture` with the weights at `path`, or else those of the hub's `repository`.
 
-    A linear head is fitted to the frozen model's features. Then, for `finetune_epochs`, all of it trains.
+    A linear head is fitted to the frozen backbone's features. All weights are then fine-tuned for
+    `finetune_epochs`.
     """
 
     modality = "image"

@@ -1,4 +1,4 @@
-"""timm's architectures."""
+"""Builds timm's architectures."""
 
 from collections.abc import Mapping
 from functools import partial
@@ -10,9 +10,9 @@ from bones.support.errors import BonesError, reworded
 
 
 def create_model(architecture: str, size: int | None, classes: int, options: Mapping[str, Any] | None) -> Any:
-    """With random weights, for square images of `size` pixels.
+    """Builds a model with random weights, for square images of `size` pixels.
 
-    `options` go to timm, but for `norm_eps`, which sets the epsilon of a transformer's layer norms.
+    `options` are passed to timm, except `norm_eps`, which sets the epsilon of a transformer's layer norms.
     """
     import timm
 
@@ -22,7 +22,7 @@ def create_model(architecture: str, size: int | None, classes: int, options: Map
     if "norm_eps" in options:
         options["norm_layer"] = partial(torch.nn.LayerNorm, eps=options.pop("norm_eps"))
     if not timm.is_model(str(architecture)):
-        raise BonesError(f"timm has no blackbox.architecture={architecture}. timm.list_models() names them.")
+        raise BonesError(f"timm has no blackbox.architecture={architecture}. timm.list_models() lists them.")
     with reworded(f"timm cannot build {architecture} from these settings"):
         config = timm.models.get_pretrained_cfg(architecture)
         sized: dict[str, Any] = {"img_size": size} if size and config and config.fixed_input_size else {}

@@ -1,1 +1,1 @@
-"""The neural explainers whose networks read images."""
+"""The neural explainers for images."""

@@ -1,4 +1,4 @@
-"""FastSHAP's training on images, where the game's evaluations cost far more than the network's steps."""
+"""FastSHAP training on images, where evaluating the game costs far more than a training step."""
 
 import math
 from abc import abstractmethod
@@ -22,20 +22,20 @@ from bones.models.training.loop import Schedule
 from bones.support.runtime import seeded_torch
 from bones.support.schema import Count, Fraction, Positive, Settings
 
-_MOST_HELD_OUT = 48
+_MAX_HELD_OUT = 48
 _POINTS_PER_CURVE = 20
 
 Labelling = Callable[[], PairBatch]
-"""Plays a batch's pairs. All its random choices are made already, so it can be left out or done later."""
+"""Evaluates a batch's coalition pairs. Its random draws are fixed, so it can be skipped or deferred."""
 
 
 @dataclass
 class ImageFastSHAP(Explainer, Settings, section="explainer"):
-    """Subclasses give the network and what it reads.
+    """The base class of the image explainers. A subclass defines the network and its inputs.
 
-    `labelled_images` images are each played with `pairs` coalition pairs once, and trained on many times.
-    None plays new images and pairs at every step, as the papers do. `mix` is the share of training images
-    that take some of their regions from another.
+    Each of `labelled_images` images is evaluated once on `pairs` coalition pairs, and reused across steps.
+    With None, every step evaluates new images and pairs, as in the papers. `mix` is the fraction of training
+    images that take some regions from another image.
     """
 
     steps: Count
@@ -50,28 +50,26 @@ class ImageFastSHAP(Explainer, Settings, section="explainer"):
 
     @abstractmethod
     def new_network(self, task: Task, regions: Regions) -> nn.Module:
-        """An untrained network from (`inputs`, totals [B, C]) to attributions [B, d, C]."""
+        """Returns an untrained network from (`inputs`, totals [B, C]) to attributions [B, d, C]."""
 
     @abstractmethod
     def inputs(self, task: Task, x: Tensor) -> Tensor:
-        """The part of the work on images [B, 3, H, W] that training does not change."""
+        """Computes the network's inputs from images [B, 3, H, W]. They do not depend on training."""
 
     def unsupported(self, task: Task) -> str | None:
-        return None if task.regions else f"{type(self).__name__} explains images, and these are not"
+        return None if task.regions else f"{type(self).__name__} explains only images"
 
     def fit(self, task: Task, rng: np.random.Generator) -> None:
         assert isinstance(task.regions, Regions)
         with seeded_torch(rng):
             self.network = self.new_network(task, task.regions).to(task.device)
-        if task.game.players == 1:  # Normalisation alone gives the answer.
+        if task.game.players == 1:  # Efficiency determines the only player's value.
             return
-        train, held_out = hold_out(torch.arange(len(task.train)), rng, _MOST_HELD_OUT)
+        train, held_out = hold_out(torch.arange(len(task.train)), rng, _MAX_HELD_OUT)
         parts = held_out.split(self.batch_size) if len(held_out) else ()
         checking = [self._labelling(task, rows, None, rng) for rows in parts]
-        checks, fresh = (
-            labelled_batches("held-out", PairBatch, checking, task),
-            self._labellings(task, train, rng),
-        )
+        checks = labelled_batches("held-out", PairBatch, checking, task)
+        fresh = self._labellings(task, train, rng)
         if self.labelled_images is None:
             trend = SizeTrend(
                 concatenated(checks or labelled_batches("sample", PairBatch, [next(fresh)], task))
@@ -101,7 +99,7 @@ class ImageFastSHAP(Explainer, Settings, section="explainer"):
     def _labelling(
         self, task: Task, rows: Tensor, swapped: Tensor | None, rng: np.random.Generator
     ) -> Labelling:
-        """The regions `swapped` [B, d] come from each image's neighbour in the batch."""
+        """Prepares one batch. The regions marked in `swapped` [B, d] come from the previous image."""
         streams = rng.spawn(len(rows))
 
         @torch.no_grad()

@@ -1,3 +1,5 @@
+"""`explainer=fastshap` on images."""
+
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -21,10 +23,10 @@ _REPOSITORY, _IMAGENET_CLASSES = "timm/resnet18.a1_in1k", 1000
 
 @dataclass
 class UNetFastSHAP(ImageFastSHAP):
-    """Jethani et al. (2022) on images: a U-Net, whose `encoder` is pretrained and frozen.
+    """FastSHAP (Jethani et al., 2022) on images: a U-Net with a frozen, pretrained `encoder`.
 
-    Its weights are those at `encoder_path`, or else the model hub's. With no `encoder`, a U-Net of `depth`
-    halvings trains from scratch on the images at half size.
+    The encoder's weights are at `encoder_path`, or else on the model hub. Without an `encoder`, a U-Net with
+    `depth` downsampling stages is trained from scratch on images at half resolution.
     """
 
     steps: Count = 300
@@ -40,12 +42,12 @@ class UNetFastSHAP(ImageFastSHAP):
     method_version = 2
 
     def validate(self, workload: Workload) -> None:
-        """Fetches the weights, so that neither a download nor its failure comes in the middle of the work."""
+        """Downloads the weights first, so that a slow or failed download does not interrupt the run."""
         super().validate(workload)
         if self.encoder:
             self._weights_file()
         elif self.encoder_path is not None:
-            raise BonesError("explainer.encoder_path has no use with explainer.encoder=null.")
+            raise BonesError("explainer.encoder_path cannot be used with explainer.encoder=null.")
 
     def new_network(self, task: Task, regions: Regions) -> nn.Module:
         if not self.encoder:

@@ -1,3 +1,5 @@
+"""`explainer=vit_shapley`."""
+
 import copy
 from dataclasses import dataclass
 from typing import Annotated
@@ -18,9 +20,9 @@ from bones.support.schema import Count, Flag, Positive
 
 @dataclass
 class ViTShapley(ImageFastSHAP):
-    """Covert, Kim and Lee (2023): the black box's own ViT, one more block and a per-token MLP.
+    """ViT Shapley (Covert, Kim and Lee, 2023): the black box's ViT, one more block and a per-token MLP.
 
-    The ViT is frozen, or with `tune_backbone` a copy of it trains too.
+    The ViT is frozen. With `tune_backbone`, a copy of it is fine-tuned instead.
     """
 
     steps: Count = 300
@@ -43,7 +45,7 @@ class ViTShapley(ImageFastSHAP):
         return TokenExplainer(classifier, tuned, regions.bands(), task.game.classes, self.width)
 
     def inputs(self, task: Task, x: Tensor) -> Tensor:
-        """The pass through the ViT is as much work as a model row, and counts as one."""
+        """Computes the regions' features. The forward pass through the ViT is counted as one model row."""
         task.blackbox.meter.charge(len(x))
         if self.tune_backbone:
             return x

@@ -1,1 +1,1 @@
-"""Plain torch modules that read images."""
+"""Plain torch modules for images."""

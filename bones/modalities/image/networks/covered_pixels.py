@@ -7,9 +7,10 @@ from bones.support.runtime import images_at_once
 
 
 class CoveredPixels(nn.Module):
-    """Images [B, 1, 3, H, W] and kept players [B, M, d] -> logits [B, M, C].
+    """Maps images [B, 1, 3, H, W] and coalitions [B, M, d] to logits [B, M, C], for any classifier.
 
-    `owners` [H, W] names each pixel's player, and removed pixels come from `baseline` [1, 3, H, W].
+    `owners` [H, W] holds each pixel's player. Removed pixels are replaced by those of `baseline`
+    [1, 3, H, W].
     """
 
     owners: Tensor

@@ -1,8 +1,8 @@
-"""A vision transformer on some of its patches. P is the number of tokens and W their width.
+"""Evaluates a vision transformer on a subset of its patches. P is the number of tokens and W their width.
 
-For the class token, dropping a patch's token equals masking all attention to it, at a fraction of the
-work. Sequences are packed end to end, so a CPU spends nothing on padding. A GPU pays for every call, so
-there each sequence is filled up to one of a few lengths with removed tokens, which are masked.
+For the class token, dropping a patch token is equivalent to masking all attention to it, and much cheaper. On
+a CPU, sequences are concatenated without padding. On a GPU each call has an overhead, so sequences are padded
+to one of a few lengths with removed tokens, which are masked.
 """
 
 from typing import Any
@@ -13,11 +13,11 @@ from torch import Tensor, nn
 from bones.modalities.image.networks.image_classifier import ImageClassifier
 
 _CPU_TOKENS_PER_THREAD = 768
-_GPU_TOKENS, _GPU_LENGTHS_APART = 2**18, 32
+_GPU_TOKENS, _GPU_LENGTH_STEP = 2**18, 32
 
 
 def droppable_patch(backbone: Any) -> int | None:
-    """The side of a patch, if `backbone` is timm's plain ViT with a class token; else None."""
+    """Returns the patch size if `backbone` is timm's plain ViT with a class token, and otherwise None."""
     from timm.layers import Attention, PatchEmbed
     from timm.models.vision_transformer import Block, VisionTransformer
 
@@ -33,9 +33,9 @@ def droppable_patch(backbone: Any) -> int | None:
 
 
 class DroppedTokens(nn.Module):
-    """Images [B, 1, 3, H, W] and kept players [B, M, d] -> logits [B, M, C].
+    """Maps images [B, 1, 3, H, W] and coalitions [B, M, d] to logits [B, M, C].
 
-    `owners` names each patch's player, in reading order.
+    `owners` holds each patch's player, in row-major order.
     """
 
     owners: Tensor
@@ -48,31 +48,31 @@ class DroppedTokens(nn.Module):
     def forward(self, x: Tensor, keep: Tensor) -> Tensor:
         vit, patches = self.classifier.backbone, keep.flatten(0, 1)[:, self.owners]
         kept = torch.cat([patches.new_ones(len(patches), vit.num_prefix_tokens), patches], dim=1)
-        present = _filled_up(kept, _GPU_LENGTHS_APART) if x.is_cuda else kept
+        present = _padded(kept, _GPU_LENGTH_STEP) if x.is_cuda else kept
         lengths, order = present.sum(1).sort(stable=True)
-        room = _GPU_TOKENS if x.is_cuda else _CPU_TOKENS_PER_THREAD * torch.get_num_threads()
-        packs = (lengths.cumsum(0) // room).unique_consecutive(return_counts=True)[1].tolist()
+        capacity = _GPU_TOKENS if x.is_cuda else _CPU_TOKENS_PER_THREAD * torch.get_num_threads()
+        packs = (lengths.cumsum(0) // capacity).unique_consecutive(return_counts=True)[1].tolist()
         with self.classifier.precision():
             tokens = vit.norm_pre(vit._pos_embed(vit.patch_embed(self.classifier.normalised(x[:, 0]))))
             classes = []
             for rows, sizes in zip(order.split(packs), lengths.split(packs), strict=True):
-                sequence, place = present[rows].nonzero(as_tuple=True)
-                packed = tokens[rows[sequence] // keep.shape[1], place]
-                visible = None if present is kept else kept[rows[sequence], place]
+                sequence, position = present[rows].nonzero(as_tuple=True)
+                packed = tokens[rows[sequence] // keep.shape[1], position]
+                visible = None if present is kept else kept[rows[sequence], position]
                 classes.append(_class_tokens(vit, packed, sizes, visible))
             features = vit.forward_head(vit.norm(torch.cat(classes))[order.argsort(), None])
         return self.classifier.head(features.to(x.dtype)).unflatten(0, keep.shape[:2])
 
 
-def _filled_up(kept: Tensor, step: int) -> Tensor:
-    """[n, P], with the first removed tokens put back until each length is a multiple of `step`, or P."""
+def _padded(kept: Tensor, step: int) -> Tensor:
+    """Adds removed tokens to `kept` [n, P] until each length is a multiple of `step`, or equals P."""
     return kept | ((~kept).cumsum(1) <= -kept.sum(1, keepdim=True) % step)
 
 
 def _class_tokens(vit: Any, tokens: Tensor, lengths: Tensor, visible: Tensor | None) -> Tensor:
-    """Sequences of rising `lengths` [n], packed as [T, W] -> each one's last class token [n, W].
+    """Maps packed sequences [T, W] of ascending `lengths` [n] to their final class tokens [n, W].
 
-    Only the tokens that are `visible` [T] are attended to, and None means all.
+    Only the tokens marked in `visible` [T] are attended to. None means all tokens.
     """
     distinct, counts = (each.tolist() for each in lengths.unique_consecutive(return_counts=True))
     sizes = [length * count for length, count in zip(distinct, counts, strict=True)]
@@ -91,7 +91,7 @@ def _class_tokens(vit: Any, tokens: Tensor, lengths: Tensor, visible: Tensor | N
 
 
 def _attend(attention: Any, qkv: Tensor, visible: Tensor | None, class_only: bool) -> Tensor:
-    """[n, L, 3 W] -> [n L, W], or [n, W] for the class tokens alone."""
+    """Applies attention to [n, L, 3 W], and returns [n L, W], or [n, W] for the class tokens only."""
     query, key, value = qkv.unflatten(2, (3, attention.num_heads, -1)).permute(2, 0, 3, 1, 4)
     query = query[:, :, :1] if class_only else query
     mask = None if visible is None else visible.view(len(qkv), 1, 1, -1)

@@ -1,4 +1,4 @@
-"""A timm backbone and a head, behind the normalisation that the backbone expects."""
+"""An image classifier, and its evaluation with removed regions replaced by a baseline."""
 
 import copy
 from collections.abc import Sequence
@@ -9,7 +9,10 @@ from torch import Tensor, nn
 
 
 class ImageClassifier(nn.Module):
-    """RGB from 0 to 1 [N, 3, H, W] -> logits [N, C]. With `bf16`, the backbone runs in mixed precision."""
+    """Maps RGB images [N, 3, H, W] from 0 to 1 to logits [N, C], by a timm backbone and a head.
+
+    It applies the normalisation that the backbone expects. With `bf16`, the backbone runs in mixed precision.
+    """
 
     mean: Tensor
     std: Tensor
@@ -27,7 +30,7 @@ class ImageClassifier(nn.Module):
         return self.head(self.features(pixels))
 
     def features(self, pixels: Tensor) -> Tensor:
-        """What the head reads: [N, F]."""
+        """Returns the head's inputs: [N, F]."""
         with self.precision():
             return self.backbone(self.normalised(pixels)).to(self.mean.dtype)
 
@@ -35,11 +38,11 @@ class ImageClassifier(nn.Module):
         return (pixels - self.mean) / self.std
 
     def precision(self) -> torch.autocast:
-        """The context in which the backbone runs: bf16 autocast, or none."""
+        """Returns the autocast context for the backbone, which is enabled only with `bf16`."""
         return torch.autocast(self.mean.device.type, torch.bfloat16, enabled=self.bf16)
 
     def in_full_precision(self) -> "ImageClassifier":
-        """A twin that shares these weights."""
-        twin = copy.copy(self)
-        twin.bf16 = False
-        return twin
+        """Returns a float32 copy that shares these weights."""
+        shallow = copy.copy(self)
+        shallow.bf16 = False
+        return shallow

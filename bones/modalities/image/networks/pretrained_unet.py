@@ -1,4 +1,4 @@
-"""FastSHAP's network for images, as a small decoder on a frozen ResNet-18 that was trained on ImageNet."""
+"""FastSHAP's network for images: a small decoder on a frozen ResNet-18 that was trained on ImageNet."""
 
 import math
 from typing import Any
@@ -7,18 +7,18 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from bones.modalities.image.networks.region_maps import region_sums, shared_out, zero_initialised
+from bones.modalities.image.networks.region_maps import attributions, region_sums, zero_initialised
 
 _SIZE = 224
 _MEAN, _STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
-# The encoder's last two stages, and the cues that are worked out from the last.
+# These are the shapes of the encoder's last two stages, and of the saliency cues computed from the last.
 _SHAPES = ((256, 14, 14), (512, 7, 7), (8, 7, 7))
-# A stage's hundreds of channels would overfit a small sample long before the cues were learnt.
+# The stages' many channels are damped, since they would overfit a small sample before the cues are learnt.
 _STAGE_WEIGHT, _STAGE_DROPOUT = 0.05, 0.2
 
 
 def encoder_maps(resnet: Any, pixels: Tensor) -> Tensor:
-    """RGB from 0 to 1 [B, 3, H, H] -> the decoder's three inputs, laid end to end in float16: [B, F]."""
+    """Maps RGB images [B, 3, H, H] from 0 to 1 to the decoder's three inputs, joined in float16: [B, F]."""
     pixels = functional.interpolate(pixels.float(), _SIZE, mode="bilinear", antialias=True)
     mean, std = (pixels.new_tensor(each)[:, None, None] for each in (_MEAN, _STD))
     fine, coarse = resnet.forward_intermediates((pixels - mean) / std, indices=2, intermediates_only=True)
@@ -26,22 +26,23 @@ def encoder_maps(resnet: Any, pixels: Tensor) -> Tensor:
 
 
 def _cues(head: nn.Module, maps: Tensor) -> Tensor:
-    """[B, 512, h, h] -> [B, 8, h, h]: where ImageNet's head finds what it takes the image to show.
+    """Maps features [B, 512, h, h] to saliency maps [B, 8, h, h] for the predicted ImageNet class.
 
-    These are class activation maps (Zhou et al., 2016) and their kin. They mean the same in every class.
+    These are class activation maps (Zhou et al., 2016) and variants, whose meaning is the same for every
+    class.
     """
     cells = maps.flatten(2).mT
     logits = head(cells)
-    chances = logits.mean(1, keepdim=True).softmax(2)
-    confidence, predicted = chances.expand_as(logits).max(2)
+    probabilities = logits.mean(1, keepdim=True).softmax(2)
+    confidence, predicted = probabilities.expand_as(logits).max(2)
     centred = logits - logits.mean(2, keepdim=True)
     evidence = centred.gather(2, predicted[..., None])[..., 0]
     cues = [
         evidence,
         evidence.relu().sqrt(),
         evidence / evidence.amax(1, keepdim=True).clamp(min=1e-3),
-        (centred * chances).sum(2),
-        (logits.softmax(2) * chances).sum(2) / confidence,
+        (centred * probabilities).sum(2),
+        (logits.softmax(2) * probabilities).sum(2) / confidence,
         functional.cosine_similarity(cells, cells.mean(1, keepdim=True), dim=2),
         cells.norm(dim=2),
         confidence,
@@ -50,9 +51,10 @@ def _cues(head: nn.Module, maps: Tensor) -> Tensor:
 
 
 class UNetDecoder(nn.Module):
-    """(`encoder_maps`, totals [B, C]) -> attributions [B, d, C].
+    """Maps (`encoder_maps`, totals [B, C]) to attributions [B, d, C].
 
-    `depth` residual blocks work on the coarse maps, and one more joins them with the fine stage.
+    `depth` residual blocks process the coarse maps, and one more block merges them with the fine stage.
+    `places` is a position embedding, whose name is stored in checkpoints.
     """
 
     bands: Tensor
@@ -81,7 +83,7 @@ class UNetDecoder(nn.Module):
         maps = self.up(
             torch.cat([functional.silu(fine), functional.interpolate(maps, fine.shape[2:])], dim=1)
         )
-        return shared_out(self.bands.shape[1] ** 2 * region_sums(self.last(maps), self.bands), totals)
+        return attributions(self.bands.shape[1] ** 2 * region_sums(self.last(maps), self.bands), totals)
 
 
 def _convolution(inputs: int, outputs: int) -> nn.Module:

@@ -1,4 +1,4 @@
-"""ViT-Shapley's network. P is the number of patches, W a token's width and F the number of cues."""
+"""ViT-Shapley's network. P is the number of patches, W a token's width and F the number of features."""
 
 from typing import Any
 
@@ -7,20 +7,20 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from bones.modalities.image.networks.image_classifier import ImageClassifier
-from bones.modalities.image.networks.region_maps import region_sums, shared_out, zero_initialised
+from bones.modalities.image.networks.region_maps import attributions, region_sums, zero_initialised
 from bones.models.networks.mlp import dense_layers
 
-# Where each kind of cue starts out, beside attention's 1. A token's hundreds of numbers would overfit a small
-# sample long before the few that mean the same in every class were learnt.
+# These are the features' initial scales, relative to attention. A token's many channels are damped, since
+# they would overfit a small sample before the few class-independent features are learnt.
 _EVIDENCE_WEIGHT, _TOKEN_WEIGHT = 4, 0.15
 _EVIDENCE_FEATURES = 4
 
 
 def region_features(classifier: ImageClassifier, pixels: Tensor, bands: Tensor) -> Tensor:
-    """What one pass through the ViT knows about each region: [B, d, F].
+    """Computes features [B, d, F] for each region from one forward pass through the ViT.
 
-    That is the class token's attention in every layer and head, the evidence for the predicted class that
-    the head finds in a patch, a patch's likeness to the class token, and its last token.
+    They are the class token's attention in every layer and head, a patch's centred logit for the predicted
+    class, its cosine similarity to the class token, and its final token.
     """
     vit, attention = classifier.backbone, []
     with classifier.precision():
@@ -33,8 +33,8 @@ def region_features(classifier: ImageClassifier, pixels: Tensor, bands: Tensor) 
     tokens, logits = tokens.float(), classifier.head(head_inputs.float())
     predicted = logits[:, :1].argmax(2, keepdim=True).expand(-1, tokens.shape[1], 1)
     evidence = logits.gather(2, predicted) - logits.mean(2, keepdim=True)
-    likeness = functional.cosine_similarity(tokens, tokens[:, :1], dim=2)
-    signs = torch.cat([evidence, likeness[..., None]], dim=2)
+    similarity = functional.cosine_similarity(tokens, tokens[:, :1], dim=2)
+    signs = torch.cat([evidence, similarity[..., None]], dim=2)
 
     def pooled(features: Tensor) -> Tensor:
         patches = features[:, vit.num_prefix_tokens :].mT.unflatten(2, vit.patch_embed.grid_size)
@@ -45,18 +45,19 @@ def region_features(classifier: ImageClassifier, pixels: Tensor, bands: Tensor) 
 
 
 def _class_attention(block: Any, tokens: Tensor) -> Tensor:
-    """[B, P, W] -> [B, P, heads]"""
+    """Maps tokens [B, P, W] to the class token's attention weights [B, P, heads]."""
     attention, normed = block.attn, block.norm1(tokens)
     query = attention.qkv(normed[:, :1]).unflatten(2, (3, attention.num_heads, -1))[:, :, 0]
-    # The keys' bias adds the same to every score, so the softmax does without it.
+    # The key bias adds a constant to every score, which the softmax ignores.
     keys = functional.linear(normed, attention.qkv.weight.chunk(3)[1]).unflatten(2, query.shape[2:])
     return (attention.scale * (query.float() * keys.float()).sum(3)).softmax(1)
 
 
 class TokenExplainer(nn.Module):
-    """(`region_features`, totals [B, C]) -> attributions [B, d, C], by an MLP and one transformer block.
+    """Maps (`region_features`, totals [B, C]) to attributions [B, d, C], by an MLP and a transformer block.
 
-    With a `backbone`, the inputs are images and the backbone trains too.
+    With a `backbone`, the inputs are images and the backbone is trained too. `places` is a position
+    embedding, whose name is stored in checkpoints.
     """
 
     bands: Tensor
@@ -84,4 +85,4 @@ class TokenExplainer(nn.Module):
     def forward(self, inputs: Tensor, totals: Tensor) -> Tensor:
         features = inputs if self.backbone is None else region_features(self.backbone, inputs, self.bands)
         features = self.weights * self.standardise(features.flatten(0, 1)).view_as(features)
-        return shared_out(self.head(self.block(self.embed(features) + 10 * self.places)), totals)
+        return attributions(self.head(self.block(self.embed(features) + 10 * self.places)), totals)

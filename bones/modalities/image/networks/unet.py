@@ -1,4 +1,4 @@
-"""FastSHAP's network for images, where it trains from scratch."""
+"""FastSHAP's network for images when it is trained from scratch."""
 
 from itertools import pairwise
 
@@ -10,10 +10,10 @@ from bones.modalities.image.networks.region_maps import region_sums, zero_initia
 
 
 class UNet(nn.Module):
-    """Ronneberger et al. (2015), from (images [B, 3, H, H], totals [B, C]) to attributions [B, d, C].
+    """A U-Net (Ronneberger et al., 2015) from (images [B, 3, H, H], totals [B, C]) to attributions [B, d, C].
 
-    Its first map shares out every class's total alike, so that an image of any class teaches them all where
-    objects are. The others add what is particular to one class.
+    Its first output map splits the total of every class, so that each image trains the localisation for all
+    classes. The other maps add class-specific terms.
     """
 
     bands: Tensor
@@ -29,7 +29,7 @@ class UNet(nn.Module):
         self.register_buffer("bands", bands)
 
     def forward(self, pixels: Tensor, totals: Tensor) -> Tensor:
-        # Convolutions cannot tell where they are, and a region's place matters to its value.
+        # Convolutions are translation equivariant, but a region's value depends on its position.
         across = torch.linspace(-1, 1, pixels.shape[-1], device=pixels.device).expand_as(pixels[:, :1])
         levels = [self.stem(torch.cat([4 * pixels.float() - 2, across, across.mT], dim=1))]
         for down in self.downs:

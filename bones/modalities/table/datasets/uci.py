@@ -12,7 +12,7 @@ from bones.support.download import fetch
 
 @dataclass(frozen=True)
 class PublishedTable(BuiltInTable):
-    """A file at `url` that must match `sha256`. A subclass says how to read it."""
+    """A table that is downloaded from `url` and must match `sha256`. A subclass implements `read`."""
 
     url: str
     sha256: str
@@ -21,12 +21,12 @@ class PublishedTable(BuiltInTable):
 
     @property
     def path(self) -> Path:
-        """The verified file, which is downloaded if need be."""
+        """The verified file, which is downloaded on first use."""
         return fetch(self.file, str(self.url), str(self.sha256))
 
 
 class WBC(PublishedTable):
-    """Breast Cancer Wisconsin (Original), less the 16 rows that have a missing score."""
+    """Breast Cancer Wisconsin (Original), without the 16 rows that have a missing score."""
 
     file = "wbc/breast-cancer-wisconsin.data"
     classes = ("benign", "malignant")

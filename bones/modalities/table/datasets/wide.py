@@ -1,4 +1,4 @@
-"""The tables of 30 to 101 columns that papers on Shapley estimators test on."""
+"""The tables of 30 to 101 columns that are common in papers on Shapley value estimators."""
 
 import numpy as np
 import pandas as pd
@@ -37,7 +37,7 @@ class Digits(BuiltInTable):
 
 
 class Independent(BuiltInTable):
-    """After shap's `independentlinear60`: the target is the sum of columns 0, 3, ..., 27, plus noise."""
+    """Follows shap's `independentlinear60`: the target is the sum of columns 0, 3, ..., 27, plus noise."""
 
     url = "https://github.com/shap/shap"
     classes, regression, set_aside = ("target",), True, 0
@@ -52,12 +52,12 @@ class Independent(BuiltInTable):
         )
         x = (x - x.mean(0)) / x.std(0)
         target = x[:, :_IN_TRIPLES:3].sum(1) + _NOISE * rng.normal(size=_ROWS)
-        # Rounding keeps the rows, hence the problem, the same on every processor.
+        # Rounding makes the rows, and so the `problem_id`, identical on every processor.
         return pd.DataFrame(np.round(x, 6)).add_prefix("x"), pd.Series(np.round(target, 6))
 
 
 class Correlated(Independent):
-    """After shap's `corrgroups60`: the same, with the first 30 columns in correlated triples."""
+    """Follows shap's `corrgroups60`: `Independent`, with the first 30 columns in correlated triples."""
 
     correlation = 0.99
 

@@ -1,1 +1,1 @@
-"""The classifier on tokens, in the forms that the game and the explainers need."""
+"""The text classifier, in the forms that the game and the explainers need."""

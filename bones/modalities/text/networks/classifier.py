@@ -1,4 +1,4 @@
-"""A transformers classifier on texts as tensors. Texts of one length go together, so none is padded."""
+"""Runs a transformers classifier on token tensors. Texts are batched by length, so none is padded."""
 
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
@@ -8,10 +8,10 @@ import torch
 from torch import Tensor, nn
 
 from bones.explainers.base import Task
-from bones.games.trial import reproduces
 from bones.modalities.text.networks.embeddings import EmbeddedTexts
 from bones.modalities.text.networks.packed import PackedClassifier, can_be_packed
 from bones.modalities.text.tokens import ID, OWNER, PADDING, TYPE
+from bones.models.shortcuts import reproduces
 from bones.support.console import warn
 from bones.support.errors import describe
 
@@ -20,7 +20,7 @@ _GPU_TOKENS = 2**17
 
 
 class TextClassifier(nn.Module):
-    """Texts [N, L, 3] of up to `longest` tokens -> logits [N, C]. With `bf16`, in mixed precision."""
+    """Maps texts [N, L, 3] of up to `longest` tokens to logits [N, C], in mixed precision with `bf16`."""
 
     def __init__(self, model: Any, tokenizer: Any, longest: int, bf16: bool) -> None:
         super().__init__()
@@ -28,23 +28,23 @@ class TextClassifier(nn.Module):
         self.packed: PackedClassifier | None = None
         self.takes_types = "token_type_ids" in tokenizer.model_input_names
         self.mask_id, self.end_id = tokenizer.mask_token_id, tokenizer.eos_token_id
-        self.empty_id = stand_in_for_nothing(tokenizer)
-        # GPT-2 takes no batch without a padding id. A composite model keeps that in its text config.
+        self.empty_id = empty_text_id(tokenizer)
+        # GPT-2 rejects a batch without a padding id. A composite model stores that id in its text config.
         for config in (text_config := model.config.get_text_config(), model.config):
             if getattr(config, "pad_token_id", None) is None:
                 known = getattr(text_config, "pad_token_id", None)
                 config.pad_token_id = -1 if known is None else known
 
     @property
-    def stand_ins(self) -> list[int | None]:
-        """The ids that a game may put into a text."""
+    def replacement_ids(self) -> list[int | None]:
+        """The token ids that a game may insert into a text."""
         return [self.mask_id, self.empty_id]
 
     @torch.no_grad()
     def try_fast_path(self, x: Tensor, output: Callable[[Tensor], Tensor]) -> None:
-        """Takes the packed form of the model, if it has one and that reproduces the model on the texts `x`.
+        """Switches to the packed implementation, if there is one and it matches the model on the texts `x`.
 
-        `output` turns logits into the number that is explained.
+        `output` maps logits to the explained output.
         """
         if not can_be_packed(self.model):
             return
@@ -61,28 +61,28 @@ class TextClassifier(nn.Module):
             return self.logits(x, self.packed)
 
     def logits(self, x: Tensor, packed: PackedClassifier | None = None) -> Tensor:
-        """From the `packed` form, or else from the model itself, which is in float32 outside `precision`."""
+        """Computes logits with `packed`, or else with the model, which is float32 outside `precision`."""
         x = x.long()
         if (is_empty := (x[..., OWNER] == PADDING).all(1)).any():
             x = x.clone()
             x[is_empty, 0] = x.new_tensor([self.empty_id, 0, 0])
-        places, logits = [], []
+        indices, logits = [], []
         for pack in self.packs(x):
-            places += [rows for rows, _ in pack]
+            indices += [rows for rows, _ in pack]
             if packed:
                 logits.append(packed([texts[..., ID] for _, texts in pack]))
             else:
                 logits += [self.outputs(texts).logits.float() for _, texts in pack]
-        return torch.cat(logits)[torch.cat(places).argsort()]
+        return torch.cat(logits)[torch.cat(indices).argsort()]
 
     def packs(self, x: Tensor) -> Iterator[list[tuple[Tensor, Tensor]]]:
-        """As much of `x` as suits one pass, in groups of their rows [n] and their tokens [n, length, 3].
+        """Splits `x` into forward passes, each a list of (row indices [n], tokens [n, length, 3]).
 
-        Padding may lie anywhere in a text.
+        Padding is removed from any position in a text.
         """
         present = x[..., OWNER] != PADDING
-        room = _GPU_TOKENS if x.is_cuda else _CPU_TOKENS_PER_THREAD * torch.get_num_threads()
-        # BART refuses a batch whose texts spell out its end token different numbers of times.
+        capacity = _GPU_TOKENS if x.is_cuda else _CPU_TOKENS_PER_THREAD * torch.get_num_threads()
+        # BART rejects a batch whose texts contain its end token different numbers of times.
         ends = ((x[..., ID] == (self.end_id or -1)) & present).sum(1)
         kinds, order = (present.sum(1) * (x.shape[1] + 1) + ends).sort(stable=True)
         distinct, counts = (each.tolist() for each in kinds.unique_consecutive(return_counts=True))
@@ -90,8 +90,8 @@ class TextClassifier(nn.Module):
         size = 0
         for kind, alike in zip(distinct, order.split(counts), strict=True):
             length = kind // (x.shape[1] + 1)
-            for rows in alike.split(max(1, room // length)):
-                if pack and size + len(rows) * length > room:
+            for rows in alike.split(max(1, capacity // length)):
+                if pack and size + len(rows) * length > capacity:
                     yield pack
                     pack, size = [], 0
                 pack.append((rows, x[rows][present[rows]].view(len(rows), length, 3)))
@@ -99,7 +99,7 @@ class TextClassifier(nn.Module):
         yield pack
 
     def outputs(self, texts: Tensor, **options: Any) -> Any:
-        """What the model itself returns for texts without padding [n, length, 3]."""
+        """Returns the model's raw output for unpadded texts [n, length, 3]."""
         types = {"token_type_ids": texts[..., TYPE]} if self.takes_types else {}
         ids = texts[..., ID].contiguous()
         return self.model(
@@ -107,15 +107,15 @@ class TextClassifier(nn.Module):
         )
 
     def precision(self) -> torch.autocast:
-        """The context in which the model runs: bf16 autocast, or none."""
+        """Returns the autocast context for the model, which is enabled only with `bf16`."""
         return torch.autocast(next(self.parameters()).device.type, torch.bfloat16, enabled=self.bf16)
 
     def differentiable_part(self, task: Task) -> EmbeddedTexts:
-        """No gradient reaches a token's id, so the explainers that need one start from its embedding."""
+        """Returns the model as a function of embeddings, since token ids have no gradient."""
         return EmbeddedTexts(task)
 
 
-def stand_in_for_nothing(tokenizer: Any) -> int | None:
-    """The token that a model is given in place of no tokens at all, as GPT-2 is before it writes."""
+def empty_text_id(tokenizer: Any) -> int | None:
+    """Returns the token that represents an empty text, such as the start token of GPT-2."""
     choices = tokenizer.bos_token_id, tokenizer.eos_token_id, tokenizer.pad_token_id
     return next((each for each in choices if each is not None), None)

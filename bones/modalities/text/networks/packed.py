@@ -1,4 +1,4 @@
-"""BERT and its kin on sequences that are packed end to end, with only the class token in the last layer."""
+"""Runs BERT-like models on concatenated sequences, and computes only the class token in the last layer."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from bones.models.networks.linear import fast_linear
 
-# Where a layer keeps its query, key, value, their projection, a norm, the MLP's three parts and another norm.
+# These name a layer's query, key, value, projection, first norm, three MLP parts and second norm.
 _BERT_LAYER = (
     "attention.self.query attention.self.key attention.self.value attention.output.dense "
     "attention.output.LayerNorm intermediate.dense intermediate.intermediate_act_fn "
@@ -23,14 +23,14 @@ _FAMILIES = ("bert", "distilbert", "roberta", "xlm-roberta", "camembert")
 
 
 def can_be_packed(model: Any) -> bool:
-    """Whether the architecture is one whose head reads the class token alone, after the usual layers."""
+    """Returns whether the model has standard encoder layers and a head that reads only the class token."""
     return model.config.model_type in _FAMILIES and not getattr(model.config, "is_decoder", False)
 
 
 class PackedClassifier(nn.Module):
-    """Groups of token ids [n, L], each of one length -> logits [all n, C]. It passes no gradients.
+    """Maps groups of token ids [n, L], each of one length, to logits [all n, C]. It has no gradients.
 
-    It shares the `model`'s weights. With `bf16`, products take a copy in that type, and the rest is float32.
+    It shares the `model`'s weights. With `bf16`, matrix products use a bf16 copy, and the rest is float32.
     """
 
     def __init__(self, model: Any, bf16: bool) -> None:
@@ -78,7 +78,7 @@ class _Layer(nn.Module):
         self.mlp, self.second_norm, self.heads = nn.Sequential(*rest[:3]), rest[3], heads
 
     def forward(self, tokens: Tensor, shapes: list[torch.Size], class_only: bool) -> Tensor:
-        """[T, W] -> [T, W], or the class tokens alone [n, W]. `shapes` are the groups' (n, L)."""
+        """Maps [T, W] to [T, W], or to the class tokens [n, W]. `shapes` holds each group's (n, L)."""
         keys, values = self._by_group(self.key(tokens), shapes), self._by_group(self.value(tokens), shapes)
         if class_only:
             groups = zip(tokens.split([shape.numel() for shape in shapes]), shapes, strict=True)
@@ -91,6 +91,6 @@ class _Layer(nn.Module):
         return self.second_norm(tokens + self.mlp(tokens))
 
     def _by_group(self, packed: Tensor, shapes: list[torch.Size]) -> list[Tensor]:
-        """[T, W] -> for each group, [n, heads, L, W / heads]."""
+        """Splits [T, W] into one tensor [n, heads, L, W / heads] for each group."""
         groups = zip(packed.split([shape.numel() for shape in shapes]), shapes, strict=True)
         return [group.view(*shape, self.heads, -1).transpose(1, 2) for group, shape in groups]

@@ -1,4 +1,4 @@
-"""The neural explainers' network: a small head on what the frozen encoder knows about each span."""
+"""The neural explainers' network for texts: a small head on the frozen encoder's features of each span."""
 
 import torch
 from torch import Tensor, nn
@@ -6,17 +6,17 @@ from torch import Tensor, nn
 from bones.modalities.text.networks.classifier import TextClassifier
 from bones.modalities.text.tokens import OWNER
 
-# The middle layers still tell the words apart. The last ones hold the whole text's verdict in every token.
+# The middle layers still distinguish words. In the last ones, every token encodes the text's prediction.
 _DEPTHS = (1 / 3, 1 / 2, 2 / 3)
-# A token's thousands of numbers would overfit a thousand texts, unless most are dropped and all start small.
+# Thousands of hidden features would overfit a thousand texts without strong dropout and a small scale.
 _DROPOUT, _STATE_WEIGHT = 0.6, 0.3
 HEADS = 4
 
 
 @torch.no_grad()
 def span_features(classifier: TextClassifier, x: Tensor, spans: int) -> Tensor:
-    """Texts [B, L, 3] -> [B, d, F]: a span's number of tokens, the text's logits and its mean states."""
-    places, features = [], []
+    """Maps texts [B, L, 3] to [B, d, F]: a span's log token count, the logits, and its mean hidden states."""
+    indices, features = [], []
     for rows, texts in (group for pack in classifier.packs(x) for group in pack):
         with classifier.precision():
             outputs = classifier.outputs(texts, output_hidden_states=True)
@@ -28,14 +28,14 @@ def span_features(classifier: TextClassifier, x: Tensor, spans: int) -> Tensor:
         features.append(
             torch.cat([counts.log(), logits[:, None].expand(-1, spans, -1), owned @ states / counts], dim=2)
         )
-        places.append(rows)
-    return torch.cat(features)[torch.cat(places).argsort()]
+        indices.append(rows)
+    return torch.cat(features)[torch.cat(indices).argsort()]
 
 
 class SpanHead(nn.Module):
-    """(`span_features`, totals [B, C]) -> attributions [B, d, C], by an MLP and one transformer block.
+    """Maps (`span_features`, totals [B, C]) to attributions [B, d, C], by an MLP and a transformer block.
 
-    It takes its inputs' scales from a sample of both. `unit` is the size of the totals.
+    Inputs are standardised on a sample of both. `unit` is the root mean square of the totals.
     """
 
     mean: Tensor
@@ -54,7 +54,7 @@ class SpanHead(nn.Module):
         self.embed = nn.Sequential(
             nn.Dropout(_DROPOUT), nn.Linear(len(mean), width), nn.GELU(), nn.Linear(width, width)
         )
-        self.places = nn.Parameter(torch.zeros(features.shape[1], width))
+        self.positions = nn.Parameter(torch.zeros(features.shape[1], width))
         self.block = nn.TransformerEncoderLayer(
             width, HEADS, 2 * width, activation="gelu", batch_first=True, norm_first=True
         )
@@ -64,8 +64,8 @@ class SpanHead(nn.Module):
 
     def forward(self, features: Tensor, totals: Tensor) -> Tensor:
         inputs = (_joined(features, totals) - self.mean) * self.scale
-        scores = self.scores(self.block(self.embed(inputs) + self.places))
-        # One set of shares serves every class, and a score per class lets a span speak against the total.
+        scores = self.scores(self.block(self.embed(inputs) + self.positions))
+        # The first score splits every class's total. The class scores let a span oppose the total's sign.
         shared = scores[..., :1].softmax(1) * totals.float()[:, None]
         return shared + 2 * self.unit * scores[..., 1:] / scores.shape[1]
 
