@@ -1,16 +1,17 @@
-"""Loads and preprocesses image files lazily."""
+"""Loads image files lazily, and preprocesses them as a model expects."""
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
+from pydantic import Field, PositiveFloat
 from torch import Tensor
 
 from bones.support.errors import BonesError, describe
@@ -18,6 +19,8 @@ from bones.support.files import file_checksum
 from bones.support.runtime import CPU
 from bones.support.schema import Count, Settings, check_value, whole_number
 from bones.support.tensor_files import digest
+
+_ONE_PER_COLOUR = Field(min_length=3, max_length=3, description="three numbers such as [0.5,0.5,0.5]")
 
 
 @dataclass(frozen=True)
@@ -133,3 +136,18 @@ def _checksum(path: Path) -> str:
 @lru_cache(maxsize=2**17)
 def _checksum_of_version(path: Path, size: int, changed: int) -> str:
     return file_checksum(path)[:16]
+
+
+@dataclass(frozen=True)
+class ImageInputSpec(Settings, section="blackbox"):
+    """The input that an image model expects. `patch` is its patch size, if patch tokens can be dropped."""
+
+    preprocessing: ImagePreprocessing
+    mean: Annotated[Sequence[float], _ONE_PER_COLOUR]
+    std: Annotated[Sequence[PositiveFloat], _ONE_PER_COLOUR]
+    patch: int | None
+
+    def blank(self) -> Tensor:
+        """Returns the image [1, 3, H, W] that normalises to zero."""
+        size = self.preprocessing.size
+        return torch.tensor(self.mean, dtype=torch.float32)[:, None, None].repeat(1, 1, size, size)

@@ -8,8 +8,8 @@ from torch import nn
 
 from bones.games.game import Game
 from bones.modalities.image.game import ImageGame
-from bones.modalities.image.networks.covered_pixels import CoveredPixels
 from bones.modalities.image.networks.dropped_tokens import DroppedTokens, droppable_patch
+from bones.modalities.image.networks.image_classifier import CoveredPixels
 from bones.modalities.image.players import Regions
 from bones.models.blackbox import BlackBox
 from bones.models.model import Model

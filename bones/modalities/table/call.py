@@ -11,7 +11,7 @@ import torch
 from bones.games.players import Players
 from bones.modalities.table.columns import decoded_frame
 from bones.modalities.table.players import table_players
-from bones.modalities.table.reader.limits import require_within
+from bones.modalities.table.reader.source import require_within
 from bones.modalities.table.user_models.adapter import ProbedModel, probe_model, probe_rows
 from bones.modalities.table.user_models.containers import CHECKED_ROWS, Container
 from bones.modalities.table.user_models.in_memory import UserRows, user_rows

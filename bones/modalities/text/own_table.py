@@ -9,8 +9,7 @@ from openpyxl.utils.escape import unescape
 from bones.modalities.table.reader.column_types import target_classes
 from bones.modalities.table.reader.files import read_cells, reading
 from bones.modalities.table.reader.grid import find_column
-from bones.modalities.table.reader.limits import SAVE_A_SAMPLE, require_within
-from bones.modalities.table.reader.source import TableSource
+from bones.modalities.table.reader.source import SAVE_A_SAMPLE, TableSource, require_within
 from bones.modalities.table.reader.stray_rows import check_cells, refuse_foreign_rows, rows_with_a_target
 from bones.modalities.table.reader.table import file_summary, task_summary
 from bones.modalities.text.dataset import TextDataset, text_dataset

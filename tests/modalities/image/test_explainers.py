@@ -17,7 +17,7 @@ from bones.games.coalitions import odd_part, with_complements
 from bones.games.strata import draw_pairs, shapley_kernel_share
 from bones.metrics.distances import L1
 from bones.modalities.image.explainers.unet_fastshap import UNetFastSHAP
-from bones.modalities.image.networks.pretrained_unet import encoder_maps
+from bones.modalities.image.networks.unet import encoder_maps
 from bones.models.training.loop import Schedule
 from bones.models.weights import hub_file, read_weights
 from bones.support.errors import BonesError

@@ -3,7 +3,7 @@ import csv
 import pandas as pd
 import pytest
 
-from bones.modalities.table.reader.limits import LIMITS
+from bones.modalities.table.reader.source import LIMITS
 from bones.modalities.text.own_table import OwnTexts
 from bones.support.errors import BonesError
 from tests.helpers.common import rng

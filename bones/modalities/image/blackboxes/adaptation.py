@@ -11,8 +11,7 @@ from bones.modalities.image.files import ImageFiles
 from bones.modalities.image.networks.image_classifier import ImageClassifier
 from bones.models.dataset import Split
 from bones.models.training.batches import shuffled_batches
-from bones.models.training.learners import SupervisedLearner
-from bones.models.training.loop import Schedule
+from bones.models.training.loop import Schedule, SupervisedLearner
 from bones.support.console import progress, say
 from bones.support.runtime import CPU, seeded_torch, threads
 

@@ -9,10 +9,9 @@ import torch
 from torch import Tensor, nn
 
 from bones.modalities.image.blackboxes.features import validation_accuracy
-from bones.modalities.image.blackboxes.input_spec import ImageInputSpec
 from bones.modalities.image.blackboxes.timm_models import create_model
 from bones.modalities.image.dataset import ImageDataset
-from bones.modalities.image.files import ImagePreprocessing, TimmPreprocessing
+from bones.modalities.image.files import ImageInputSpec, ImagePreprocessing, TimmPreprocessing
 from bones.modalities.image.networks.dropped_tokens import droppable_patch
 from bones.modalities.image.networks.image_classifier import ImageClassifier
 from bones.models.blackbox import BlackBox

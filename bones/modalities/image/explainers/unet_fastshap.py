@@ -10,8 +10,7 @@ from torch import Tensor, nn
 from bones.explainers.base import Task, Workload
 from bones.modalities.image.blackboxes.timm_models import create_model
 from bones.modalities.image.explainers.base import ImageFastSHAP
-from bones.modalities.image.networks.pretrained_unet import UNetDecoder, encoder_maps
-from bones.modalities.image.networks.unet import UNet
+from bones.modalities.image.networks.unet import UNet, UNetDecoder, encoder_maps
 from bones.modalities.image.players import Regions
 from bones.models.weights import hub_file, load_weights, local_file, read_weights
 from bones.support.errors import BonesError

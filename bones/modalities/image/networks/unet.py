@@ -1,12 +1,21 @@
-"""FastSHAP's network for images when it is trained from scratch."""
+"""FastSHAP's networks for images: a U-Net, and a small decoder on a frozen, pretrained ResNet-18."""
 
+import math
 from itertools import pairwise
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from bones.modalities.image.networks.region_maps import region_sums, zero_initialised
+from bones.modalities.image.networks.region_maps import attributions, region_sums, zero_initialised
+
+_SIZE = 224
+_MEAN, _STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+# These are the shapes of the encoder's last two stages, and of the saliency cues computed from the last.
+_SHAPES = ((256, 14, 14), (512, 7, 7), (8, 7, 7))
+# The stages' many channels are damped, since they would overfit a small sample before the cues are learnt.
+_STAGE_WEIGHT, _STAGE_DROPOUT = 0.05, 0.2
 
 
 class UNet(nn.Module):
@@ -22,9 +31,9 @@ class UNet(nn.Module):
         super().__init__()
         widths = [width * 2**level for level in range(depth + 1)]
         steps = list(pairwise(widths))
-        self.stem = _convolutions(5, width, stride=2)
-        self.downs = nn.ModuleList(_convolutions(fine, coarse, stride=2) for fine, coarse in steps)
-        self.ups = nn.ModuleList(_convolutions(fine + coarse, fine) for fine, coarse in reversed(steps))
+        self.stem = _unet_block(5, width, stride=2)
+        self.downs = nn.ModuleList(_unet_block(fine, coarse, stride=2) for fine, coarse in steps)
+        self.ups = nn.ModuleList(_unet_block(fine + coarse, fine) for fine, coarse in reversed(steps))
         self.last = zero_initialised(nn.Conv2d(width, 1 + classes, 1))
         self.register_buffer("bands", bands)
 
@@ -41,8 +50,81 @@ class UNet(nn.Module):
         return sums[..., :1] * totals.float()[:, None] + sums[..., 1:]
 
 
-def _convolutions(inputs: int, outputs: int, stride: int = 1) -> nn.Module:
+def _unet_block(inputs: int, outputs: int, stride: int = 1) -> nn.Module:
     return nn.Sequential(
         *(nn.Conv2d(inputs, outputs, 3, stride, padding=1), nn.GroupNorm(1, outputs), nn.SiLU()),
         *(nn.Conv2d(outputs, outputs, 3, padding=1), nn.GroupNorm(1, outputs), nn.SiLU()),
     )
+
+
+def encoder_maps(resnet: Any, pixels: Tensor) -> Tensor:
+    """Maps RGB images [B, 3, H, H] from 0 to 1 to the decoder's three inputs, joined in float16: [B, F]."""
+    pixels = functional.interpolate(pixels.float(), _SIZE, mode="bilinear", antialias=True)
+    mean, std = (pixels.new_tensor(each)[:, None, None] for each in (_MEAN, _STD))
+    fine, coarse = resnet.forward_intermediates((pixels - mean) / std, indices=2, intermediates_only=True)
+    return torch.cat([maps.flatten(1) for maps in (fine, coarse, _cues(resnet.fc, coarse))], dim=1).half()
+
+
+def _cues(head: nn.Module, maps: Tensor) -> Tensor:
+    """Maps features [B, 512, h, h] to saliency maps [B, 8, h, h] for the predicted ImageNet class.
+
+    These are class activation maps (Zhou et al., 2016) and variants, whose meaning is the same for every
+    class.
+    """
+    cells = maps.flatten(2).mT
+    logits = head(cells)
+    probabilities = logits.mean(1, keepdim=True).softmax(2)
+    confidence, predicted = probabilities.expand_as(logits).max(2)
+    centred = logits - logits.mean(2, keepdim=True)
+    evidence = centred.gather(2, predicted[..., None])[..., 0]
+    cues = [
+        evidence,
+        evidence.relu().sqrt(),
+        evidence / evidence.amax(1, keepdim=True).clamp(min=1e-3),
+        (centred * probabilities).sum(2),
+        (logits.softmax(2) * probabilities).sum(2) / confidence,
+        functional.cosine_similarity(cells, cells.mean(1, keepdim=True), dim=2),
+        cells.norm(dim=2),
+        confidence,
+    ]
+    return torch.stack(cues, dim=1).unflatten(2, maps.shape[2:])
+
+
+class UNetDecoder(nn.Module):
+    """Maps (`encoder_maps`, totals [B, C]) to attributions [B, d, C].
+
+    `depth` residual blocks process the coarse maps, and one more block merges them with the fine stage.
+    `places` is a position embedding, whose name is stored in checkpoints.
+    """
+
+    bands: Tensor
+
+    def __init__(self, bands: Tensor, classes: int, width: int, depth: int) -> None:
+        super().__init__()
+        self.standardise = nn.ModuleList(nn.BatchNorm2d(shape[0], affine=False) for shape in _SHAPES)
+        self.embed = nn.ModuleList(nn.Conv2d(shape[0], width, 1) for shape in _SHAPES)
+        self.dropout = nn.Dropout2d(_STAGE_DROPOUT)
+        self.places = nn.Parameter(torch.zeros(width, *_SHAPES[-1][1:]))
+        self.context = nn.Conv2d(width, width, 1)
+        self.blocks = nn.ModuleList(_decoder_block(width, width) for _ in range(depth))
+        self.up = _decoder_block(2 * width, width)
+        self.last = zero_initialised(nn.Conv2d(width, 1 + classes, 1))
+        self.register_buffer("bands", bands)
+
+    def forward(self, inputs: Tensor, totals: Tensor) -> Tensor:
+        parts = inputs.split([math.prod(shape) for shape in _SHAPES], dim=1)
+        each = zip(self.standardise, parts, _SHAPES, strict=True)
+        *stages, cues = (standardise(part.float().unflatten(1, shape)) for standardise, part, shape in each)
+        weighted = [*(_STAGE_WEIGHT * self.dropout(stage) for stage in stages), cues]
+        fine, coarse, cues = (embed(maps) for embed, maps in zip(self.embed, weighted, strict=True))
+        maps = functional.silu(coarse + cues + 3 * self.places)
+        for block in self.blocks:
+            maps = maps + block(maps + self.context(maps.mean((2, 3), keepdim=True)))
+        maps = self.up(
+            torch.cat([functional.silu(fine), functional.interpolate(maps, fine.shape[2:])], dim=1)
+        )
+        return attributions(self.bands.shape[1] ** 2 * region_sums(self.last(maps), self.bands), totals)
+
+
+def _decoder_block(inputs: int, outputs: int) -> nn.Module:
+    return nn.Sequential(nn.Conv2d(inputs, outputs, 3, padding=1), nn.GroupNorm(1, outputs), nn.SiLU())

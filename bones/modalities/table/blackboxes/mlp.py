@@ -56,8 +56,7 @@ class MLP(Settings, section="blackbox"):
 
     def _train(self, network: nn.Sequential, dataset: TableDataset, seed: int) -> dict[str, Tensor]:
         say("  Training the black box")
-        from bones.models.training.learners import SupervisedLearner
-        from bones.models.training.loop import Schedule
+        from bones.models.training.loop import Schedule, SupervisedLearner
 
         rng = stream(seed, "black box training")
         x, labels = dataset.train.x, dataset.train.labels

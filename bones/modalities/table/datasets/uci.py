@@ -1,6 +1,7 @@
-"""The paper's four downloaded tables, from the UCI Machine Learning Repository."""
+"""The paper's five tables, from the UCI Machine Learning Repository."""
 
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 from typing import ClassVar
 
@@ -8,6 +9,8 @@ import pandas as pd
 
 from bones.modalities.table.dataset import BuiltInTable
 from bones.support.download import fetch
+
+_LEVELS = {"head_shape": 3, "body_shape": 3, "is_smiling": 2, "holding": 3, "jacket_color": 4, "has_tie": 2}
 
 
 @dataclass(frozen=True)
@@ -90,3 +93,18 @@ class Magic(PublishedTable):
         ]
         table = pd.read_csv(self.path, names=[*names, "class"])
         return table[names], table["class"] == "h"
+
+
+class Monks(BuiltInTable):
+    """MONK's first problem (Wnek, 1993), generated from its rule.
+
+    It has all 432 robots (attributes a1 to a6), in the order of UCI's `monks-1.test`.
+    """
+
+    url = "https://doi.org/10.24432/C5R30R"
+    classes, categorical = ("negative", "positive"), _LEVELS
+    set_aside, validation_share = 0, 0.3
+
+    def read(self) -> tuple[pd.DataFrame, pd.Series]:
+        robots = pd.DataFrame(product(*(range(1, n + 1) for n in _LEVELS.values())), columns=list(_LEVELS))
+        return robots, (robots["head_shape"] == robots["body_shape"]) | (robots["jacket_color"] == 1)

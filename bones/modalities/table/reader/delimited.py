@@ -9,8 +9,7 @@ from itertools import islice
 from typing import Literal, TextIO
 
 from bones.modalities.table.reader.grid import TOP_ROWS, ParsedFile, Row, caseless, table_from_rows
-from bones.modalities.table.reader.limits import LIMITS
-from bones.modalities.table.reader.source import TableSource
+from bones.modalities.table.reader.source import LIMITS, TableSource
 from bones.support.errors import BonesError
 
 _DELIMITERS = [",", ";", "\t", "|"]

@@ -8,8 +8,7 @@ import pandas as pd
 
 from bones.modalities.table.reader.delimited import read_delimited
 from bones.modalities.table.reader.grid import ParsedFile, column_names, find_column
-from bones.modalities.table.reader.limits import SAVE_A_SAMPLE, require_size, require_within
-from bones.modalities.table.reader.source import TableSource
+from bones.modalities.table.reader.source import SAVE_A_SAMPLE, TableSource, require_size, require_within
 from bones.modalities.table.reader.workbook import read_workbook
 from bones.support.errors import BonesError, reworded
 

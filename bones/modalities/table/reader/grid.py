@@ -10,8 +10,7 @@ from typing import Any
 
 import pandas as pd
 
-from bones.modalities.table.reader.limits import LIMITS, require_size
-from bones.modalities.table.reader.source import TableSource
+from bones.modalities.table.reader.source import LIMITS, TableSource, require_size
 from bones.support.errors import BonesError, suggest
 
 Row = tuple[int, Sequence[Any]]
@@ -127,15 +126,10 @@ def table_from_rows(
         _check_no_data_above([*top[: -len(body) - 1], (line, cells)], body, names.index(target), source)
     require_size(count_rows(width) - TOP_ROWS, width, source)
 
-    blocks = _blocks(_with_padded_notes(chain(body, rest), width), names, width, source)
+    table = pd.concat(_blocks(_with_padded_notes(chain(body, rest), width), names, width, source))
     unnamed = [name for name, cell in zip(names, cells, strict=True) if not trimmed(cell)]
-    table = without_blank_columns(pd.concat(blocks), unnamed)
+    table = table.drop(columns=[name for name in unnamed if not table[name].map(has_content).any()])
     return ParsedFile(table.iloc[:, int(source.row_names) :], target, {**form, "header_line": str(line)})
-
-
-def without_blank_columns(table: pd.DataFrame, names: Iterable[str]) -> pd.DataFrame:
-    """Drops each of the columns `names` that has no content."""
-    return table.drop(columns=[name for name in names if not table[name].map(has_content).any()])
 
 
 def _filled(row: Row) -> list[Any]:

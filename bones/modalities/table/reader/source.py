@@ -1,4 +1,4 @@
-"""The settings that locate a table and describe its file."""
+"""The settings that describe a table's file, and the limits on its size."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass
@@ -9,13 +9,24 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from bones.support.errors import as_list
+from bones.support.errors import BonesError, as_list
 from bones.support.schema import Count, Flag, Settings
 
 MAX_LINES_NAMED = 50
 
 Year = Annotated[int, Field(ge=1800, le=2200, description="a year from 1800 to 2200")]
 LineNumbers = Annotated[Sequence[Count] | Count | None, Field(description="a list of line numbers")]
+LIMITS = {
+    "bytes": 2**31,
+    "rows": 5_000_000,
+    "columns": 1_000,
+    "cells": 200_000_000,
+    "categories": 10_000,
+    "classes": 1_000,
+    "texts": 200_000,
+    "characters": 50_000_000,
+}
+SAVE_A_SAMPLE = "Save a sample of its rows: a benchmark needs far fewer."
 
 
 @dataclass(frozen=True)
@@ -75,3 +86,16 @@ class TypedSource(TableSource):
     day_first: Flag | None = None
     year_first: Flag | None = None
     last_year: Year | None = None
+
+
+def require_within(unit: str, count: int, subject: object, advice: str) -> None:
+    """Raises an error if `count` exceeds the limit for its `unit`."""
+    if count > LIMITS[unit]:
+        raise BonesError(f"{subject} has more than {LIMITS[unit]:,} {unit}, which is the limit. {advice}")
+
+
+def require_size(rows: int, columns: int, subject: object) -> None:
+    """Raises an error if a table has too many rows, columns or cells."""
+    require_within("columns", columns - 1, subject, "Save it with fewer.")  # The target is not counted.
+    for unit, count in (("rows", rows), ("cells", rows * columns)):
+        require_within(unit, count, subject, SAVE_A_SAMPLE)

@@ -7,13 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from bones.modalities.table.reader.grid import (
-    ParsedFile,
-    caseless,
-    has_content,
-    is_remark,
-    without_blank_columns,
-)
+from bones.modalities.table.reader.grid import ParsedFile, caseless, has_content, is_remark
 from bones.modalities.table.reader.source import MAX_LINES_NAMED, TableSource
 from bones.modalities.table.reader.text_column import TypedColumn
 from bones.support.errors import BonesError
@@ -72,19 +66,16 @@ def refuse_foreign_rows(
     whose other values recur.
     """
     levels = outcome.column.levels
-    foreign, is_confirmed = (
-        occurs_once(outcome.values) & ~np.isnan(outcome.values),
-        np.zeros(len(lines), bool),
-    )
+    foreign, confirmed = occurs_once(outcome.values) & ~np.isnan(outcome.values), np.zeros(len(lines), bool)
     if not foreign.any() or not levels or outcome.column.has_digits:
         return
     for each in columns:
         is_empty = np.isnan(each.values)
         is_unique_level = ~pd.Series(each.values).duplicated(keep=False).to_numpy() & bool(each.column.levels)
         foreign &= is_empty | is_unique_level
-        is_confirmed |= occurs_once(each.values)
+        confirmed |= occurs_once(each.values)
     at_an_end = np.logical_and.accumulate(foreign) | np.logical_and.accumulate(foreign[::-1])[::-1]
-    if (foreign := foreign & (at_an_end | is_confirmed)).any():
+    if (foreign := foreign & (at_an_end | confirmed)).any():
         word = levels[int(outcome.values[foreign][0])]
         raise stray_refusal(lines[foreign], f"a note or a second header: no other row has {word!r}", source)
 
@@ -124,7 +115,6 @@ def without_notes(parsed: ParsedFile, source: TableSource) -> ParsedFile:
     if end == len(table):
         return parsed
     form = {**parsed.form, "notes_from_line": str(table.index[end])}
-    unnamed = [
-        name for name in table.filter(regex="^Unnamed: ") if any(map(is_remark, table[name].iloc[end:]))
-    ]
-    return replace(parsed, table=without_blank_columns(table.iloc[:end], unnamed), form=form)
+    table = table.iloc[:end]
+    margins = [name for name in table.filter(regex="^Unnamed: ") if not any(map(has_content, table[name]))]
+    return replace(parsed, table=table.drop(columns=margins), form=form)

@@ -15,8 +15,7 @@ from bones.modalities.table.dataset import TableDataset, split_rows
 from bones.modalities.table.reader.column_types import typed_columns
 from bones.modalities.table.reader.files import read_cells, reading
 from bones.modalities.table.reader.grid import ParsedFile
-from bones.modalities.table.reader.limits import require_within
-from bones.modalities.table.reader.source import TableSource, TypedSource
+from bones.modalities.table.reader.source import TableSource, TypedSource, require_within
 from bones.modalities.table.reader.stray_rows import (
     Mask,
     check_cells,

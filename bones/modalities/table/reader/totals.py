@@ -20,7 +20,7 @@ _WORD = r"(?i:(?:grand |sub-? ?)?(?:total|sum|mean|average|avg|median)s?)"
 _LABEL = rf"\W*(?:{_WORD}|(?:\S+ ){{1,3}}(?:Total|TOTAL|Subtotal))(?:\W*| ?[(\[:].*| (?:of |for |all |\d).*)"
 _MIN_TERMS, _MAX_SUMMARY_ROWS, _MAX_COLUMNS = 4, 12, 8
 _ROUNDED, _EXACT = 2e-3, 1e-9
-_SIGNIFICANCE = 2e-4
+_ALPHA = 2e-4  # The significance level of a match.
 _BY_NUMBERS = "a row of totals: its numbers are the sums, means or other statistics of other rows"
 
 
@@ -37,7 +37,7 @@ def refuse_labelled_totals(table: pd.DataFrame, source: TableSource) -> None:
 
 def refuse_totals(columns: Sequence[TypedColumn], lines: pd.Index, used: Mask, source: TableSource) -> None:
     """Raises an error if a `used` row holds statistics of other rows, with or without a label."""
-    end = len(used) - int(used[::-1].argmax())  # Notes may follow the totals.
+    end = len(used) - int(used[::-1].argmax())  # Rows without a target may follow the totals.
     if not (numbers := [each.values[:end] for each in columns if each.column.kind == "number"]):
         return
     found = set(_running_sums(numbers)) | set(_trailing_summary(numbers))
@@ -83,8 +83,7 @@ def _running_sums(numbers: list[Floats]) -> list[int]:
 def _is_sum_of_earlier(terms: Floats, tolerance: Floats) -> Mask:
     """Marks the terms that are the sum of all earlier terms.
 
-    A sum must be over twice the largest of at least four terms, which excludes small counts and powers of
-    two.
+    A sum must be over twice the largest of four or more terms, which excludes small counts and powers of 2.
     """
     with np.errstate(over="ignore", invalid="ignore"):
         total, count, largest = terms.cumsum(), (terms != 0).cumsum(), np.maximum.accumulate(abs(terms))
@@ -102,7 +101,7 @@ def _trailing_summary(numbers: list[Floats]) -> range:
     for start in range(max(count - _MAX_SUMMARY_ROWS, count // 2, _MIN_TERMS), count):
         chances = _chances(numbers, slice(start), slice(start, count), 2)
         best = chances.min(axis=0)
-        if (chances[:2] < _SIGNIFICANCE).any() and best[0] < 1 and (best < 1).sum() >= min(2, count - start):
+        if (chances[:2] < _ALPHA).any() and best[0] < 1 and (best < 1).sum() >= min(2, count - start):
             scores[range(start, count)] = np.prod(len(chances) * best)  # A row may match any statistic.
     return min(scores, key=scores.__getitem__, default=range(0))
 
@@ -118,9 +117,7 @@ def _block_summaries(numbers: list[Floats], marked: Mask) -> list[int]:
         blocks = slice(before + 1, row), slice(row + 1, after)
         if (chance := min(_chances(numbers, each, slice(row, row + 1), 1).min() for each in blocks)) < 0.5:
             hits[row] = chance
-    return (
-        list(hits) if math.comb(len(edges), len(hits)) * math.prod(set(hits.values())) < _SIGNIFICANCE else []
-    )
+    return list(hits) if math.comb(len(edges), len(hits)) * math.prod(set(hits.values())) < _ALPHA else []
 
 
 def _chances(numbers: list[Floats], block: slice, rows: slice, min_matches: int) -> Floats:
@@ -131,40 +128,23 @@ def _chances(numbers: list[Floats], block: slice, rows: slice, min_matches: int)
     `min_matches` for the first two statistics or two for the others.
     """
     used = [each for each in numbers if np.isfinite(each[rows]).any() and np.isfinite(each[block]).sum() > 1]
-    if not (used := used[:_MAX_COLUMNS]):
-        return np.ones((2, rows.stop - rows.start))
-    cells = np.array([each[rows] for each in used])
-    tolerance = np.maximum(np.vectorize(_half_unit)(cells), _EXACT * abs(cells)) * (1 + _EXACT)
-    by_column = map(_matches, (each[block] for each in used), cells, tolerance)
-    is_near, factors = map(np.array, zip(*by_column, strict=True))
-    needed = np.array([min_matches] * 2 + [2] * (is_near.shape[1] - 2))[:, None]
-    chances = np.where(
-        is_near.sum(0) >= np.maximum(needed, np.isfinite(cells).sum(0) / 2), factors.prod(0), 1
-    )
-    # Columns may be correlated, as a survey's answers are, so data rows that match as well set a lower bound.
-    for statistic, row in np.argwhere(chances < _SIGNIFICANCE):
-        columns = np.flatnonzero(is_near[:, statistic, row])
-        alike = np.all([abs(used[i][block] - cells[i, row]) <= tolerance[i, row] for i in columns], axis=0)
-        chances[statistic, row] = max(chances[statistic, row], (alike.sum() - 1) / len(alike))
-    return chances
-
-
-def _half_unit(number: float) -> float:
-    """Returns half a unit of the number's last decimal."""
-    return 0.5 * 0.1 ** len(np.format_float_positional(number).partition(".")[2])
-
-
-@np.errstate(all="ignore")
-def _matches(values: Floats, cells: Floats, tolerance: Floats) -> tuple[Mask, Floats]:
-    """Returns which `cells` match a statistic of `values`, and how likely that is: [statistics, cells]."""
-    terms = np.sort(values[np.isfinite(values)])
-    least, lower, median, upper, most = np.quantile(terms, [0, 0.25, 0.5, 0.75, 1])
-    spreads = [terms.std(ddof=1), terms.std(), terms.var(ddof=1), terms.var()]
-    statistics = [terms.sum(), terms.mean(), median, least, lower, upper, most, len(terms), *spreads]
-    is_near = abs(np.array(statistics)[:, None] - cells) <= tolerance
-    is_near = np.vstack([is_near[0] | is_near[1], is_near[2:]])
-    neighbours = terms.searchsorted(cells + tolerance, "right") - terms.searchsorted(cells - tolerance)
-    density = 0.4 / (min(spreads[0], upper - lower) or spreads[0])  # The peak of a normal density.
-    chance = np.maximum(2 * tolerance * density, (neighbours - 1) / len(terms))
-    # The factor 4 corrects for multiple comparisons, since other columns could have matched instead.
-    return is_near, np.where(is_near, np.fmin(chance, 1), np.where(np.isnan(cells), 1, 4))
+    chances = np.ones((11, rows.stop - rows.start))
+    matches, filled = np.zeros_like(chances), np.zeros_like(chances)
+    for values in used[:_MAX_COLUMNS]:
+        cells, terms = values[rows], np.sort(values[block][np.isfinite(values[block])])
+        with np.errstate(all="ignore"):
+            least, lower, median, upper, most = np.quantile(terms, [0, 0.25, 0.5, 0.75, 1])
+            spreads = [terms.std(ddof=1), terms.std(), terms.var(ddof=1), terms.var()]
+            statistics = [terms.sum(), terms.mean(), median, least, lower, upper, most, len(terms), *spreads]
+            decimals = [len(np.format_float_positional(cell).partition(".")[2]) for cell in cells]
+            slack = np.maximum(0.5 * 0.1 ** np.array(decimals), _EXACT * abs(cells)) * (1 + _EXACT)
+            is_near = abs(np.array(statistics)[:, None] - cells) <= slack
+            is_near = np.vstack([is_near[0] | is_near[1], is_near[2:]])
+            neighbours = terms.searchsorted(cells + slack, "right") - terms.searchsorted(cells - slack)
+            density = 0.4 / (min(spreads[0], upper - lower) or spreads[0])  # A normal density's peak.
+            chance = np.maximum(2 * slack * density, (neighbours - 1) / len(terms))
+        # The factor 4 corrects for multiple comparisons, since other columns could have matched instead.
+        chances *= np.where(is_near, np.fmin(chance, 1), np.where(np.isnan(cells), 1, 4))
+        matches, filled = matches + is_near, filled + np.isfinite(cells)
+    needed = np.maximum(np.array([min_matches] * 2 + [2] * 9)[:, None], filled / 2)
+    return np.where(matches >= needed, chances, 1)

@@ -12,8 +12,7 @@ import pandas as pd
 
 from bones.modalities.table.reader import grid
 from bones.modalities.table.reader.grid import ParsedFile, Row, has_content
-from bones.modalities.table.reader.limits import SAVE_A_SAMPLE, require_within
-from bones.modalities.table.reader.source import TableSource
+from bones.modalities.table.reader.source import SAVE_A_SAMPLE, TableSource, require_within
 from bones.support.errors import BonesError, suggest
 
 

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from bones.modalities.table.columns import Floats
 from bones.modalities.table.dataset import TableDataset
-from bones.modalities.table.reader.limits import LIMITS, require_within
+from bones.modalities.table.reader.source import LIMITS, require_within
 from bones.modalities.table.user_models.containers import Container, OneRow, SparseRows, container_of
 from bones.modalities.table.user_models.encoding import encoded_tables
 from bones.modalities.table.user_models.predict_functions import JOIN_INPUTS

@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from bones.cli.config.components import build
-from bones.modalities.table.datasets.monks import Monks
+from bones.modalities.table.datasets.uci import Monks
 from bones.models.training.batches import shuffled_batches
 from tests.helpers.common import rng, settings
 

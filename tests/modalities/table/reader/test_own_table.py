@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from bones.modalities.table.columns import decoded_frame
-from bones.modalities.table.reader.limits import LIMITS
+from bones.modalities.table.reader.source import LIMITS
 from bones.modalities.table.reader.table import OwnTable
 from bones.support.errors import BonesError
 from tests.helpers.common import rng

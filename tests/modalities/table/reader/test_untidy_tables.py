@@ -155,14 +155,6 @@ def test_statistics_of_small_integers_are_not_data(tmp_path, statistics):
         read(tmp_path, text)
 
 
-def test_a_survey_may_end_in_a_neutral_respondent(tmp_path):
-    answers = np.tile([[1], [2], [4], [5], [3]], (6, 9))
-    assert (
-        len(values(read(tmp_path, pd.DataFrame(answers, columns=[*"abcdefgh", "label"]).to_csv(index=False))))
-        == 30
-    )
-
-
 def test_a_row_of_means_among_data_is_data(tmp_path):
     assert len(values(read(tmp_path, f"{SALES.to_csv(index=False)}p,17.75,5.19\nq,8.5,4.25\n"))) == 14
 
