@@ -105,7 +105,7 @@ def test_a_probability_past_the_limit_is_sampled_and_the_message_names_the_margi
 def test_a_rerun_keeps_a_sampled_reference_that_could_now_be_exact(bones, workdir, monkeypatch):
     job = ("dataset=correlated", *SMALL)
     with monkeypatch.context() as earlier_release:
-        earlier_release.setattr("bones.modalities.table.removals.work_on_trees", lambda rows, *_: rows)
+        earlier_release.setattr("bones.modalities.table.plan.work_on_trees", lambda rows, *_: rows)
         assert bones(*job)[0] == 0
     assert bones(*job)[0] == 0
     status, out, _ = bones("rerun", stored_runs(workdir)[0].info.run_id)
