@@ -156,7 +156,9 @@ class ModelPlan(Plan):
         return super().params() | sizes | {"game.removal": self.removal.name, "game.output": self.output.name}
 
     def facts(self, built: BuiltGame, problem_id: str, reference: Tensor | None) -> dict[str, float]:
-        facts = dict(self.removal.facts(self.context, built.blackbox, built.game, built.target))
+        facts = self.removal.facts(self.context, built.blackbox, built.game, built.target)
+        if self.spec.removal is not None:  # A user's name must not replace a score.
+            facts = {f"removal_{name}": float(value) for name, value in facts.items()}
         if (accuracy := built.blackbox.accuracy) is not None:
             facts["blackbox_r2" if self.dataset.regression else "blackbox_accuracy"] = accuracy
         return facts

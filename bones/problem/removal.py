@@ -131,7 +131,7 @@ class Removal:
     def facts(
         self, context: RemovalContext, blackbox: BlackBox, game: Game, target: Tensor
     ) -> dict[str, float]:
-        """Returns measures of the rule's own error, which every run logs as metrics.
+        """Returns measures of the rule's own error. Runs log a user's as the metrics `removal_<name>`.
 
         Args:
             context: The problem's data, players and settings.

@@ -15,6 +15,7 @@ from bones.experiment.run import Skipped, run_experiment
 from bones.games.game import of_class
 from bones.games.marginal.game import MarginalGame
 from bones.library.auto import ExactInParts
+from bones.metrics.distances import L1
 from bones.modalities.table.dataset import TableDataset
 from bones.models.blackbox import BlackBox
 from bones.models.dataset import Split
@@ -33,6 +34,7 @@ from tests.helpers.common import (
     stored_arrays,
     stored_runs,
 )
+from tests.helpers.pictures import SMALL_RESNET
 
 EXAMPLE = ROOT / "docs/example"
 RULE = "game.removal={_target_:gaussian_removal.Gaussian,pairs:3}"
@@ -235,6 +237,22 @@ def test_rowwise_samples_the_draws_if_it_knows_their_totals():
     assert "needs budget=8" in run_experiment(whole, configured_explainer("rowwise"), {}, "30rows", 0).reason
 
 
+def test_a_rule_cannot_change_the_data_or_the_scores():
+    class Careless(Constant):
+        def prepare(self, context, blackbox):
+            for rows in (context.x, context.background, context.train):
+                rows.zero_()
+
+        def facts(self, context, blackbox, game, target):
+            return {"l1": 7}
+
+    x, train = normal(2, 3), normal(9, 3, seed=1)
+    problem = regression(lambda rows: rows.sum(1), x, train.clone(), removal=Careless(), use_cache=False)
+    metrics = run_experiment(problem, configured_explainer("exact"), {"l1": L1()}, 8, 0).metrics
+    assert (metrics["l1"], metrics["removal_l1"]) == (0, 7)
+    assert torch.equal(problem.plan.train, train) and problem.x.all() and problem.plan.background.all()
+
+
 class Cubed(bones.Output):
     def __init__(self, base="probability"):
         self.base = base
@@ -276,6 +294,18 @@ def test_explainers_that_call_the_black_box_explain_the_new_output(method, toler
     baseline = train if method == "fastshap_surrogate" else train[:5]
     expected = (1 + problem.x.tanh()) ** 3 - ((1 + baseline.tanh()) ** 3).mean()
     assert_close(found.estimate.values, expected, atol=tolerance, rtol=0)
+
+
+@pytest.mark.parametrize("modality", ["image", "text"])
+def test_a_new_output_works_on_images_and_texts(request, modality):
+    data = request.getfixturevalue("squares" if modality == "image" else "tiny_text")
+    spec = configured_spec(
+        *data, *(SMALL_RESNET if modality == "image" else ()), "instances=2", "reference.mode=none"
+    )
+    usual, cubed = build_problem(spec), build_problem(replace(spec, output=Cubed()))
+    keep = normal(2, 5, usual.game.players) > 0
+    assert_close(cubed.game(cubed.x, keep), usual.game(usual.x, keep) ** 3, atol=1e-5, rtol=1e-5)
+    assert_close(cubed.curve_game(cubed.x, keep), usual.game(usual.x, keep), atol=1e-5, rtol=1e-5)
 
 
 def rule_with(**members):

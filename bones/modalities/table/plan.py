@@ -15,7 +15,8 @@ from bones.modalities.table.background_error import background_l1
 from bones.modalities.table.dataset import TableDataset
 from bones.modalities.table.players import table_players
 from bones.modalities.table.removals import Baseline, Marginal, Surrogate
-from bones.modalities.table.user_models.recipe import ProbedModel, UserTableModel
+from bones.modalities.table.user_models.adapter import ProbedModel
+from bones.modalities.table.user_models.recipe import UserTableModel
 from bones.models.blackbox import TreeOutline
 from bones.models.output import MARGIN, PROBABILITY, Output
 from bones.problem.model_plan import ModelPlan
