@@ -79,13 +79,17 @@ def test_a_budget_caps_the_sampler(model_speed):
         ({"tolerance": -1}, "tolerance"),
         ({"tolerance": 0.1, "settings": {"tolerance": 0.2}}, "twice"),
         ({"settings": 0.05}, "must be a dict"),
-        ({"taget": 1}, "no argument 'taget'.*target"),
-        ({"reference": "exact"}, "no argument 'reference'"),
     ],
 )
 def test_bad_settings(options, message):
     with pytest.raises(bones.BonesError, match=message):
         bones.explain(smooth, ROWS[:1], ROWS[1:3], "auto", **options)
+
+
+@pytest.mark.parametrize("name", ["taget", "reference"])
+def test_an_unknown_argument_is_named(name):
+    with pytest.raises(TypeError, match=name):
+        bones.explain(smooth, ROWS[:1], ROWS[1:3], "auto", **{name: 1})
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
