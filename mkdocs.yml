@@ -47,6 +47,7 @@ nav:
   - Benchmark a method:
       - Your own explainer: own_explainer.md
       - Your own metric: own_metric.md
+      - Your own removal rule or output: own_game.md
       - The suite: suite.md
       - Reports: report.md
       - Results: results.md

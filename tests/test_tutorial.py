@@ -1,4 +1,4 @@
-"""Follows the tutorial as a reader would, and compares what it prints with what the page shows."""
+"""Checks the docs: the tutorial's printed output, the listed example files and the API reference."""
 
 import os
 import re
@@ -8,14 +8,15 @@ from pathlib import Path
 
 import pytest
 
+import bones
 from tests.helpers.common import ROOT
 
 BLOCK = re.compile(r"(?:as `(?P<file>[^`]+)`:\n\n)?```(?P<language>\w+)\n(?P<text>.*?)```", re.DOTALL)
 NUMBER = r"-?\d+\.\d+"
 
 
-def says_the_same(shown, printed):
-    """Decimals may differ a little, since the sweep's trees are fitted anew on this processor."""
+def matches(shown, printed):
+    """Compares two lines, with a tolerance on decimals because the trees are refitted on this processor."""
     parts = re.split(NUMBER, " ".join(shown.removesuffix("...").split()))
     found = re.match(f"({NUMBER})".join(map(re.escape, parts)), " ".join(printed.split()))
     numbers = [float(number) for number in re.findall(NUMBER, shown)]
@@ -40,6 +41,17 @@ def test_the_tutorial_prints_what_it_shows(workdir):
         else:
             lines, outputs = iter(printed.splitlines()), outputs + 1
             for shown in (line for line in block["text"].splitlines() if line.strip(" .")):
-                assert any(says_the_same(shown, line) for line in lines), f"{shown}\nis not in\n{printed}"
+                assert any(matches(shown, line) for line in lines), f"{shown}\nis not in\n{printed}"
     assert outputs == 5
     assert (workdir / "first_row.png").exists() and any(workdir.glob("report/*/error_against_rows.png"))
+
+
+def test_the_page_on_removal_rules_shows_the_example_files():
+    page = (ROOT / "docs/own_game.md").read_text(encoding="utf-8")
+    for name in ("gaussian_removal.py", "log_probability.py"):
+        assert (ROOT / "docs/example" / name).read_text(encoding="utf-8") in page
+
+
+def test_the_api_reference_lists_every_public_name():
+    page = (ROOT / "docs/api.md").read_text(encoding="utf-8")
+    assert sorted(re.findall(r"^::: bones\.(\w+)$", page, re.MULTILINE)) == sorted(bones.__all__)
