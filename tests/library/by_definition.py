@@ -10,7 +10,7 @@ from tests.helpers.common import shapley_by_definition
 
 
 def brute_force(predict, x, background, groups=None):
-    """[n, d]. Mixed rows are cut from the user's own, so that no code of BONES touches a cell."""
+    """Returns values [n, d]. Mixed rows are built from the user's rows, without any code of BONES."""
     is_frame = isinstance(x, pd.DataFrame)
     cells = int(np.prod(x.shape[1:]))
     groups = groups or [[cell] for cell in range(cells)]

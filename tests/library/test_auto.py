@@ -103,7 +103,7 @@ def test_a_scaler_and_an_mlp_on_cancer_reach_two_hundredths():
 
 
 def test_the_speed_of_a_model_that_is_slow_to_call_is_taken_on_large_batches(monkeypatch):
-    """The clock is made up: a call takes 0.2 s, and a row a millisecond."""
+    """The clock is simulated: a call takes 0.2 s, and a row a millisecond."""
     now = [0.0]
 
     def model(rows):

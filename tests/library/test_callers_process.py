@@ -63,7 +63,7 @@ def test_a_model_is_asked_again_only_for_the_rows_that_it_is_checked_on(as_frame
 
 
 def test_a_method_is_timed_alike_whether_it_pays_or_finds_the_cache_full(monkeypatch):
-    """The clock is made up: a call takes 0.2 s, and a coalition a millisecond."""
+    """The clock is simulated: a call takes 0.2 s, and a coalition a millisecond."""
     now = [0.0]
     monkeypatch.setattr(time, "perf_counter", lambda: now[0])
 

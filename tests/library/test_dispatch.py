@@ -93,7 +93,7 @@ def test_a_row_of_strings_is_still_a_table(background):
 
 
 def test_a_table_without_a_background_asks_for_one():
-    with pytest.raises(bones.BonesError, match=r"background must have the shape .* A sample of your data"):
+    with pytest.raises(bones.BonesError, match=r"background must have the shape .* a sample of your data"):
         bones.explain(lambda rows: rows[:, 0], np.ones((2, 3)))
 
 

@@ -1,4 +1,4 @@
-"""The library, and through it the faults that users of other tools have met."""
+"""Tests the library, including failures that users of other tools have reported."""
 
 import copy
 import re
@@ -170,7 +170,7 @@ def test_two_exact_methods_tie_and_keep_the_order_of_null_players():
 
 
 def wipe(holder, seen):
-    """Zeroes every tensor that attributes and containers lead to, behind torch's back."""
+    """Zeroes every tensor reachable through attributes and containers, bypassing torch's checks."""
     if id(holder) in seen or isinstance(holder, type):
         return
     seen.add(id(holder))

@@ -18,7 +18,7 @@ def unanimity(kept):
 
 
 class Known(bones.Explainer):
-    """The true values, off by this much in L1."""
+    """Returns the true values with an error of this size in L1."""
 
     uses_budget = False
 

@@ -10,6 +10,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from bones.library.plots.protocols import ExplanationLike
+from bones.models.output import LOGIT, OUTPUTS, PROBABILITY, VALUE
 from bones.report.statistics.bootstrap import Floats
 from bones.support.errors import first_few
 
@@ -24,7 +25,7 @@ def quantity(explanation: ExplanationLike, row: int | None = None) -> str:
     if len(targets) > 1:
         return f"{output} of each row's own target"
     is_only_output = len(explanation.classes) < 2 and not explanation.target.any()
-    if is_only_output and output not in ("probability", "logit"):
+    if is_only_output and OUTPUTS.get(output) not in (PROBABILITY, LOGIT):
         return output
     return f"{output} of {target_name(explanation, targets[0])}"
 
@@ -33,7 +34,7 @@ def target_name(explanation: ExplanationLike, target: int) -> str:
     """Names a class, or gives the index of an output that has no name."""
     if not explanation.classes:
         return f"output {target}"
-    kind = "class" if explanation.output in ("probability", "logit", "margin") else "output"
+    kind = "output" if OUTPUTS.get(explanation.output, VALUE).is_for_regression else "class"
     return f"{kind} {explanation.classes[target]}"
 
 

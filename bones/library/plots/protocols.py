@@ -13,7 +13,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, match_args=False)
 class ExplanationLike(Protocol):
     """The attributes of an `Explanation` that are displayed."""
 
@@ -30,15 +30,15 @@ class ExplanationLike(Protocol):
     reason: str
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, match_args=False)
 class ComparisonLike(Protocol):
     """The attributes of a `Comparison` that are displayed."""
 
     scores: pd.DataFrame
-    explanations: Mapping[Any, ExplanationLike]
-    reference: ExplanationLike | None
-    skipped: Mapping[Any, str]
-    best: Mapping[str, str | float]
+    explanations: dict[Any, Any]
+    reference: Any
+    skipped: dict[Any, str]
+    best: Mapping[str, Any]
 
     def traits_of(self, key: Any) -> Any:
         """Returns the `family`, `estimand` and `uses_budget` of the explainer in that row of `scores`."""

@@ -19,7 +19,7 @@ from bones.modalities.table.user_models.outputs import ModelOutputs
 from bones.modalities.table.user_models.targets import target_indices
 from bones.models.blackbox import BlackBox
 from bones.models.dataset import Split
-from bones.models.output import Output
+from bones.models.output import LOGIT, OUTPUTS, PROBABILITY, VALUE, BuiltInOutput, Output
 from bones.problem.call import LibraryCall, ModelInputs, PreparedCall, ResultLabels, reference_settings
 from bones.problem.settings import ColumnGroups, GameSettings
 from bones.problem.spec import ProblemSpec
@@ -27,7 +27,7 @@ from bones.support.console import say
 from bones.support.errors import BonesError, as_list, reworded
 from bones.support.runtime import choose_device
 
-_OUTPUTS = {"probabilities": "probability", "logits": "logit", "values": "value"}
+_DEFAULT_OUTPUTS = {"probabilities": PROBABILITY, "logits": LOGIT, "values": VALUE}
 
 
 def _prepare(inputs: ModelInputs) -> PreparedCall:
@@ -37,22 +37,22 @@ def _prepare(inputs: ModelInputs) -> PreparedCall:
     require_within("columns", len(players), "The data", "Join them into fewer players with groups=.")
 
     rows = probe_rows([x, user.background], CHECKED_ROWS)
-    asked = inputs.output.base if isinstance(inputs.output, Output) else inputs.output
-    regression = None if asked in ("auto", "margin") else asked == "value"
+    asked = inputs.output.origin if isinstance(inputs.output, Output) else OUTPUTS.get(inputs.output)
+    regression = None if asked is None or asked.uses_margin else asked.is_for_regression
     outputs = probe_model(inputs.model, dataset, rows, inputs.takes, inputs.returns, regression, user)
     output, targets = _output(asked, outputs), target_indices(inputs.target, len(x), outputs)
     outputs.require_output(output)
     say(f"  {outputs.describe(output)}")
 
-    dataset = replace(dataset, regression=outputs.probe.returns == "values")
-    predictor = outputs.probe.predictor
-    model = ProbedModel(BlackBox(predictor.module, link=outputs.link()), predictor, dataset)
+    dataset = replace(dataset, regression=outputs.returns == "values")
+    model = ProbedModel(BlackBox(outputs.predictor.module, link=outputs.link()), outputs.predictor, dataset)
+    game: dict[str, Any] = {"output": output.name, "target": "predicted" if targets is None else "label"}
     spec = ProblemSpec(
         dataset,
         model.for_game(x, user.background, output),
         Split(x, torch.zeros(len(x), dtype=torch.long) if targets is None else targets),
         user.background,
-        GameSettings(output=output, target="predicted" if targets is None else "label", groups=groups),
+        GameSettings(**game, groups=groups),
         reference_settings(inputs.reference, len(players)),
         inputs.problem_seed,
         choose_device(inputs.device),
@@ -64,12 +64,10 @@ def _prepare(inputs: ModelInputs) -> PreparedCall:
     return PreparedCall(spec, ResultLabels(data.index, data, outputs.names, user.in_shape_of_x))
 
 
-def _output(asked: str, outputs: ModelOutputs) -> Any:
-    if asked == "auto":
-        return _OUTPUTS[outputs.probe.returns]
-    if outputs.probe.returns == "values" and asked in ("probability", "logit"):
-        raise BonesError(f"output={asked!r} is for classifiers, and this model returns plain values.")
-    return asked
+def _output(asked: BuiltInOutput | None, outputs: ModelOutputs) -> BuiltInOutput:
+    if asked and outputs.returns == "values" and not (asked.uses_margin or asked.is_for_regression):
+        raise BonesError(f"output={asked.name!r} is for classifiers, and this model returns plain values.")
+    return asked or _DEFAULT_OUTPUTS[outputs.returns]
 
 
 def _feature_values(user: UserRows, players: Players) -> pd.DataFrame:

@@ -51,7 +51,7 @@ class TablePlan(ModelPlan):
     def choose_output(self) -> Output:
         if isinstance(self.recipe, ProbedModel):
             imputed = self.background if isinstance(self.removal, Marginal) else self.dataset.train.x
-            self.recipe = self.recipe.for_game(self.x, imputed, str(self.spec.game.output))
+            self.recipe = self.recipe.for_game(self.x, imputed, self.asked_output)
         self.outline: TreeOutline = getattr(self.recipe, "tree_outline", TreeOutline)()
         asked = self.asked_output
         if asked is not None and asked.origin.uses_margin and self.outline.has_margin:

@@ -1,14 +1,13 @@
 """Evaluates a model on sample rows, to find what it returns and to validate it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
 
 from bones.models.dataset import cell_text
-from bones.models.networks.link import Link
 from bones.models.user_models.modules import Predictor
 from bones.models.user_models.perceptrons import as_perceptron
 from bones.support.errors import BonesError, as_list, first_few, reworded
@@ -19,26 +18,6 @@ Returns = Literal["auto", "probabilities", "logits", "values"]
 Takes = Literal["auto", "frame", "array", "tensor", "sparse"]
 
 _SPREAD_TOLERANCE, _MAX_ROUNDING, _ROUNDING_STEPS = 1e-3, 0.05, 4
-
-
-@dataclass(frozen=True)
-class ModelProbe:
-    """A model's `outputs` [n, K] on sample rows. `returns` says how they are interpreted."""
-
-    predictor: Predictor
-    outputs: Tensor
-    returns: Any
-
-    @property
-    def classes(self) -> int:
-        """The number of the game's outputs. A single probability or logit counts as two classes."""
-        width = self.outputs.shape[1]
-        return width if self.returns == "values" else max(2, width)
-
-    def link(self, order: list[int] | None = None) -> Link:
-        """Returns the link. `order` lists the model's output index for each of the data's classes."""
-        single = self.returns != "values" and self.outputs.shape[1] == 1
-        return Link(self.returns, single, tuple(order) if order and order != sorted(order) else None)
 
 
 def with_mixtures(rows: Tensor, stream_name: str) -> Tensor:
@@ -112,12 +91,11 @@ def _require_finite(outputs: Tensor, rows: Tensor) -> None:
         raise BonesError(f"The model returned NaN or infinity for {bad.sum()} of {len(rows)} rows.{cause}")
 
 
-def class_order(probe: ModelProbe, data: Sequence[str], named: Sequence[Any] | None) -> list[int] | None:
-    """Returns the output index of each class of the `data`. The user may have `named` the outputs."""
-    names = probe.predictor.classes if named is None else as_list(named)
-    return (
-        None if names is None and probe.classes == len(data) else matched_classes(probe.classes, names, data)
-    )
+def class_order(count: int, names: Sequence[Any] | None, data: Sequence[str]) -> list[int] | None:
+    """Returns `matched_classes`, or None if the model has as many outputs as the `data` and no `names`."""
+    if names is None:
+        return None if count == len(data) else matched_classes(count, None, data)
+    return matched_classes(count, as_list(names), data)
 
 
 def matched_classes(count: int, names: Sequence[Any] | None, data: Sequence[str]) -> list[int]:

@@ -26,7 +26,7 @@ def numbers(axes):
 
 
 def bars(axes):
-    """Where each starts and ends."""
+    """Returns the start and the end of each bar."""
     return np.array([(bar.get_x(), bar.get_x() + bar.get_width()) for bar in axes.patches])
 
 

@@ -8,7 +8,7 @@ from torch import nn
 from torch.testing import assert_close
 
 from bones.cli.config.components import build
-from bones.modalities.image.blackboxes.own import TimmModel
+from bones.modalities.image.blackboxes.user_models import TimmModel
 from bones.modalities.image.files import ImageFiles, read_image
 from bones.modalities.image.networks.image_classifier import ImageClassifier
 from bones.models.weights import hub_file

@@ -18,7 +18,7 @@ from bones.models.blackbox import BlackBox
 from bones.models.precision import precision_key, use_bf16
 from bones.models.user_models.modules import Predictor, TensorFunction, frozen_copy
 from bones.models.user_models.placement import placed, tried_on_cpu_or_gpu
-from bones.models.user_models.probe import ModelProbe, are_probabilities, class_order, probe_outputs
+from bones.models.user_models.probe import are_probabilities, class_order, probe_outputs
 from bones.models.user_models.recipes import OwnModel
 from bones.models.user_models.user_code import user_code_version
 from bones.models.weights import load_weights, local_file, read_weights
@@ -135,12 +135,11 @@ def _black_box(
 ) -> BlackBox:
     network = ImageClassifier(backbone, nn.Identity(), input_spec.mean, input_spec.std, bf16)
     network.eval().requires_grad_(False)
-    predictor = Predictor(network.in_full_precision())
-    probe = ModelProbe(*probe_outputs(predictor, dataset.validation.x[:2]), "logits")
-    if are_probabilities(probe.outputs) or probe.outputs.shape[1] == 1:
+    _, outputs = probe_outputs(Predictor(network.in_full_precision()), dataset.validation.x[:2])
+    if are_probabilities(outputs) or outputs.shape[1] == 1:
         raise BonesError("An image model must return one logit per class, with no softmax or sigmoid.")
-    order = class_order(probe, dataset.classes, classes)
-    model_key = digest([_VERSION, identity(probe.outputs), input_spec.mean, input_spec.std])
+    order = class_order(outputs.shape[1], classes, dataset.classes)
+    model_key = digest([_VERSION, identity(outputs), input_spec.mean, input_spec.std])
     if order is not None:
         network.head = nn.Linear(len(order), len(order), bias=False).requires_grad_(False)
         network.head.weight.copy_(torch.eye(len(order))[order])

@@ -17,6 +17,7 @@ from bones.modalities.table.user_models.predict_functions import PredictFunction
 from bones.modalities.table.user_models.predictors import predictor_of
 from bones.modalities.table.user_models.raw_scores import with_scores
 from bones.models.blackbox import BlackBox
+from bones.models.output import Output
 from bones.models.user_models.modules import Predictor
 from bones.models.user_models.recipes import FileModel
 from bones.support.errors import BonesError, reworded
@@ -71,15 +72,18 @@ class ProbedModel:
     predictor: Predictor
     dataset: TableDataset
 
-    def for_game(self, x: Tensor, background: Tensor, output: str) -> BlackBox:
-        """Returns the black box with its trees and raw scores, for a game on `x` and `background`."""
+    def for_game(self, x: Tensor, background: Tensor, output: Output | None) -> BlackBox:
+        """Returns the black box with its trees and raw scores, for a game on `x` and `background`.
+
+        `output` is None while it is `auto`, which never chooses an output that needs a search for raw scores.
+        """
         blackbox, dataset = self.blackbox, self.dataset
         if blackbox.code:  # A file of weights identifies a model, but code may read any other file.
             fingerprint = _fingerprint(blackbox.network, x, background)
             blackbox = replace(blackbox, digest=digest([blackbox.digest, fingerprint]))
         rows = torch.cat([dataset.validation.x, dataset.train.x, background])
         blackbox = with_trees(blackbox, self.predictor.estimator, dataset.column_types, rows)
-        if output == "logit" and blackbox.scores is None:
+        if output is not None and output.origin.uses_scores and blackbox.scores is None:
             return with_scores(blackbox, self.predictor, probe_rows([x, background], PROBE_ROWS))
         return blackbox
 

@@ -61,9 +61,8 @@ def user_rows(x: Any, background: Any, train: Any = None) -> UserRows:
     x_is_one_row = "x" in single
     containers = {name: _with_row_axis(name, each, axes) for name, each in containers.items()}
     container = _container_for_one_row(containers) if x_is_one_row else containers["x"]
-    labels = next(
-        (list(map(str, each.labels)) for each in (container, *containers.values()) if each.labels), None
-    )
+    labelled = [each.labels for each in (container, *containers.values()) if each.labels]
+    labels = list(map(str, labelled[0])) if labelled else None
     _require_same_columns(containers, labels)
     _drop_empty_columns(list(containers.values()), container)
     names = list(map(str, container.labels or _default_names(container)))
@@ -71,10 +70,8 @@ def user_rows(x: Any, background: Any, train: Any = None) -> UserRows:
     _require_size(sum(sizes), len(names))
 
     tables = [_table(each, labels).set_axis(names, axis=1) for each in containers.values()]
-    is_weakly_typed = [
-        each.kind in ("row", "list") or (x_is_one_row and each is containers["x"])
-        for each in containers.values()
-    ]
+    is_weakly_typed = [each.kind in ("row", "list") for each in containers.values()]
+    is_weakly_typed[0] |= x_is_one_row
     columns, rows = encoded_tables(tables, is_weakly_typed)
     parts = rows.split(sizes)
     validation, training = (Split(part, torch.zeros(len(part)).long()) for part in (parts[0], parts[-1]))
@@ -88,8 +85,8 @@ def user_rows(x: Any, background: Any, train: Any = None) -> UserRows:
     ]
     index = containers["x"].rows.index if isinstance(containers["x"].rows, pd.DataFrame) else None
     # A dict for one row is matched by name, so its order is ignored if there is a frame.
-    is_dict = [isinstance(given[name], Mapping) and name in single for name in containers]
-    ordered = {name: each for (name, each), skip in zip(containers.items(), is_dict, strict=True) if not skip}
+    dicts = {name for name in single if isinstance(given[name], Mapping)}
+    ordered = {name: each for name, each in containers.items() if name not in dicts}
     orders = _other_orders(ordered if container.kind == "frame" else containers, labels or [])
     return UserRows(dataset, parts[1], container, samples[:2], labels, index, x_is_one_row, orders)
 
@@ -114,7 +111,7 @@ def _container(name: str, rows: Any) -> Container:
         container = container_of(rows)
     if not container.shape:
         given = repr(rows)[:50] if rows is None or np.isscalar(rows) else f"a {type(rows).__name__}"
-        advice = " A sample of your data will do, as in table.sample(100)." if name == "background" else ""
+        advice = " Use a sample of your data, as in table.sample(100)." if name == "background" else ""
         raise BonesError(f"{name} must have the shape [rows, columns], and is {given}.{advice}")
     if 0 in container.shape:
         raise BonesError(f"{name} is empty.")

@@ -1,6 +1,7 @@
 """Infers whether a tabular model returns probabilities, logits or values, and raises if that is unclear."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from typing import Any
 
 from torch import Tensor, nn
 
@@ -8,8 +9,9 @@ from bones.modalities.table.user_models.predict_functions import AS_VALUES, Pred
 from bones.models.dataset import cell_text
 from bones.models.networks.link import Link
 from bones.models.networks.mlp import affine_layers
+from bones.models.output import BuiltInOutput
 from bones.models.user_models.modules import Predictor
-from bones.models.user_models.probe import ModelProbe, are_probabilities, are_within_0_and_1, probe_outputs
+from bones.models.user_models.probe import are_probabilities, are_within_0_and_1, probe_outputs
 from bones.support.errors import BonesError, as_list
 
 _RETURNS_BY_KIND = {
@@ -30,7 +32,9 @@ class ModelOutputs:
 
     Attributes:
         function: The function that is called.
-        probe: Its outputs on sample rows, and their interpretation.
+        predictor: The function as a module on encoded rows.
+        sample: Its outputs [n, K] on sample rows.
+        returns: Whether those are `probabilities`, `logits` or `values`.
         separate: Whether each output is an independent probability or logit, as in a multi-label model.
         is_guess: Whether the interpretation was inferred from the outputs alone.
         resemble_labels: Whether a plain function returned only a few distinct integers.
@@ -39,7 +43,9 @@ class ModelOutputs:
     """
 
     function: PredictFunction
-    probe: ModelProbe
+    predictor: Predictor
+    sample: Tensor
+    returns: Any
     separate: bool
     is_guess: bool
     resemble_labels: bool
@@ -47,39 +53,47 @@ class ModelOutputs:
     are_uncalibrated: bool
 
     @property
+    def count(self) -> int:
+        """The number of the game's outputs. A single probability or logit counts as two classes."""
+        return self.sample.shape[1] if self.returns == "values" else max(2, self.sample.shape[1])
+
+    @property
     def names(self) -> tuple[str, ...]:
         """The names of the game's outputs, if the model provides them."""
         names = tuple(map(cell_text, as_list(self.function.classes)))
         are_pairs = self.function.kind in ("pair scores", "quantities")
-        return names if len(names) == self.probe.classes and not are_pairs else ()
+        return names if len(names) == self.count and not are_pairs else ()
 
     @property
     def are_unrelated(self) -> bool:
         """Whether there are several outputs that are not the classes of one target."""
-        return self.probe.outputs.shape[1] > 1 and (self.separate or self.probe.returns == "values")
+        return self.sample.shape[1] > 1 and (self.separate or self.returns == "values")
 
     def link(self, order: list[int] | None = None) -> Link:
         """Returns the link. `order` lists the model's output index for each of the data's classes."""
-        link = replace(self.probe.link(order), separate=self.separate)
-        return replace(link, returns="log_odds") if self.separate and link.returns == "logits" else link
+        returns: Any = "log_odds" if self.separate and self.returns == "logits" else self.returns
+        single = returns != "values" and self.sample.shape[1] == 1
+        return Link(
+            returns, single, tuple(order) if order and order != sorted(order) else None, self.separate
+        )
 
-    def describe(self, output: str) -> str:
+    def describe(self, output: BuiltInOutput) -> str:
         """Returns a sentence that says which function is called to explain `output`, and what it returns."""
-        returns, kind = self.probe.returns, self.function.kind
+        returns, kind = self.returns, self.function.kind
         if kind == "anomaly scores":
             returns = "an anomaly score, in scikit-learn lower for a more abnormal row"
         elif self.separate:
-            returns = f"separate {returns} for {self.probe.classes} outputs"
-        if output == "margin":
+            returns = f"separate {returns} for {self.count} outputs"
+        if output.uses_margin:
             return f"Calling for the margin behind {self.function.name}, which returns {returns}"
-        if self.is_guess and returns == "logits" and self.probe.outputs.shape[1] > 1:
-            return f"Calling {self.function.name}, whose {self.probe.classes} outputs are taken for logits"
+        if self.is_guess and returns == "logits" and self.sample.shape[1] > 1:
+            return f"Calling {self.function.name}, whose {self.count} outputs are taken for logits"
         note = self.function.note or (_LIKE_LABELS if self.is_guess and self.resemble_labels else "")
         return f"Calling {self.function.name}, which returns {returns}{note and '. '}{note}"
 
-    def require_output(self, output: str) -> None:
+    def require_output(self, output: BuiltInOutput) -> None:
         """Raises if `output` is a probability and the model has only uncalibrated scores."""
-        if self.are_uncalibrated and output == "probability":
+        if self.are_uncalibrated and output.is_probability:
             raise BonesError(
                 f"{self.function.name} gives scores, and the model has no probabilities. Explain the scores "
                 "with output='logit' (on the command line, game.output=logit). If they are logits, "
@@ -88,7 +102,7 @@ class ModelOutputs:
 
     def needs_target(self, setting: str) -> BonesError:
         """Returns the error for unrelated outputs, none of which was selected with `setting`."""
-        name, count = self.function.name, self.probe.classes
+        name, count = self.function.name, self.count
         if self.are_unrelated:
             return BonesError(
                 f"The {count} outputs of {name} are unrelated quantities. Pick one with {setting}."
@@ -125,8 +139,8 @@ def interpret_outputs(
     has_classes = function.classes is not None or regression is False
     is_classifier = has_classes or _resemble_logits(function, returned)
     may_be_unrelated = is_guess and returns == "logits" and width > 1 and not is_classifier
-    probe = ModelProbe(predictor, returned, returns)
-    return ModelOutputs(function, probe, separate, is_guess, is_doubtful, may_be_unrelated, are_uncalibrated)
+    flags = separate, is_guess, is_doubtful, may_be_unrelated, are_uncalibrated
+    return ModelOutputs(function, predictor, returned, returns, *flags)
 
 
 def _resemble_logits(function: PredictFunction, returned: Tensor) -> bool:

@@ -13,6 +13,7 @@ from bones.modalities.table.user_models.pipelines import final_estimator, throug
 from bones.models.blackbox import BlackBox
 from bones.models.networks.link import Link
 from bones.models.networks.numpy_module import NumpyModule
+from bones.models.output import PROBABILITY
 from bones.models.trees.readers.choice import reader_of
 from bones.models.user_models.modules import BeforeLastActivation, Estimator, Predictor
 from bones.models.user_models.probe import rounding_of, with_mixtures
@@ -29,13 +30,13 @@ def with_scores(blackbox: BlackBox, predictor: Predictor, rows: Tensor) -> Black
     if blackbox.link.returns != "probabilities" or not (candidates := _candidates(predictor)):
         return blackbox
     rows = with_mixtures(rows, "scores")
-    expected = blackbox.model("probability")(rows).double()
+    expected = blackbox.model(PROBABILITY)(rows).double()
     rounding = rounding_of(blackbox.network(rows[:16]).double())
     allowed = _RELATIVE_TOLERANCE * torch.minimum(expected, 1 - expected) + rounding
     for network in candidates:
         with suppress(Exception):  # The model may lack the method, or fail in it.
             scores = BlackBox(network, link=link_of_scores(blackbox.link, network(rows[:1]).numel()))
-            found = scores.model("probability")(rows)
+            found = scores.model(PROBABILITY)(rows)
             is_finite = network(rows).isfinite().all()
             if found.shape == expected.shape and is_finite and ((found - expected).abs() <= allowed).all():
                 return replace(blackbox, scores=scores)

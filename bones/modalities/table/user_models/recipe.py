@@ -9,6 +9,7 @@ from bones.modalities.table.user_models.feature_names import is_fitted_without_n
 from bones.modalities.table.user_models.outputs import ModelOutputs
 from bones.models.blackbox import BlackBox
 from bones.models.dataset import cell_text
+from bones.models.output import OUTPUTS, PROBABILITY
 from bones.models.user_models.probe import class_order, with_mixtures
 from bones.models.user_models.recipes import FileModel, OwnModel
 from bones.models.user_models.user_code import user_code_version
@@ -34,8 +35,9 @@ class UserTableModel:
         with threads(1):  # The outputs identify the model, so they must not depend on the number of threads.
             model = own if isinstance(own, FileModel) and own.suffix == ".onnx" else own.loaded()
             outputs = probe_model(model, dataset, rows, own.takes, own.returns, dataset.regression)
-        outputs.require_output("probability" if game.output == "auto" else game.output)
-        say(f"  {outputs.describe(game.output)}")
+        output = OUTPUTS.get(str(game.output), PROBABILITY)
+        outputs.require_output(output)
+        say(f"  {outputs.describe(output)}")
         if self._predicts_target(outputs, dataset):
             blackbox = self._target_blackbox(outputs, dataset)
             if is_worse_than_guessing(blackbox, dataset):
@@ -44,30 +46,30 @@ class UserTableModel:
             blackbox, dataset = self._blackbox_without_target(outputs, dataset, game)
         function = outputs.function
         code = user_code_version(own, function.call if function.estimator is None else function.estimator)
-        return ProbedModel(replace(blackbox, code=code), outputs.probe.predictor, dataset)
+        return ProbedModel(replace(blackbox, code=code), outputs.predictor, dataset)
 
     def _predicts_target(self, outputs: ModelOutputs, dataset: TableDataset) -> bool:
         """One-vs-rest boosters count too, although their probabilities are independent."""
-        kind, probe = outputs.function.kind, outputs.probe
+        kind = outputs.function.kind
         if outputs.separate:
             return kind != "label scores" and 2 < len(outputs.names) == len(dataset.classes)
         is_named_as_values = self.own.returns == "values" or kind == "quantities"
-        has_several = is_named_as_values and probe.classes > 1
+        has_several = is_named_as_values and outputs.count > 1
         return kind not in ("anomaly scores", "ranking scores", "labels") and not has_several
 
     def _target_blackbox(self, outputs: ModelOutputs, dataset: TableDataset) -> BlackBox:
-        probe = outputs.probe
-        if dataset.regression != (probe.returns == "values"):
+        if dataset.regression != (outputs.returns == "values"):
             kind = "classifier" if dataset.regression else "regressor"
             read, other = _TASKS if dataset.regression else reversed(_TASKS)
             advice = f"dataset.task={other} changes that."
             raise BonesError(f"The model is a {kind}, and the target was read for {read}. {advice}")
-        if dataset.regression and probe.classes > 1:
+        if dataset.regression and outputs.count > 1:
             raise BonesError(
-                f"The model has {probe.classes} outputs, and the data one target to regress on. "
+                f"The model has {outputs.count} outputs, and the data one target to regress on. "
                 "blackbox.returns=values explains them as separate quantities."
             )
-        order = None if dataset.regression else class_order(probe, dataset.classes, self.own.classes)
+        names = outputs.predictor.classes if self.own.classes is None else self.own.classes
+        order = None if dataset.regression else class_order(outputs.count, names, dataset.classes)
         blackbox = with_accuracy(self._blackbox(outputs, dataset, order), dataset)
         score, metric = blackbox.accuracy or 0, "R2" if dataset.regression else "accuracy"
         say(f"  Its validation {metric} is {score:.3f}")
@@ -82,7 +84,7 @@ class UserTableModel:
                 f"on. If that is {first_few(dataset.columns, 20)}, say blackbox.takes=array."
             )
         names_a_class = not dataset.regression and (game.target_class is not None or game.target == "label")
-        if names_a_class and own.classes is None and outputs.probe.predictor.classes is None:
+        if names_a_class and own.classes is None and outputs.predictor.classes is None:
             raise BonesError(
                 f"{fault}, and does not name its classes. Give them in the order of its outputs, as in "
                 f"blackbox.classes=[{','.join(dataset.classes)}]."
@@ -93,7 +95,7 @@ class UserTableModel:
     ) -> tuple[BlackBox, TableDataset]:
         """Returns the black box, and the dataset with the model's outputs as its classes."""
         subject = f"The outputs of {outputs.function.name} are not the data's target"
-        count = outputs.probe.classes
+        count = outputs.count
         if game.target == "label" or game.removal == "surrogate":
             setting = "game.target=label" if game.target == "label" else "game.removal=surrogate"
             raise BonesError(f"{subject}, so {setting} cannot be used.")
@@ -104,11 +106,10 @@ class UserTableModel:
         if outputs.are_unrelated and game.target_class is None:
             raise outputs.needs_target(f"game.target_class, which is one of {first_few(names, 20)}")
         say(f"  {subject}, so it gets no validation score")
-        dataset = replace(dataset, classes=names, regression=outputs.probe.returns == "values")
+        dataset = replace(dataset, classes=names, regression=outputs.returns == "values")
         return self._blackbox(outputs, dataset, None), dataset
 
     def _blackbox(self, outputs: ModelOutputs, dataset: TableDataset, order: list[int] | None) -> BlackBox:
-        probe = outputs.probe
         cells = [list(map(cell_text, each.cells)) for each in dataset.column_types if each.cells is not None]
-        key = [_VERSION, self.own.identity(probe.outputs), probe.returns, order, dataset.columns, cells]
-        return BlackBox(probe.predictor.module, digest(key), link=outputs.link(order))
+        key = [_VERSION, self.own.identity(outputs.sample), outputs.returns, order, dataset.columns, cells]
+        return BlackBox(outputs.predictor.module, digest(key), link=outputs.link(order))

@@ -21,13 +21,13 @@ def target_indices(target: Any, rows: int, outputs: ModelOutputs) -> Tensor | No
         return torch.tensor(np.broadcast_to(_indices(target, rows, outputs), rows), dtype=torch.long)
     if outputs.are_unrelated or (outputs.may_be_unrelated and not is_predicted):
         raise outputs.needs_target("target=")
-    return torch.ones(rows, dtype=torch.long) if outputs.probe.classes == 2 and not is_predicted else None
+    return torch.ones(rows, dtype=torch.long) if outputs.count == 2 and not is_predicted else None
 
 
 def _indices(target: Any, rows: int, outputs: ModelOutputs) -> Any:
     """An integer may be an index or a class. It is refused if both readings are valid and differ."""
     given = np.asarray(target.tolist() if hasattr(target, "tolist") else target, dtype=object)
-    count, names, cells = outputs.probe.classes, outputs.names, given.ravel().tolist()
+    count, names, cells = outputs.count, outputs.names, given.ravel().tolist()
     readings = []
     if all(
         type(cell) is not bool and isinstance(cell, Integral) and int(cell) in range(count) for cell in cells

@@ -1,4 +1,4 @@
-"""An edited model never meets the reference of the old one."""
+"""An edited model is never scored against the old model's reference."""
 
 import importlib
 

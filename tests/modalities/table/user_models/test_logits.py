@@ -42,7 +42,7 @@ def scaled(final):
     return make_pipeline(StandardScaler(), final)
 
 
-# Each has the model, its labels, and the second class's log-odds in the user's own words.
+# Each has the model, its labels, and the second class's log-odds as a user would compute them.
 MODELS = {
     "logistic": (LogisticRegression(), TWO, lambda m, r: m.decision_function(r)),
     "three classes": (

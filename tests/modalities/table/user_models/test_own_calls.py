@@ -1,4 +1,4 @@
-"""A model is never handed rows in a form that gets around its own checks, or changes its answers."""
+"""A model never receives rows in a format that bypasses its input checks or changes its predictions."""
 
 from functools import partial
 
@@ -65,7 +65,7 @@ def test_a_frame_that_the_model_rejects_is_not_retried_as_an_array(make, tables,
 
 def test_nor_is_a_frame_of_polars_or_a_file(problem_of):  # noqa: F811
     function = partial(Ridge().fit(TABLE, SCORE).predict)
-    # An older scikit-learn sees no names in a newer Polars frame, and so has no objection to pass on.
+    # An older scikit-learn sees no names in a newer Polars frame, and so raises no error.
     if hasattr(Ridge().fit(pl.from_pandas(TABLE), SCORE), "feature_names_in_"):
         with pytest.raises(bones.BonesError, match=r"same order.*takes='array'"):
             exact(function, pl.from_pandas(REVERSED[:2]), pl.from_pandas(REVERSED[2:7]))
