@@ -10,21 +10,29 @@ from tests.library.by_hand import MARKUP, comparison, errors, loans, wide
 
 
 class Page(HTMLParser):
+    """Collects the notes, and the text of each cell that has any. An error in small type counts as a cell."""
+
     def __init__(self, result):
         super().__init__()
-        self.tags, self.rows, self.notes = [], [], []
+        self.tags, self.rows, self.notes, self.text = [], [], [], ""
         self.feed(result._repr_html_())
 
     def handle_starttag(self, tag, _):
         self.tags.append(tag)
         if tag == "tr":
             self.rows.append([])
+        elif tag == "small":
+            self.handle_endtag("td")
+        elif tag in ("th", "td", "strong", "p"):
+            self.text = ""
 
     def handle_data(self, text):
-        if text.strip() and self.tags[-1] in ("th", "td", "small"):
-            self.rows[-1].append(text)
-        elif text.strip() and self.tags[-1] in ("strong", "p"):
-            self.notes.append(text)
+        self.text += text
+
+    def handle_endtag(self, tag):
+        if tag in ("th", "td", "small", "strong", "p") and self.text.strip():
+            (self.notes if tag in ("strong", "p") else self.rows[-1]).append(self.text.strip())
+            self.text = ""
 
 
 def test_an_explanation_shows_each_row_from_its_base_value_to_its_output():
