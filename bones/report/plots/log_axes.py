@@ -11,6 +11,7 @@ from bones.report.words import abbreviated, significant
 
 _OUTLIER_FACTOR, _WIDEST_BAND = 100, 100
 _STRIP_COLOUR = "#F0F0F0"
+_TICKS_BY_RATIO = {100: (1,), 15: (1, 3), 5: (1, 2, 5), 0: (1, 1.5, 2, 3, 5, 7)}
 
 
 def use_log_scale(axes: Axes, which: str) -> None:
@@ -21,8 +22,8 @@ def use_log_scale(axes: Axes, which: str) -> None:
         axes.set(**{f"{which}lim": (least / 1.5, most * 1.5)})
     axes.set(**{f"{which}scale": "log"})
     low, high = sorted(axis.get_view_interval())
-    steps = (1,) if high > 100 * low else (1, 3) if high > 15 * low else (1, 2, 5) if high > 5 * low else None
-    axis.set_major_locator(LogLocator(subs=steps or (1, 1.5, 2, 3, 5, 7), numticks=8))
+    steps = next((steps for ratio, steps in _TICKS_BY_RATIO.items() if high > ratio * low), (1,))
+    axis.set_major_locator(LogLocator(subs=steps, numticks=8))
     axis.set_major_formatter(lambda value, _: abbreviated(value) if value >= 1000 else f"{value:.3g}")
     axis.set_minor_locator(NullLocator())
 
@@ -68,11 +69,12 @@ def error_axis(axes: Axes, errors: pd.Series, ends: pd.DataFrame) -> None:
     outliers = errors > _OUTLIER_FACTOR * usual
     floor, has_exact = _error_floor(errors), (errors == 0).any()
     lowest, highest = ends[~outliers].min(axis=None), ends[~outliers].max(axis=None)
-    axes.set_ylim(floor / 1.5 if has_exact else lowest / 1.3, highest * 1.5)
+    axes.set_ylim(floor * 1.4 if has_exact else lowest / 1.3, highest * 1.5)
     use_log_scale(axes, "y")
     if outliers.any():
         axes.set_title(wrap_text(f"off the top: {', '.join(errors.index[outliers])}", 24), loc="right")
     if has_exact:
+        axes.set_ylim(bottom=floor / 1.5)  # This comes last, so that the strip does not thin out the ticks.
         axes.axhspan(floor / 1.5, floor * 1.5, color=_STRIP_COLOUR, zorder=0)
         ticks = [tick for tick in axes.get_yticks() if 1.5 * floor < tick <= axes.get_ylim()[1]]
         axes.set_yticks([floor, *ticks], ["exact", *(f"{tick:.3g}" for tick in ticks)])

@@ -78,8 +78,8 @@ def _alone(results: ProblemResults) -> str:
     only = competitors.iloc[0]
     but = " besides the control" if len(methods) > 1 else ""
     return (
-        f"{with_proxy_mark(only.name, only)} is the only method{but} with a score, so none is ranked. "
-        f"Its {info.heading} is {shown_score(only, name, info)}."
+        f"{with_proxy_mark(only.name, only)} is the only method{but} with a score, so there is no "
+        f"comparison. Its {info.heading} is {shown_score(only, name, info)}."
     )
 
 
@@ -151,7 +151,7 @@ def _control(scored: pd.DataFrame, ties: Ties) -> str:
 
 def _limits(results: ProblemResults, groups: Sequence[_Group], ties: Ties) -> str:
     clauses = _missing(results, groups, ties)
-    instances = int(results.shared["instances"] or FEW_INSTANCES)
+    instances = int(results.shared["instances"])
     if groups and instances == 1:
         clauses.append("a single instance allows no test")
     elif groups and instances < FEW_INSTANCES:

@@ -50,7 +50,7 @@ def overview_of(problems: Sequence[ProblemResults]) -> Overview:
     """Ranks the methods pair by pair. At least one of the `problems` must have a score."""
     scores = pd.concat([_scores(each) for each in problems if each.ranked_by], ignore_index=True)
     is_mixed = scores.groupby("method")["method_version"].transform("nunique") > 1
-    versions = " (version " + scores["method_version"].astype(str) + ")"
+    versions = " (version " + scores["method_version"] + ")"
     scores["entrant"] = scores["method"] + versions.where(is_mixed, "")
     entrants = scores.groupby("entrant")[["method", *_TRAITS]].last()
     names = entrants.index[entrants["family"] != "control"]

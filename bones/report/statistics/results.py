@@ -145,7 +145,7 @@ def _score_intervals(
     has_mean = methods[name].notna() & ~marked(methods, f"{name}_is_bound")
     is_error = are_errors(info, scores)
     # A built-in sampler draws afresh for each instance. Other code may share one draw among them.
-    shares_draws = is_trained(methods) | ~methods["method_version"].astype(str).map(is_built_in)
+    shares_draws = is_trained(methods) | ~methods["method_version"].map(is_built_in)
     ends = {method: interval(each, is_error, shares_draws[method]) for method, each in scores.items()}
     table = _as_columns(ends, name, methods.index).where(has_mean, axis=0)
     return table.clip(*_RANGES.get(name, (None, None))) if info.is_built_in else table

@@ -79,7 +79,7 @@ def reference_seconds(runs: pd.DataFrame, setup: str) -> float | None:
 def is_exact_by_design(traits: pd.DataFrame) -> pd.Series:
     """Marks the built-in methods that neither sample, train nor approximate."""
     is_ours = traits["explainer"].isin(built_in_options("explainer"))
-    is_ours &= traits["method_version"].astype(str).map(is_built_in).astype(bool)
+    is_ours &= traits["method_version"].map(is_built_in).astype(bool)
     takes_no_budget = traits["method_budget"].isna()
     return is_ours & takes_no_budget & (traits["family"] == "traditional") & (traits["estimand"] == "game")
 

@@ -15,6 +15,7 @@ from bones.report.output.terminal import terminal
 from bones.report.plots.canvas import report_style
 from bones.report.plots.log_axes import error_axis, error_ends
 from bones.report.statistics.decision import DeploymentLimits
+from bones.report.tables.text_tables import Cell, TextTable
 from tests.helpers.common import rng
 from tests.report.made_up import Runs
 
@@ -74,6 +75,25 @@ def test_the_terminal_shows_names_and_every_digit_at_any_width(sections):
     text = capture.get()
     assert all(name in text for name in NAMES) and "\x1b[2J" not in text and "…" not in text
     assert all(cell.interval in text for row in sections[0].tables[0].rows for cell in row)
+
+
+@pytest.mark.parametrize("compact", [False, True])
+def test_the_terminal_never_breaks_a_name_inside_a_word(compact):
+    row = [Cell("unbiased_kernelshap budget=8"), *[Cell("0.00123")] * 8]
+    with (console := Console(width=60)).capture() as capture:
+        console.print(terminal(TextTable("", ["method", *"abcdefgh"], [row]), 60, compact))
+    text = capture.get()
+    assert text.count("unbiased_kernelshap") == text.count("method") > 1 and text.count("0.00123") == 8
+
+
+@pytest.mark.parametrize("ratio", [1.1, 2, 5, 20, 60, 400, 1e6])
+@pytest.mark.parametrize("has_exact", [False, True])
+def test_an_axis_of_errors_has_at_least_two_numbers(ratio, has_exact):
+    methods = pd.DataFrame({"l1": [0.11, 0.11 * ratio, 0.11], "is_exact": [False, False, has_exact]})
+    axes = Figure().subplots()
+    error_axis(axes, *error_ends(methods.assign(l1_low=methods["l1"], l1_high=methods["l1"]), "l1"))
+    low, high = axes.get_ylim()
+    assert sum(low <= tick <= high for tick in axes.get_yticks()) >= 2 + has_exact
 
 
 def test_plots_are_vectors_with_one_style_per_method_and_plain_labels(sections, out):

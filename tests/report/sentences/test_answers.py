@@ -66,7 +66,7 @@ def test_a_budget_is_one_cost_however_it_was_asked_for():
 
 def test_one_method_has_no_lead_and_the_control_is_no_rival():
     runs = Runs().add("a", SPREAD)
-    assert said(runs) == ["a is the only method with a score, so none is ranked. Its l1 is 1.00."]
+    assert said(runs) == ["a is the only method with a score, so there is no comparison. Its l1 is 1.00."]
     first, second = said(runs.add("random", SPREAD / 2, family="control"))
     assert first.startswith("a is the only method besides the control")
     assert second == "No method is significantly better than the control, random."
@@ -209,4 +209,4 @@ def test_the_sentences_and_meanings_are_in_every_format_as_text(name):
     assert capture.get().startswith(sentence) and sentence.startswith(name) and meaning in capture.get()
     opening, text, *_ = MarkdownIt().parse(markdown(table))
     assert opening.type == "paragraph_open" and [each.content for each in text.children] == [sentence]
-    assert meaning in markdown(table) and meaning in latex(table) and "none is ranked" in latex(table)
+    assert meaning in markdown(table) and meaning in latex(table) and "no comparison" in latex(table)
