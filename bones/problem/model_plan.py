@@ -130,7 +130,8 @@ class ModelPlan(Plan):
         key = [_VERSION, blackbox.digest, self.removal.name, self.output.name, self.background, *trained]
         if self.spec.removal is not None or not self.output.is_built_in:
             subject = f"The game of {self.output} under {self.removal.name} removal"
-            key += [self.spec.code, validated_fingerprint(game, x, target, subject)]
+            is_bf16 = blackbox.traits.get("precision") == "bf16"
+            key += [self.spec.code, validated_fingerprint(game, x, target, subject, is_bf16)]
         return BuiltGame(game, curve_game, target, blackbox, [*key, *self.players.key])
 
     def prepare_removal(self, blackbox: BlackBox) -> list[object]:
