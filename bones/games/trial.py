@@ -8,7 +8,6 @@ from torch import Tensor
 from bones.games.players import Players
 from bones.models.model import Model
 from bones.models.shortcuts import SHARE_IN_WIDE_GAMES, SHARE_OF_SPREAD, is_within, value_range
-from bones.models.shortcuts import reproduces as reproduces
 from bones.support.runtime import stream
 
 _MOST_ENUMERATED_PLAYERS = 12  # Past this the general path soon has to sample, which has a far larger error.
