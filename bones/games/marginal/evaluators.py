@@ -7,8 +7,8 @@ from bones.games.marginal.game import MarginalGame
 from bones.games.marginal.perceptron import PerceptronGame
 from bones.games.marginal.single_thread import SingleThreadMarginalGame
 from bones.games.marginal.trees import on_trees, tree_game
+from bones.games.marginal.trial import Trial
 from bones.games.players import Players, numbered_players, split_encoder
-from bones.games.trial import Trial
 from bones.models.model import Model
 from bones.models.networks.numpy_module import NumpyModule
 from bones.support.console import warn
