@@ -127,7 +127,7 @@ def test_its_u_net_runs_again_from_scratch_with_the_same_values(bones, old_store
 
 def test_its_amortized_runs_again_on_walks(bones, old_store):
     old = next(run for run in stored_runs(old_store) if run.info.run_name.startswith("monks amortized"))
-    assert "its code may differ" in bones("rerun", old.info.run_id)[1]
+    assert "its method_version is now 2, not 1" in bones("rerun", old.info.run_id)[1]
     new = stored_runs(old_store)[-1]
     assert new.info.status == "FINISHED" and "labels=walks" in new.data.tags["method"]
 
@@ -161,6 +161,8 @@ def test_a_plug_ins_runs_are_averaged_with_new_ones_unless_it_was_edited(bones, 
     ]
     counted = ComparableRuns(runs, lambda *_: {}).runs
     assert len(runs) > 1 and len(counted) == (1 if is_edited else len(runs))
+    resumed = bones(*arguments("plug-ins"), "resume=true")[2]
+    assert resumed.count("Already finished") == (1 if is_edited else 2)
 
 
 def test_its_library_program_gets_the_same_numbers(user_folder, monkeypatch):

@@ -43,6 +43,26 @@ def test_its_sweeps_give_the_same_problems_methods_and_values(bones, unpacked, o
                 np.testing.assert_allclose(found[name], expected[name], atol=1e-5, rtol=1e-4)
 
 
+@pytest.mark.parametrize("sweep", [sweep for sweep in SWEEPS if sweep != "own model"])
+def test_its_runs_count_as_finished(bones, old_store, sweep):
+    status, _, err = bones(*arguments(sweep)[:-1], "tracking.summary=false", "resume=true")
+    assert status == 0 and "Already finished" in err and len(stored_runs(old_store)) == 14
+
+
+@pytest.mark.parametrize("explainer", ["kernelshap", "monte_carlo", "mine", "leverage_shap"])
+def test_its_saved_configurations_run_again(bones, old_store, explainer):
+    old = next(run for run in stored_runs(old_store) if run.data.tags["explainer"] == explainer)
+    status, out, _ = bones("rerun", old.info.run_id)
+    assert status == 0 and "method_version" not in out
+    assert identity(stored_runs(old_store)[-1]) == identity(old)
+
+
+def test_an_imported_run_of_it_runs_again_without_naming_its_classes(bones, workdir):
+    assert bones("import", str(STORES / "d7ed6c0.bones"))[0] == 0
+    old = next(run for run in stored_runs(workdir) if run.data.tags["explainer"] == "leverage_shap")
+    assert bones("rerun", old.info.run_id)[0] == 0 and identity(stored_runs(workdir)[-1]) == identity(old)
+
+
 @pytest.mark.parametrize("name", ["d7ed6c0.bones", "d7ed6c0-with-data.bones"])
 def test_its_exports_are_imported_whole_and_reported(bones, unpacked, workdir, monkeypatch, name):
     monkeypatch.setattr("bones.report.output.contents.problem_plots", lambda *_: iter(()))
