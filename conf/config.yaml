@@ -49,9 +49,6 @@ hydra:
     dir: outputs/${oc.env:BONES_SWEEP,unnamed}
   sweep:
     dir: outputs/${oc.env:BONES_SWEEP,unnamed}
-  callbacks:
-    start:
-      _target_: bones.builtin.Start
   # Libraries' logs and warnings go to the job's bones.log, not to the terminal.
   job_logging:
     root:

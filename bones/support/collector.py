@@ -4,12 +4,10 @@
 
 import atexit
 import gc
-from contextlib import nullcontext
 from functools import cache
 
 _OBJECTS_BETWEEN_COLLECTIONS = 200_000
 _freeze_once = cache(gc.freeze)
-rare_garbage_collection = nullcontext
 
 
 def collect_garbage_rarely() -> None:

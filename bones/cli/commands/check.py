@@ -10,7 +10,7 @@ from rich.text import Text
 
 from bones.cli.config.components import build_explainer
 from bones.cli.config.folders import compose_config, make_importable, take_config_dir
-from bones.cli.config.messages import plain_errors
+from bones.cli.config.overrides import plain_errors
 from bones.cli.config.settings import resolve_config
 from bones.experiment.check import FAIL, PASS, check_explainer
 from bones.support.console import output_console

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from bones.cli.commands.selection import add_selection, chosen_runs
-from bones.support.collector import rare_garbage_collection
 from bones.support.errors import BonesError, describe
 from bones.support.urls import without_password
 from bones.tracking.store.location import command_parser, tracking_uri
@@ -33,12 +32,7 @@ def _whole(text: str) -> int:
 
 def run(arguments: Sequence[str]) -> int:
     """Prints the tables, writes the report's files, and returns the exit status."""
-    options = _parser().parse_args(arguments)
-    with rare_garbage_collection():  # Drawing figures would trigger dozens of full collections.
-        return _report(options)
-
-
-def _report(options: argparse.Namespace) -> int:
+    options = _parser().parse_args(arguments)  # Before the imports, so that --help is fast.
     from rich.text import Text
 
     from bones.report.output.contents import OVERALL, sections_of

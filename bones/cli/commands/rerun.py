@@ -13,7 +13,7 @@ from omegaconf.errors import OmegaConfBaseException
 from bones.cli.config.folders import make_importable
 from bones.cli.config.settings import resolve_config
 from bones.cli.launch.app import new_sweep_name
-from bones.cli.launch.launched import isolated
+from bones.cli.launch.worker import isolated
 from bones.support.console import say
 from bones.support.errors import BonesError, describe
 from bones.support.urls import without_password

@@ -11,10 +11,10 @@ import numpy as np
 from bones.cli.config.components import build_method, build_metric, problem_spec
 from bones.cli.config.settings import job_settings
 from bones.cli.launch.description import Launch, display_name, new_record
-from bones.cli.launch.launchers import share_of_threads
+from bones.cli.launch.launchers import threads_per_worker
 from bones.cli.launch.resume import can_reuse, is_finished
 from bones.cli.launch.suite import chosen_problem, spec_with_data
-from bones.cli.launch.worker import tell_parent
+from bones.cli.launch.worker import notify_parent
 from bones.experiment.run import Skipped, measurable, run_experiment
 from bones.explainers.budget import Budget
 from bones.problem.problem import Problem, build_problem
@@ -67,7 +67,7 @@ class Job:
         keep_freed_memory()
         store, workers = Store(str(self.settings.tracking.experiment)), self.launch.workers
         store.require_shared_artifacts()
-        count = self.settings.hardware.threads or (share_of_threads(workers) if workers else None)
+        count = self.settings.hardware.threads or (threads_per_worker(workers) if workers else None)
         with threads(count), time_limit(self.settings.limits.expected_hours):
             problem = frozen_problem(self.frozen, self.spec) if self.frozen else build_problem(self.spec)
             infos = describe_metrics(measurable(self.metrics, problem), problem.reference, problem.empty)
@@ -98,7 +98,7 @@ class Job:
             delete_checkpoints(progress)
         try:
             with store.start_run(record.name, record.tags) as run, exit_as_error():
-                tell_parent(run_id=run.id)
+                notify_parent(run_id=run.id)
                 with store.writing():
                     run.log_setup(record)
                 if not is_saved:

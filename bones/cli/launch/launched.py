@@ -21,7 +21,6 @@ from bones.cli.config.settings import LimitSettings, resolve_config
 from bones.cli.launch.launchers import check_launcher_keys, exit_with_parent, worker_count, worker_slot
 from bones.cli.launch.outcomes import JobOutcome, LeftOutError, status_file
 from bones.cli.launch.worker import WORKER, WorkerLostError, notify_parent
-from bones.cli.launch.worker import isolated as isolated
 from bones.support.collector import collect_after_job
 from bones.support.console import relayed, say
 from bones.support.errors import BonesError, describe, exit_as_error

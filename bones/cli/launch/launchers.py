@@ -36,9 +36,6 @@ def threads_per_worker(workers: int) -> int:
     return max(1, int(cpu_count()) // workers)
 
 
-share_of_threads = threads_per_worker
-
-
 @contextmanager
 def worker_slot(folder: Path, workers: int) -> Iterator[int]:
     """Yields an index that no other running job of the sweep holds, even if jobs finish out of order."""

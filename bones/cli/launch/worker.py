@@ -164,9 +164,6 @@ def notify_parent(**notes: Any) -> None:
         _to_parent.send(("note", notes))
 
 
-tell_parent = notify_parent
-
-
 def serve() -> None:
     """Runs the worker's loop, which executes calls until it is stopped or its parent dies."""
     global _to_parent

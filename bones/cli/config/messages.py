@@ -1,1 +1,0 @@
-from bones.cli.config.overrides import plain_errors as plain_errors
