@@ -16,13 +16,14 @@ import yaml
 from torch import Tensor
 
 from bones.cli.config.components import problem_spec
-from bones.cli.config.folders import BUILT_IN, compose_config
+from bones.cli.config.folders import compose_config
 from bones.cli.config.settings import flattened, job_settings, resolve_config
 from bones.modalities.table.dataset import BuiltInTable
 from bones.problem.problem import build_problem
 from bones.problem.spec import ProblemSpec
 from bones.suite.definition import MANIFEST, suite_folder
 from bones.suite.problems import MODEL_PREFIX, frozen_spec
+from bones.support.discovery import BUILT_IN
 from bones.support.runtime import CPU, stream
 from bones.support.tensor_files import write_tensors
 

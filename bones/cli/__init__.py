@@ -85,7 +85,8 @@ def _check(arguments: Sequence[str]) -> int:
 
 
 def _ui(arguments: Sequence[str]) -> int:
-    from bones.tracking.store.location import DEFAULT_PORT, command_parser
+    from bones.cli.commands.arguments import command_parser
+    from bones.tracking.store.location import DEFAULT_PORT
 
     parser = command_parser("ui", "Serves MLflow's UI on loopback, and prints a link to the runs.")
     parser.add_argument("--port", type=int, default=DEFAULT_PORT, help="default: %(default)s")

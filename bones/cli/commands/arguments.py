@@ -1,12 +1,21 @@
-"""The flags that select stored runs, for `bones report` and `bones export`."""
+"""The arguments that commands share: the experiment, and the flags that select its runs."""
 
 import argparse
+import os
 from typing import TYPE_CHECKING
 
 from bones.support.errors import BonesError, suggest
 
 if TYPE_CHECKING:
     import pandas as pd
+
+
+def command_parser(command: str, description: str) -> argparse.ArgumentParser:
+    """Returns the argument parser for a command that works on one experiment's stored runs."""
+    parser = argparse.ArgumentParser(f"bones {command}", description=description)
+    default = os.environ.get("MLFLOW_EXPERIMENT_NAME") or "bones"
+    parser.add_argument("--experiment", default=default, metavar="NAME", help="default: %(default)s")
+    return parser
 
 
 def add_selection(parser: argparse.ArgumentParser) -> None:

@@ -4,10 +4,10 @@ import argparse
 from collections.abc import Sequence
 from pathlib import Path
 
-from bones.cli.commands.selection import add_selection, chosen_runs
+from bones.cli.commands.arguments import add_selection, chosen_runs, command_parser
 from bones.support.errors import BonesError, describe
 from bones.support.urls import without_password
-from bones.tracking.store.location import command_parser, tracking_uri
+from bones.tracking.store.location import tracking_uri
 
 
 def _parser() -> argparse.ArgumentParser:

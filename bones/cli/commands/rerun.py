@@ -10,6 +10,7 @@ import numpy as np
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from bones.cli.commands.arguments import command_parser
 from bones.cli.config.folders import make_importable
 from bones.cli.config.settings import resolve_config
 from bones.cli.launch.app import new_sweep_name
@@ -18,7 +19,6 @@ from bones.support.console import say
 from bones.support.errors import BonesError, describe
 from bones.support.urls import without_password
 from bones.tracking.migrate import UNKNOWN_VERSION, migrate_config
-from bones.tracking.store.location import command_parser
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from bones.cli.commands.selection import add_selection, chosen_runs
+from bones.cli.commands.arguments import add_selection, chosen_runs, command_parser
 from bones.support.errors import BonesError
 from bones.support.urls import without_password
 from bones.tracking.store.archive import RefusedError
-from bones.tracking.store.location import command_parser, tracking_uri
+from bones.tracking.store.location import tracking_uri
 
 
 def run_export(arguments: Sequence[str]) -> int:

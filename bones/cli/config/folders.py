@@ -14,7 +14,7 @@ from hydra.plugins.search_path_plugin import SearchPathPlugin
 from omegaconf import DictConfig
 
 from bones.support.console import say
-from bones.support.discovery import BUILT_IN as BUILT_IN
+from bones.support.discovery import BUILT_IN
 from bones.support.errors import BonesError
 
 _GROUPS = ("dataset", "blackbox", "explainer", "metric", "hardware", "experiment")

@@ -1,12 +1,9 @@
 """Locates the store and builds links to it. This module imports quickly, without MLflow."""
 
-import argparse
 import os
 import re
 from pathlib import Path
 from urllib.parse import parse_qs, quote, unquote
-
-from bones.support.urls import without_password as without_password
 
 ARTIFACT_FOLDER = "mlartifacts"
 DEFAULT_PORT = 5000
@@ -16,14 +13,6 @@ _SQLITE = "sqlite:///"
 def tracking_uri() -> str:
     """Returns `MLFLOW_TRACKING_URI`, or else the URI of mlflow.db in the working directory."""
     return os.environ.get("MLFLOW_TRACKING_URI") or sqlite_uri(Path.cwd() / "mlflow.db")
-
-
-def command_parser(command: str, description: str) -> argparse.ArgumentParser:
-    """Returns the argument parser for a command that works on one experiment's stored runs."""
-    parser = argparse.ArgumentParser(f"bones {command}", description=description)
-    default = os.environ.get("MLFLOW_EXPERIMENT_NAME") or "bones"
-    parser.add_argument("--experiment", default=default, metavar="NAME", help="default: %(default)s")
-    return parser
 
 
 def sqlite_uri(path: Path) -> str:

@@ -5,8 +5,9 @@ import shlex
 import pytest
 from omegaconf import OmegaConf
 
-from bones.cli.config.folders import BUILT_IN, compose_config, options_of
+from bones.cli.config.folders import compose_config, options_of
 from bones.cli.config.imported import require_named
+from bones.support.discovery import BUILT_IN
 from bones.support.errors import BonesError
 from bones.tracking.migrate import migrate_config
 from tests.helpers.common import settings, stored_runs

@@ -5,8 +5,9 @@ import shutil
 import pytest
 
 from bones.cli.config.components import build_explainer
-from bones.cli.config.folders import BUILT_IN, compose_config, take_config_dir
+from bones.cli.config.folders import compose_config, take_config_dir
 from bones.explainers.traditional.kernelshap import KernelSHAP
+from bones.support.discovery import BUILT_IN
 from bones.support.errors import BonesError
 from tests.helpers.common import ROOT, stored_runs
 

@@ -139,10 +139,20 @@ def test_no_metric_can_take_the_name_of_another_column(bones, workdir):
     runs = runs_table(stored_runs(workdir))
     with array_reader(client_of(workdir), runs) as read:
         methods = problem_results(runs, read).methods
-    for name in {*runs, *methods}:
+    for name in {*runs, *methods} - {"l2", "kendall"}:
         with pytest.raises(BonesError, match="is kept for a column"):
             checked_metric(name, Total())
     assert checked_metric("p_value", metric := Total()) is metric
+
+
+def test_a_metric_that_replaces_a_built_in_one_is_not_averaged_with_it(bones, workdir):
+    assert bones("instances=3", "budget=8")[0] == 0
+    (workdir / "metric").mkdir()
+    (workdir / "metric/l2.yaml").write_text("l2:\n  _target_: bones.builtin.L1\n")
+    status, out, err = bones("instances=3", "budget=8", "resume=true")
+    assert status == 0 and "used in place of the built-in metric=l2" in err and "l2: scores by older" in out
+    built_in, own = (run.data.metrics for run in stored_runs(workdir))
+    assert own["l2"] == own["l1"] == pytest.approx(built_in["l1"]) != built_in["l2"]
 
 
 def test_a_yaml_file_shaped_like_an_explainers_is_explained(bones, workdir):

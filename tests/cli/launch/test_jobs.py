@@ -1,8 +1,8 @@
 import pytest
 import yaml
 
-from bones.cli.config.folders import BUILT_IN
 from bones.explainers.traditional.permutation import Permutation
+from bones.support.discovery import BUILT_IN
 from tests.helpers.common import TABLE_ESTIMATORS, stored_arrays, stored_runs
 
 

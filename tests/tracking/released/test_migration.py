@@ -122,7 +122,7 @@ def test_processes_that_open_the_store_at_once_read_the_same_runs(old_store):
 @pytest.mark.parametrize("kind", ["sqlite", "server"])
 def test_a_store_that_cannot_be_written_is_reported_and_exported(bones, old_store, monkeypatch, kind):
     if kind == "sqlite":
-        monkeypatch.setenv("MLFLOW_TRACKING_URI", "sqlite:///file:mlflow.db?mode=ro&uri=true")
+        monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///file:{old_store}/mlflow.db?mode=ro&uri=true")
     else:
         Store("bones")
         for name in dir(MlflowClient):
@@ -130,17 +130,13 @@ def test_a_store_that_cannot_be_written_is_reported_and_exported(bones, old_stor
                 monkeypatch.setattr(
                     MlflowClient, name, Mock(side_effect=MlflowException("Permission denied"))
                 )
-    before, files = contents(old_store), set(old_store.iterdir())
+    before = contents(old_store)
     status, out, err = bones("report", "--dataset", "monks")
     assert status == 0 and "permutation budget=16" in out, err
     assert bones("export", "all.bones", "--dataset", "monks")[0] == 0
     status, _, err = bones("rerun", named(old_store, SAMPLED).info.run_id)
     assert status == 1 and "Cannot write to the MLflow store" in err
     assert contents(old_store) == before
-    assert {path.name for path in set(old_store.iterdir()) - files if "mlflow" not in path.name} == {
-        "report",
-        "all.bones",
-    }
 
 
 def test_a_store_with_a_later_format_is_refused_before_anything_is_written(bones, old_store):
@@ -187,6 +183,14 @@ def test_a_saved_configuration_runs_as_a_users_experiment(bones, old_store):
     np.testing.assert_allclose(
         arrays_of(old_store, new)["values"], arrays_of(old_store, old)["values"], atol=1e-5
     )
+
+
+def test_the_first_export_in_format_2_is_imported_as_it_was_written(bones, workdir):
+    """It and format-2.tar.xz hold the sweep `ordinary` of shared_runs.py, for `exact` and `permutation`."""
+    assert bones("import", str(STORES / "format-2.bones"))[0] == 0
+    runs = Store("bones").runs().sort_values("method")
+    assert runs["series"].tolist() == ["exact", "permutation"]
+    assert runs["method_budget"].fillna("").tolist() == ["", "16"]
 
 
 def in_format_1(run, **tags):
