@@ -16,17 +16,19 @@ pytestmark = [pytest.mark.slow, pytest.mark.skipif(not CHROMIUM, reason="needs C
 COLUMNS = """() => [...document.querySelectorAll(".ag-header-cell[col-id^='metrics.']")]
     .sort((a, b) => a.getBoundingClientRect().x - b.getBoundingClientRect().x)
     .map(cell => cell.innerText.trim())"""
-# The horizontal distance between two texts in one line of an element, in pixels.
-GAP = """(element, [left, right]) => {
-    const texts = document.createTreeWalker(element, NodeFilter.SHOW_TEXT), boxes = [];
-    for (let node, word = left; boxes.length < 2 && (node = texts.nextNode()); ) {
-        for (let at = 0; boxes.length < 2 && (at = node.data.indexOf(word, at)) >= 0; word = right) {
+# The horizontal distance in pixels between a word in an element and the last visible character before it.
+GAP = """(element, word) => {
+    const nodes = document.createTreeWalker(element, NodeFilter.SHOW_TEXT), boxes = [];
+    let text = "";
+    while (nodes.nextNode())
+        for (const character of nodes.currentNode.data.matchAll(/\\S/g)) {
             const range = new Range();
-            range.setStart(node, at), range.setEnd(node, at += word.length);
+            range.setStart(nodes.currentNode, character.index);
+            range.setEnd(nodes.currentNode, character.index + 1);
             boxes.push(range.getBoundingClientRect());
+            text += character[0];
         }
-    }
-    return Math.abs(boxes[1].top - boxes[0].top) < 1 ? boxes[1].left - boxes[0].right : -1;
+    return boxes[text.indexOf(word)].left - boxes[text.indexOf(word) - 1].right;
 }"""
 SCREENS = pytest.mark.parametrize("width", [1500, 390], ids=["desktop", "phone"])
 
@@ -152,7 +154,7 @@ def test_a_summarys_cells_are_apart_and_its_table_stays_within_the_description(s
     page.goto(site.address(site.summary))
     description = page.locator(".note-editor-preview-content")
     grid = description.locator("pre, table").first
-    assert grid.evaluate(GAP, ["1", "kernelshap"]) > 12
+    assert grid.evaluate(GAP, "kernelshap") > 12
     assert grid.bounding_box()["width"] <= description.bounding_box()["width"]
 
 
