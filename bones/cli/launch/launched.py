@@ -185,10 +185,14 @@ def _run(config: DictConfig) -> None:
     make_importable(Path.cwd())
     with context.status_lines():
         try:
-            with _open_job(settings := resolve_config(config), hydra_config) as job:
-                experiment = str(settings["tracking"]["experiment"])
-                outcome = replace(outcome, experiment=experiment, suite=job.settings.suite, series=job.series)
-                outcome = replace(outcome, resume=job.settings.resume)
+            with _open_job(resolve_config(config), hydra_config) as job:
+                outcome = replace(
+                    outcome,
+                    experiment=str(job.settings.tracking.experiment),
+                    suite=job.settings.suite,
+                    series=job.series,
+                    resume=job.settings.resume,
+                )
                 notify_parent(outcome=outcome)
                 say(f"{context.prefix}{without_password(job.name)}", style="bold")
                 problem_id = job.run()

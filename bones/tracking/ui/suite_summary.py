@@ -16,7 +16,7 @@ def log_suite_summary(store: Store, sweep: str, started: int, ranking: Ranking, 
     """Logs a run whose artifacts are the tables, and the method's results in the format of a baseline."""
     suite, entry, (low, high) = ranking.suite, row.entry, row.score.interval
     tables = [ranking_table(ranking), problems_table(suite, row)]
-    opening = f"{formats.markdown_text(verdict(ranking, row))} The tables are in Artifacts."
+    opening = f"{formats.markdown_text(verdict(ranking, row))} The full tables are in Artifacts."
     # The table's sentences would repeat the opening, and give the verdict on every other method.
     leaderboard = replace(tables[0], answers=())
     tags = {

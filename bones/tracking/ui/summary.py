@@ -1,19 +1,18 @@
 """The summary run of a sweep, and tables for the description of a run."""
 
 import re
+from bisect import bisect
 from collections.abc import Sequence
 from dataclasses import replace
-from io import StringIO
+from itertools import accumulate
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import pandas as pd
-from rich.console import Console
 
 from bones.report.output.contents import Section, sections_of
 from bones.report.output.files import MANIFEST, write_report
-from bones.report.output.terminal import terminal
-from bones.report.tables.formats import markdown, markdown_text
+from bones.report.tables.formats import markdown, markdown_text, printable
 from bones.report.tables.text_tables import TextTable
 from bones.support.console import progress
 from bones.tracking.store.artifacts import array_reader
@@ -21,7 +20,8 @@ from bones.tracking.store.store import Store
 
 _LONGEST_DESCRIPTION = 5000
 _MOST_NAMED, _LONGEST_NAME = 16, 200
-_TABLE_WIDTH = 1000  # Wide enough that no cell wraps, since the code block scrolls sideways.
+# In characters. MLflow widens a description to its longest line, which would push the prose off the screen.
+_TABLE_WIDTH, _COLUMN_GAP = 100, 2
 
 
 def log_summary(store: Store, sweep: str, started: int, runs: pd.DataFrame) -> None:
@@ -43,7 +43,7 @@ def log_summary(store: Store, sweep: str, started: int, runs: pd.DataFrame) -> N
 def describe_sections(sections: Sequence[Section]) -> str:
     """Returns a description with the leaderboards that fit in it, and the names of the others."""
     titled = [(each.title, each.tables[0]) for each in sections if each.tables]
-    return describe_tables("The tables and plots are in Artifacts, as index.html.", titled)
+    return describe_tables("The full tables and the plots are in Artifacts, as index.html.", titled)
 
 
 def describe_tables(opening: str, tables: Sequence[tuple[str, TextTable]]) -> str:
@@ -63,10 +63,15 @@ def describe_tables(opening: str, tables: Sequence[tuple[str, TextTable]]) -> st
 
 
 def _table_for_description(table: TextTable) -> str:
-    """Returns Markdown with the grid as a code block, since MLflow draws a table's cells without padding."""
-    console = Console(file=(file := StringIO()), width=_TABLE_WIDTH, color_system=None)
-    console.print(terminal(replace(table, title="", answers=(), notes=(), meanings=()), _TABLE_WIDTH))
-    grid = re.sub(r" +\n", "\n", file.getvalue()).strip("\n")
+    """Returns Markdown for the leading columns that fit in the description.
+
+    The grid is a code block, since MLflow draws the cells of a Markdown table without any padding.
+    """
+    rows = [table.headings, *([f"{cell.text} {cell.interval}" for cell in row] for row in table.rows)]
+    rows = [[printable(text).strip() for text in row] for row in rows]
+    widths = [max(map(len, column)) + _COLUMN_GAP for column in zip(*rows, strict=True)]
+    count = max(table.name_columns + 1, bisect(list(accumulate(widths)), _TABLE_WIDTH))
+    grid = "\n".join("".join(map(str.ljust, row[:count], widths)).rstrip() for row in rows)
     fence = "```" + max(re.findall("`+", grid), default="")  # It must be longer than any in a user's names.
-    paragraphs = markdown(table).split("\n\n")
+    paragraphs = markdown(replace(table, meanings=table.meanings[:count])).split("\n\n")
     return "\n\n".join(f"{fence}\n{grid}\n{fence}" if each.startswith("|") else each for each in paragraphs)

@@ -30,7 +30,6 @@ GAP = """(element, word) => {
         }
     return boxes[text.indexOf(word)].left - boxes[text.indexOf(word) - 1].right;
 }"""
-SCREENS = pytest.mark.parametrize("width", [1500, 390], ids=["desktop", "phone"])
 
 
 @pytest.fixture
@@ -148,17 +147,16 @@ def test_a_resumed_sweeps_link_shows_the_runs_that_had_finished_before(site, pag
         expect(page.get_by_role("link", name=f"monks {explainer}")).to_be_visible()
 
 
-@SCREENS
-def test_a_summarys_cells_are_apart_and_its_table_stays_within_the_description(site, page, width):
-    page.set_viewport_size({"width": width, "height": 900})
+def test_a_summarys_cells_are_apart_and_its_description_fits_between_mlflows_panels(site, page):
+    page.set_viewport_size({"width": 1500, "height": 900})
     page.goto(site.address(site.summary))
     description = page.locator(".note-editor-preview-content")
     grid = description.locator("pre, table").first
     assert grid.evaluate(GAP, "kernelshap") > 12
-    assert grid.bounding_box()["width"] <= description.bounding_box()["width"]
+    assert description.bounding_box()["width"] <= 880
 
 
-@SCREENS
+@pytest.mark.parametrize("width", [1500, 390], ids=["desktop", "phone"])
 def test_the_reports_links_work_in_the_artifact_viewer(site, page, width):
     page.set_viewport_size({"width": width, "height": 600})
     page.goto(site.address(site.summary, "/artifacts/index.html"))
