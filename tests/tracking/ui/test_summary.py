@@ -7,7 +7,7 @@ from bones.report.tables.text_tables import Cell, TextTable
 from bones.tracking.ui.summary import describe_sections
 
 
-@pytest.mark.parametrize(("problems", "methods"), [(1, 3), (1, 400), (2, 100), (9, 30), (300, 2)])
+@pytest.mark.parametrize(("problems", "methods"), [(1, 3), (1, 400), (2, 120), (9, 30), (300, 2)])
 def test_a_description_shows_or_counts_every_leaderboard(problems, methods):
     table = TextTable(
         "", ["method", "l1"], [[Cell(f"method number {at}"), Cell("0.125")] for at in range(methods)]
