@@ -88,7 +88,7 @@ def test_the_encoders_first_cue_averages_to_the_logit_that_timm_predicts():
     ("changes", "message"),
     [
         ({"encoder_path": "nowhere"}, "explainer.encoder_path=nowhere does not exist"),
-        ({"encoder_path": "nowhere", "encoder": None}, "has no use"),
+        ({"encoder_path": "nowhere", "encoder": None}, "cannot be used with"),
         ({}, "explainer.encoder=null"),
     ],
 )

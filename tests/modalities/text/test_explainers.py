@@ -82,7 +82,7 @@ def test_gradient_shap_is_integrated_gradients_from_the_masked_text(untrained):
 def test_a_model_that_needs_its_token_ids_is_skipped(tmp_path):
     asked = (*save_table(tmp_path / "t.csv", reviews(9)), *save_model(tmp_path, "bart"), "game.spans=4")
     task = configured_problem(*asked, "reference.mode=none").task(8)
-    assert "takes embeddings" in explainer_of("gradient_shap", ()).unsupported(task)
+    assert "accepts embeddings" in explainer_of("gradient_shap", ()).unsupported(task)
 
 
 def test_deepshap_adds_up_to_the_masked_games_total(untrained):

@@ -18,8 +18,7 @@ def region_sums(maps: Tensor, bands: Tensor) -> Tensor:
 def attributions(scores: Tensor, totals: Tensor) -> Tensor:
     """Maps scores [B, d, 1 + C] and totals [B, C] to attributions [B, d, C].
 
-    The first score splits the total of every class, so that each image trains the localisation for all
-    classes.
+    The first score splits the total of every class, so each image trains the localisation for all of them.
     """
     shared = scores[..., :1].softmax(1) * totals.float()[:, None]
     return shared + _PER_CLASS_WEIGHT * scores[..., 1:] / scores.shape[1]

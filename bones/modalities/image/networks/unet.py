@@ -68,8 +68,7 @@ def encoder_maps(resnet: Any, pixels: Tensor) -> Tensor:
 def _cues(head: nn.Module, maps: Tensor) -> Tensor:
     """Maps features [B, 512, h, h] to saliency maps [B, 8, h, h] for the predicted ImageNet class.
 
-    These are class activation maps (Zhou et al., 2016) and variants, whose meaning is the same for every
-    class.
+    These are class activation maps (Zhou et al., 2016) and variants, which mean the same for every class.
     """
     cells = maps.flatten(2).mT
     logits = head(cells)

@@ -86,8 +86,8 @@ def _merge_spellings(cells: pd.Series, text: TextColumn) -> pd.Series:
         first = keys[keys.duplicated()].iloc[0]
         raise text.refusal(
             keys.duplicated(),
-            f"and also {cells[keys == first].iloc[0]!r}. Set dataset.match_case=true if letter case "
-            "distinguishes categories, or dataset.match_case=false if it does not.",
+            f"and also {cells[keys == first].iloc[0]!r}. Set dataset.match_case=true if letter case or "
+            "spacing distinguishes categories, or dataset.match_case=false if it does not.",
         )
     ranked = pd.DataFrame({"cell": cells, "key": keys, "rarity": -text.counts}).sort_values(
         ["rarity", "cell"]

@@ -116,8 +116,7 @@ class Numbers:
         evident = [each for each in others if len(each.marks) == 1]
         marks = {each.marks[0] for each in evident if not each._may_list_options}
         if not self._has(",").any() and not any(each._has(r"\..*,").any() for each in evident):
-            # A decimal comma elsewhere is weak evidence that 1.125 is 1125, so cells like 53.745 are needed
-            # too.
+            # A decimal comma elsewhere is weak evidence that 1.125 is 1125. Cells like 53.745 add to it.
             may_group = "," in marks and self._has(r"^\W?[0-9]{2}").any()
             if delimiter == "," or not may_group:
                 marks -= {","}
