@@ -4,13 +4,12 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from bones.explainers.budget import Budget
 from bones.games.enumeration import enumerated_rows
 from bones.games.game import Game
 from bones.games.players import Players
@@ -19,6 +18,9 @@ from bones.models.meter import Meter
 from bones.models.model import Model
 from bones.support.console import Report
 from bones.support.errors import BonesError
+
+if TYPE_CHECKING:
+    from bones.explainers.budget import Budget
 
 _MOST_COALITIONS = 10**7
 
@@ -122,7 +124,7 @@ class Workload:
     exact_rows: float
     most_exact_rows: float = math.inf
     advice: str = ""
-    asked: Budget | None = None
+    asked: "Budget | None" = None
 
 
 class Explainer(ABC):

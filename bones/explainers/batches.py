@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from bones.explainers.base import Estimate, Explainer, Task
-from bones.games.meter import OverBudgetError
+from bones.models.meter import OverBudgetError
 from bones.support.errors import BonesError
 
 

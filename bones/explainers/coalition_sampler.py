@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 from bones.explainers.base import Explainer, Workload
-from bones.support.schema import Count, check_value
 
 _MOST_CELLS = 10**8
 
@@ -17,10 +16,13 @@ class CoalitionSampler(Explainer):
     one.
     """
 
-    background_rows: Count | None = None
+    background_rows: int | None = None
 
-    def __init__(self, *, background_rows: Count | None = None) -> None:
-        check_value("explainer.background_rows", background_rows, Count | None)
+    def __init__(self, *, background_rows: int | None = None) -> None:
+        if background_rows is not None:  # At its defaults a sampler needs torch alone, and not pydantic.
+            from bones.support.schema import Count, check_value
+
+            check_value("explainer.background_rows", background_rows, Count)
         self.background_rows = background_rows
 
     def most_coalitions(self, players: int) -> int:

@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from torch import Tensor
 
 from bones.games.game import Game
-from bones.games.meter import Meter
 from bones.games.speed import rows_per_second
+from bones.models.meter import Meter
 from bones.support.console import duration, require_time, say
 
 _FEWEST_CHUNKS, _LONG_SECONDS = 1000, 60

@@ -6,17 +6,18 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from contextvars import ContextVar
+from functools import cache
 from pathlib import Path
-
-from rich.console import Console
-from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
+from typing import TYPE_CHECKING
 
 from bones.support.errors import BonesError
+
+if TYPE_CHECKING:
+    from rich.console import Console
 
 Report = Callable[[int, int, dict[str, float]], None]
 """A callback for training progress. It takes the step, the number of steps and the curves' current values."""
 
-_console = Console(stderr=True, markup=False, highlight=False, emoji=False)
 _SECONDS_BETWEEN_REDRAWS = 0.1
 _SECONDS_BETWEEN_LOG_LINES = 30
 _SECONDS_TO_ESTIMATE_SPEED = 3
@@ -26,9 +27,20 @@ _relay: ContextVar[tuple[Path, str] | None] = ContextVar("relay", default=None)
 _max_hours: ContextVar[float | None] = ContextVar("max hours", default=None)
 
 
-def output_console() -> Console:
+def _new_console(stderr: bool) -> "Console":
+    from rich.console import Console  # The import is deferred so that games and samplers need torch alone.
+
+    return Console(stderr=stderr, markup=False, highlight=False, emoji=False)
+
+
+@cache
+def _status_console() -> "Console":
+    return _new_console(stderr=True)
+
+
+def output_console() -> "Console":
     """Returns a console for results, which go to standard output."""
-    console = Console(markup=False, highlight=False, emoji=False)
+    console = _new_console(stderr=False)
     if not console.is_terminal:
         console.width = _WIDTH_WITHOUT_TERMINAL
     return console
@@ -36,7 +48,7 @@ def output_console() -> Console:
 
 def quietly() -> AbstractContextManager[object]:
     """Suppresses status lines within the block."""
-    return _console.capture()
+    return _status_console().capture()
 
 
 def say(text: str, style: str | None = None) -> None:
@@ -46,7 +58,7 @@ def say(text: str, style: str | None = None) -> None:
         line = text if text.startswith(prefix) else prefix + text.lstrip()
         with suppress(OSError), path.open("a", encoding="utf-8") as file:
             return print(json.dumps([line, style]), file=file)
-    _console.print(text, style=style, soft_wrap=True)
+    _status_console().print(text, style=style, soft_wrap=True)
 
 
 @contextmanager
@@ -101,13 +113,15 @@ def progress(
     A terminal shows a bar, and a log file gets an occasional line. A decrease in the fraction starts a new
     phase. Drawing happens only during the calls, so a caller can exclude it by pausing its clock around them.
     """
-    has_bar = _console.is_terminal and not _relay.get()
+    from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
+
+    has_bar = _status_console().is_terminal and not _relay.get()
     bar = Progress(
         TextColumn("  {task.description}", markup=False),
         BarColumn(),
         TaskProgressColumn(),
         TextColumn("{task.fields[left]}"),
-        console=_console,
+        console=_status_console(),
         auto_refresh=False,
         transient=True,
         disable=not has_bar,

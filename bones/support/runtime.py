@@ -10,6 +10,7 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from contextvars import ContextVar
 from functools import cache
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -17,13 +18,15 @@ import torch
 from bones.support.console import warn
 from bones.support.errors import BonesError
 from bones.support.gpu import driver_fault, kernel_fault
-from bones.support.schema import DeviceName
+
+if TYPE_CHECKING:
+    from bones.support.schema import DeviceName
 
 CPU = torch.device("cpu")
 _clock_offset = ContextVar("clock offset", default=0.0)
 
 
-def choose_device(name: DeviceName, slot: int | None = None) -> torch.device:
+def choose_device(name: "DeviceName", slot: int | None = None) -> torch.device:
     """The device to work on. Jobs that run side by side have a `slot` each, and take the GPUs in turn."""
     if name == "cpu":
         return CPU

@@ -10,8 +10,8 @@ from bones.explainers.neural.amortized import Amortized
 from bones.explainers.neural.fastshap import FastSHAP, FastSHAPModule, PairBatch
 from bones.explainers.neural.labels import rowwise_labels
 from bones.games.coalitions import odd_part, with_complements
-from bones.games.meter import Meter
 from bones.metrics.distances import L1
+from bones.models.meter import Meter
 from bones.models.training.batches import hold_out
 from bones.models.training.loop import Schedule
 from tests.helpers.common import (

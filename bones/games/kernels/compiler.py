@@ -15,10 +15,8 @@ from tempfile import TemporaryDirectory
 
 import torch
 
-from bones.support.cache import cache_folder
 from bones.support.console import warn
 from bones.support.files import file_checksum
-from bones.support.tensor_files import digest
 
 _FLAGS = ("-O3", "-ffp-contract=fast", "-shared", "-fPIC", "-x", "c", "-")
 _keeps_kernels = ContextVar("keeps kernels", default=False)
@@ -71,6 +69,10 @@ def _loaded(source: str, compiler: list[str], flags: list[str]) -> ctypes.CDLL:
 
 def _cached_file(source: str, compiler: list[str], flags: list[str]) -> Path:
     """A file's name ends in its checksum, since a damaged one would crash. Only the user's own is loaded."""
+    # These need more than torch, and a kernel that is not cached does not.
+    from bones.support.cache import cache_folder
+    from bones.support.tensor_files import digest
+
     # The compiler's macros tell its version, and every instruction set that it will use here.
     macros = subprocess.run(
         [*compiler, "-dM", "-E", "-x", "c", "-"], input=b"", capture_output=True, check=True

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from bones.games.marginal.game import MarginalGame
+from bones.games.marginal.game import CHUNKS_PER_BLOCK, MarginalGame
 from bones.games.marginal.perceptron import PerceptronGame
 from bones.games.marginal.single_thread import SingleThreadMarginalGame
 from bones.games.marginal.trees import on_trees, tree_game
@@ -62,7 +62,10 @@ def _chunk_rows(model: Model, background: Tensor, is_numpy: bool) -> int:
 
 @torch.no_grad()
 def _rows_that_fit(model: Model, row: Tensor) -> int:
-    """Returns a number of rows, a power of two, whose activations take a small share of the GPU's memory."""
+    """Returns a number of rows, a power of two, whose activations take a small share of the GPU's memory.
+
+    Enumeration builds a whole block of chunks at once, so those rows count too.
+    """
 
     def allocated() -> int:
         return int(torch.cuda.memory_stats(row.device).get("allocated_bytes.all.allocated", 0))
@@ -71,6 +74,6 @@ def _rows_that_fit(model: Model, row: Tensor) -> int:
     model.network(rows.clone())  # The libraries allocate their workspaces on the first call.
     before = allocated()
     model.network(rows)
-    each = max(1, (allocated() - before) / _TRIAL_ROWS)
+    each = (allocated() - before) / _TRIAL_ROWS + CHUNKS_PER_BLOCK * row.nbytes
     room = _SHARE_OF_GPU * torch.cuda.get_device_properties(row.device).total_memory
     return min(_GPU_ROWS, 1 << max(0, int(room / each).bit_length() - 1))

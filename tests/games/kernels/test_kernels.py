@@ -13,7 +13,7 @@ from bones.games.kernels.compiled import CompiledTiles
 from bones.games.kernels.compiler import compile_library
 from bones.games.marginal.evaluators import marginal_game
 from bones.games.marginal.game import MarginalGame
-from bones.games.model import Model
+from bones.models.model import Model
 from bones.models.networks.mlp import affine_layers
 from bones.support.runtime import threads
 from tests.helpers.common import ROOT, normal, perceptron

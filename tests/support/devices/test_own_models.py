@@ -7,7 +7,8 @@ from torch import nn
 
 import bones
 from bones.games.marginal.evaluators import marginal_game
-from bones.games.model import Model
+from bones.games.marginal.game import CHUNKS_PER_BLOCK
+from bones.models.model import Model
 from bones.models.user_models.exported import Exported
 from tests.helpers.common import normal
 
@@ -79,3 +80,10 @@ def test_a_chunk_of_rows_takes_a_sixteenth_of_the_gpu_at_most(gpu, monkeypatch):
         monkeypatch.setattr(torch.cuda, "memory_stats", counts)
     share = marginal_game(Model(network), BACKGROUND.to(gpu)).chunk_rows * 2 * 4096 * 4
     assert 1 / 40 < share / torch.cuda.get_device_properties(gpu).total_memory <= 1 / 16
+
+
+def test_a_block_of_a_wide_tables_rows_takes_a_sixteenth_of_the_gpu_at_most(gpu):
+    network = nn.Sequential(nn.Linear(1000, 2), nn.Tanh()).double().to(gpu)
+    game = marginal_game(Model(network), normal(4, 1000).to(gpu))
+    share = CHUNKS_PER_BLOCK * game.chunk_rows * 1000 * 8 / torch.cuda.get_device_properties(gpu).total_memory
+    assert 1 / 40 < share <= 1 / 16

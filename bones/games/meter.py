@@ -1,3 +1,0 @@
-from bones.models.meter import Meter, OverBudgetError
-
-__all__ = ["Meter", "OverBudgetError"]

@@ -1,3 +1,0 @@
-from bones.models.model import Model
-
-__all__ = ["Model"]
