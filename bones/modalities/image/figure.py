@@ -28,13 +28,12 @@ def _heat_maps(estimates: Mapping[str, Floats], arrays: Arrays, title: str, firs
     has_reference = "reference" in arrays
     maps = {"reference": arrays["reference"], **estimates} if has_reference else dict(estimates)
     chosen = np.roll(np.arange(len(arrays["images"])), -first)[:_MAX_IMAGES]
-    images, names = arrays["images"][chosen], [wrap_text(name, 64) for name in maps]
+    images, names = np.hstack([*arrays["images"][chosen]]), [wrap_text(name, 64) for name in maps]
     side = (WIDTH - 0.1) / max(3, len(chosen))
-    figure = new_figure(
-        title, 0.75 + (1 + len(maps)) * side + sum(LINE * (1.7 + n.count("\n")) for n in names)
-    )
+    headings = LINE * sum(0.7 + len(name.splitlines()) for name in names)
+    figure = new_figure(title, 0.75 + (1 + len(maps)) * side + headings)
     top, *rows = figure.subplots(1 + len(maps), subplot_kw={"xticks": [], "yticks": [], "frame_on": False})
-    top.imshow(np.hstack(images), extent=(0, len(chosen), 0, 1))
+    top.imshow(images, extent=(0, len(chosen), 0, 1))
     classes = [wrap_text(f"{each}: {arrays['classes'][arrays['target'][each]]}", 16, 2) for each in chosen]
     top.set_xticks(np.arange(len(chosen)) + 0.5, classes, size=8)
     top.tick_params(labeltop=True, labelbottom=False, length=0)
@@ -42,7 +41,7 @@ def _heat_maps(estimates: Mapping[str, Floats], arrays: Arrays, title: str, firs
         sizes = np.abs((arrays["reference"] if has_reference else values)[chosen])
         scales = np.maximum(np.quantile(sizes, 0.98, axis=1), 3 * sizes.mean(1))  # Equal values stay pale.
         shares = (values[chosen] / np.where(scales, scales, 1)[:, None])[:, arrays["regions"]]
-        axes.imshow(_overlaid(np.hstack(images), np.hstack(shares)), extent=(0, len(chosen), 0, 1))
+        axes.imshow(_overlaid(images, np.hstack([*shares])), extent=(0, len(chosen), 0, 1))
         axes.set_title(name, loc="left", pad=3)
     for axes in figure.axes:
         axes.vlines(range(1, len(chosen)), 0, 1, color="white", linewidth=2)

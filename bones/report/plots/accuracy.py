@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import pandas as pd
 
@@ -20,7 +21,7 @@ from bones.report.statistics.bootstrap import Floats
 from bones.report.statistics.results import ProblemResults
 
 _FAR, _MAX_TICKS = 1e6, 4
-_DASHED = {"linestyle": "--", "linewidth": 0.9}
+_DASHED: dict[str, Any] = {"linestyle": "--", "linewidth": 0.9}
 
 
 def quadrant(results: ProblemResults, styles: Styles, setup: str) -> Plot:

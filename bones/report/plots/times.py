@@ -1,5 +1,7 @@
 """Plots of time against the number of instances, and against the number of features."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
@@ -32,7 +34,7 @@ def total_time(results: ProblemResults, styles: Styles, setup: str) -> Plot:
         axes.plot(instances, training + instances * each, markersize=6, zorder=3, **style)
     for method, count in counts.clip(lower=1).items():
         own, found = methods.loc[method], costs.break_even.loc[method]
-        dotted = {"color": styles[own["series"]]["color"], "linestyle": ":", "linewidth": 1}
+        dotted: dict[str, Any] = {"color": styles[own["series"]]["color"], "linestyle": ":", "linewidth": 1}
         ring = {"marker": "o", "markersize": 10, "fillstyle": "none", **dotted}
         axes.plot(volumes, found["seconds_rival_setup"] + volumes * found["seconds_rival_each"], **dotted)
         if np.isfinite(count):

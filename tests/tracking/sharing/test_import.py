@@ -97,7 +97,7 @@ def test_times_of_other_stores_stay_apart_on_a_processor_of_the_same_name(store,
 def test_a_newer_imported_run_does_not_displace_the_stores_own(store, receive, tags):
     assert receive(made_up("mine", 1, start_time=LATER, **tags))[0] == 0
     found = results(store)
-    assert found.methods["l1"].to_dict() == {"mine": 2} and found.measures["l1"].best == "low"
+    assert found.methods["l1"].to_dict() == {"mine": 2} and found.metrics["l1"].best == "low"
 
 
 OTHER_PROBLEMS = {
