@@ -29,6 +29,7 @@ WIDTH, LINE = 4.4, 0.15
 """The width of a figure and the height of a line of text, in inches. On a phone, 8 points are 10 pixels."""
 REFERENCE_COLOUR, NOTE_COLOUR = "#BBBBBB", "#555555"
 _OKABE_ITO = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+_MORE_COLOURS = ("#8B1A1A", "#6A3D9A", "#7FB800", "#E7298A", "#8C6D31", "#1B1B8F", "#00B8B8", "#2F5D1E")
 FALL_COLOUR, RISE_COLOUR = _OKABE_ITO[:2]
 _MARKERS = "os^DvPX*<>phd1+x"
 _SETTINGS: dict[Any, Any] = {
@@ -132,8 +133,11 @@ def styles_for(series: Iterable[str]) -> Styles:
 
 
 def _colours(count: int) -> list[str]:
-    """Returns Okabe and Ito's colours, and after them always the colour farthest from all earlier ones."""
-    colours, levels = list(_OKABE_ITO), np.linspace(0.05, 0.85, 12 + math.ceil(2 * count ** (1 / 3)))
+    """Returns the fixed colours, and after them always the colour farthest from all earlier ones."""
+    colours, levels = (
+        [*_OKABE_ITO, *_MORE_COLOURS],
+        np.linspace(0.05, 0.85, 12 + math.ceil(2 * count ** (1 / 3))),
+    )
     grid = np.array(list(product(levels, repeat=3)))
     grid = grid[grid @ [0.3, 0.59, 0.11] < 0.6]  # Lighter colours are hard to see on white.
     distances, taken = np.full(len(grid), np.inf), [*colours, REFERENCE_COLOUR, NOTE_COLOUR]
