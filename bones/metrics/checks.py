@@ -39,7 +39,7 @@ def checked_metric(name: object, metric: object) -> Metric:
     # Bounds, limits on the error and the checks of an export all read the column `l1`.
     if is_reserved(name) or (name == "l1" and type(metric) is not built_in_class("metric", "l1")):
         raise BonesError(
-            f"{name!r} is kept for a column of BONES's own. Give the metric {kind} another name."
+            f"{name!r} is reserved for a column of BONES's own. Give the metric {kind} another name."
         )
     check_value(f"{kind}.heading", metric.heading, _Heading | None)
     check_value(f"{kind}.best", metric.best, _Best)

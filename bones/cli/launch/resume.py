@@ -79,5 +79,5 @@ def _has_arrays(store: Store, runs: pd.DataFrame) -> bool:
     with array_reader(store.client, runs) as read:
         if read(runs["run_id"].iloc[0], ("values",)):
             return True
-    say("  Its earlier run has lost its artifacts, so it is made again")
+    say("  Its earlier run has lost its artifacts, so the job runs again")
     return False

@@ -134,7 +134,7 @@ class ExportedRun(BaseModel):
         taken = [name for name in metrics if is_reserved(name)]
         taken += [name for name in (*self.metrics, *self.curves) if is_derived(name, metrics)]
         if taken:
-            raise ValueError(f"the name {taken[0]} is kept for a column of BONES's own")
+            raise ValueError(f"the name {taken[0]} is reserved for a column of BONES's own")
         if both := self.metrics.keys() & self.curves:
             raise ValueError(f"{min(both)} is both a metric and a curve")
         if huge := [name for name in metrics if abs(self.metrics.get(name, 0)) > _LARGEST_SCORE]:

@@ -66,9 +66,9 @@ def _add_new_runs(export: ExportFile, experiment: str) -> tuple[Store, ImportOut
         deleted = (runs.keys() & store.deleted_ids()) - present
         new = {run_id: run for run_id, run in runs.items() if run_id not in present | deleted}
         problems = {run.data.tags["problem_id"] for run in new.values()}
-        rivals = store.agreeing([run for run in active if run.data.tags["problem_id"] in problems])
-        with array_reader(store.client, runs_table(rivals)) as read:
-            _check_together(export, new, rivals, read)
+        related = store.agreeing([run for run in active if run.data.tags["problem_id"] in problems])
+        with array_reader(store.client, runs_table(related)) as read:
+            _check_together(export, new, related, read)
         if new:
             store.close_dead_runs()
             _write(store, export, new)

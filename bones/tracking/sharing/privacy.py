@@ -108,8 +108,11 @@ class WithoutData:
         tags |= {"data": self._data(), "problem": self._problem()}
         tags |= {"method": self._label(), "series": self.series()}
         tags |= {f"metric.{name}": self._metric_info(name) for name in self._metrics}
-        version, is_ours = self._tags["method_version"], is_built_in_class(self._settings.get("explainer"))
-        return tags | {"method_version": version if is_ours else self._version(version)}
+        version, is_built_in = (
+            self._tags["method_version"],
+            is_built_in_class(self._settings.get("explainer")),
+        )
+        return tags | {"method_version": version if is_built_in else self._version(version)}
 
     def params(self) -> dict[str, str]:
         facts = {
@@ -143,17 +146,17 @@ class WithoutData:
 
     def _data(self) -> str:
         """Returns the tag `data`. It comes from the setting `path`, which is private for a user's loader."""
-        is_ours = is_built_in_class(self._settings.get("dataset"))
-        return str(self._tags["data" if is_ours else "dataset"])
+        is_built_in = is_built_in_class(self._settings.get("dataset"))
+        return str(self._tags["data" if is_built_in else "dataset"])
 
     def _problem(self) -> str:
         """Returns the tag `problem`, rebuilt if it may quote a class label or text from a user's code."""
         settings, blackbox = self._settings, self._settings.get("blackbox", "None")
-        is_ours = is_built_in_class(settings.get("dataset")) and (
+        is_built_in = is_built_in_class(settings.get("dataset")) and (
             blackbox == "None" or is_built_in_class(blackbox)
         )
         has_own_game = any(re.fullmatch(r"game\.\w+\._target_", key) for key in self._params)
-        if is_ours and not has_own_game and self._params.get("game.target_class", "None") == "None":
+        if is_built_in and not has_own_game and self._params.get("game.target_class", "None") == "None":
             return str(self._tags["problem"])
         forms = {
             "game.removal": "{} removal",
@@ -187,8 +190,8 @@ class WithoutData:
         """Returns a metric's tag, without a user's headings or the unkeyed digest of a user's settings."""
         fields, metrics = self._metrics[name], self._settings.get("metric")
         section = metrics.get(name) if isinstance(metrics, Mapping) else None
-        is_ours = is_built_in_class(section) if section else name in built_in_options("metric")
-        if is_ours and not fields["version"].startswith("source-"):
+        is_built_in = is_built_in_class(section) if section else name in built_in_options("metric")
+        if is_built_in and not fields["version"].startswith("source-"):
             return json.dumps(fields)
         version = self._version(fields["version"])
         return json.dumps(fields | {"heading": name, "short_heading": None, "version": version})

@@ -81,7 +81,7 @@ def create_experiment(uri: str, name: str) -> str:
     database = sqlite_path(uri)
     folder = (database.parent if database else Path.cwd()) / ARTIFACT_FOLDER
     if not database and not is_server(uri):
-        say(f"  That database has no place for files, so the artifacts go to {folder}")
+        say(f"  That database cannot store files, so the artifacts go to {folder}")
         folder.mkdir(exist_ok=True)  # A machine that does not see this folder is refused.
     artifacts = None if is_server(uri) else folder.as_uri()
     with locked(lock_path(uri)), store_errors(uri, "create"):
@@ -95,7 +95,7 @@ def create_experiment(uri: str, name: str) -> str:
             tags = {"mlflow.experimentKind": "custom_model_development", _KEY_TAG: secrets.token_hex(32)}
             return MlflowClient(uri).create_experiment(name, artifacts, tags=tags)
         except MlflowException:
-            if found := find_experiment(uri, name):  # Another process was quicker.
+            if found := find_experiment(uri, name):  # Another process created it first.
                 return found
             raise
 
@@ -112,9 +112,9 @@ def check_artifact_location(uri: str, experiment: Experiment, is_writing: bool) 
     if not is_local(location) or sqlite_path(uri):
         return
     # BONES chooses the folder for a database. A server that serves no artifacts chooses one under its root.
-    is_ours = (folder := local_path(location)).name == ARTIFACT_FOLDER
-    root = folder if is_ours else folder.parent
-    if is_ours and is_server(uri) and (is_writing or not root.is_dir()):
+    is_default = (folder := local_path(location)).name == ARTIFACT_FOLDER
+    root = folder if is_default else folder.parent
+    if is_default and is_server(uri) and (is_writing or not root.is_dir()):
         raise BonesError(
             f"{subject} was created without the server, so it keeps its artifacts in {root} on each "
             "user's own machine, where others cannot read them. Choose a new one with "

@@ -95,7 +95,7 @@ class Run:
                 self._points_sent = len(record.curves)
         except Exception as error:
             self._reachable = False
-            warn(f"MLflow does not answer ({without_password(describe(error))[:120]}). The job goes on.")
+            warn(f"MLflow does not answer ({without_password(describe(error))[:120]}). The job continues.")
 
     def log_results(self, record: RunRecord) -> None:
         """Logs everything that was added to the record after `log_setup`."""

@@ -61,7 +61,7 @@ class Store:
             subject = f"The experiment {experiment!r} in {without_password(self.uri)} has runs"
             require_readable(run.data.tags, subject)
         if (database := sqlite_path(self.uri)) and not is_read_only(self.uri):
-            with store_errors(self.uri, "follow the move of"):
+            with store_errors(self.uri, "update the artifact paths in"):
                 gather_artifacts(database, self.experiment_id)
         self._lock_path = lock_path(self.uri)
         self.folder = self._lock_path.with_name(f"{self._lock_path.name}.jobs")

@@ -100,8 +100,8 @@ def test_an_edited_metric_is_measured_again_and_never_averaged_with_its_old_self
         ("pass", "own", "abstract method score"),
         ("score = None; best = 'hihg'", "own", "Own.best must be 'low', 'high' or a number"),
         ("score = None; needs = ['refrence']", "own", "Did you mean reference?"),
-        ("score = None", "l1", "'l1' is kept for a column"),
-        ("score = None", "seed", "'seed' is kept for a column"),
+        ("score = None", "l1", "'l1' is reserved for a column"),
+        ("score = None", "seed", "'seed' is reserved for a column"),
         ("score = None", "top@5", "may hold letters"),
         ("def score(self, estimate, problem): return estimate.values", "own", "scores of shape [3, 6]"),
         ("def score(self, estimate, problem): return 0.5", "own", "scores of type float"),
@@ -140,16 +140,16 @@ def test_no_metric_can_take_the_name_of_another_column(bones, workdir):
     with array_reader(client_of(workdir), runs) as read:
         methods = problem_results(runs, read).methods
     for name in {*runs, *methods} - {"l2", "kendall"}:
-        with pytest.raises(BonesError, match="is kept for a column"):
+        with pytest.raises(BonesError, match="is reserved for a column"):
             checked_metric(name, Total())
     assert checked_metric("p_value", metric := Total()) is metric
 
 
 def test_a_metric_that_replaces_a_built_in_one_is_not_averaged_with_it(bones, workdir):
-    assert bones("instances=3", "budget=8")[0] == 0
+    assert bones("instances=3", "budget=16")[0] == 0
     (workdir / "metric").mkdir()
     (workdir / "metric/l2.yaml").write_text("l2:\n  _target_: bones.builtin.L1\n")
-    status, out, err = bones("instances=3", "budget=8", "resume=true")
+    status, out, err = bones("instances=3", "budget=16", "resume=true")
     assert status == 0 and "used in place of the built-in metric=l2" in err and "l2: scores by older" in out
     built_in, own = (run.data.metrics for run in stored_runs(workdir))
     assert own["l2"] == own["l1"] == pytest.approx(built_in["l1"]) != built_in["l2"]

@@ -68,7 +68,7 @@ def test_a_run_that_lost_its_artifacts_is_made_again_by_resuming(bones, workdir)
     shutil.rmtree(workdir / "mlartifacts" / stored_runs(workdir)[1].info.run_id)
     assert "command again with resume=true" in " ".join(bones("report")[1].split())
     _, out, err = bones(*sweep, "resume=true")
-    assert err.count("Already finished") == err.count("made again") == 1 and "lack of stored" not in out
+    assert err.count("Already finished") == err.count("runs again") == 1 and "lack of stored" not in out
     assert "lack of stored" not in bones("report")[1]
     assert bones(*sweep, "resume=true")[2].count("Already finished") == 2
 
