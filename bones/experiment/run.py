@@ -13,8 +13,7 @@ from torch import Tensor
 from bones.explainers.base import Estimate, Explainer, Task
 from bones.explainers.batches import checked_array
 from bones.explainers.coalition_sampler import CoalitionSampler
-from bones.explainers.neural.cost import announce_training
-from bones.explainers.phases import CurveLogger, Numbers, timed_explain, timed_fit
+from bones.explainers.phases import CurveLogger, Numbers, announce_training, timed_explain, timed_fit
 from bones.metrics.base import Metric, ReferenceMetric
 from bones.metrics.curves import CurveArea, fractions
 from bones.problem.problem import Problem
@@ -78,37 +77,24 @@ def run_experiment(
 
     A long fit saves its progress in the folder `checkpoints`, and resumes from there.
     """
-    with strict_arithmetic(problem.x.device):
-        return _run(problem, explainer, metrics, budget, seed, log_curves, checkpoints)
-
-
-def _run(
-    problem: Problem,
-    explainer: Explainer,
-    metrics: Mapping[str, Metric],
-    budget: int | str,
-    seed: int,
-    log_curves: CurveLogger,
-    checkpoints: Path | None,
-) -> Result | Skipped:
     explainer.validate(problem.plan.workload(budget))
-    sample = _sampled_components(problem, explainer, seed)
-    task = problem.task(budget, sample)
-    task.game.meter.restart()
-    if reason := _budget_too_small(explainer, task) or explainer.unsupported(task):
-        return Skipped(reason)
-    rows_to_decide = task.game.meter.rows
-    announce_training(explainer, task)
-    with seeded_torch(stream(seed, "torch")):
-        costs = timed_fit(explainer, task, seed, log_curves, checkpoints)
-        estimate, inference_costs = timed_explain(explainer, task, problem.x, problem.target, seed)
+    with strict_arithmetic(problem.x.device):
+        sample = _sampled_components(problem, explainer, seed)
+        task = problem.task(budget, sample)
+        if reason := _budget_too_small(explainer, task) or explainer.unsupported(task):
+            return Skipped(reason)
+        rows_to_decide = task.game.meter.rows
+        announce_training(explainer, task)
+        with seeded_torch(stream(seed, "torch")):
+            costs = timed_fit(explainer, task, seed, log_curves, checkpoints)
+            estimate, inference_costs = timed_explain(explainer, task, problem.x, problem.target, seed)
+        if sample is not None:  # The method's errors omit the larger error from sampling the components.
+            estimate = replace(estimate, standard_errors=None)
+        scores, curves = scored(estimate, problem, metrics)
+        facts = problem.facts()
     if rows_to_decide > _FREE_PROBE_ROWS:
         costs["train_model_rows"] += rows_to_decide
-    if sample is not None:  # The method's errors omit the larger error from sampling the components.
-        estimate = replace(estimate, standard_errors=None)
-    scores, curves = scored(estimate, problem, metrics)
-    gap = (estimate.values.sum(1) - (problem.full - problem.empty)).abs().mean().item()
-    facts = problem.facts() | {"efficiency_gap": gap}
+    facts["efficiency_gap"] = (estimate.values.sum(1) - (problem.full - problem.empty)).abs().mean().item()
     if estimate.at_cap is not None:
         facts["instances_at_cap"] = capped = int(estimate.at_cap.sum())
         say(f"  {capped} of {len(problem.x)} instance(s) did not show the tolerance within budget={budget}")

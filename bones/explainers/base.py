@@ -266,3 +266,11 @@ class Explainer(ABC):
             target: The index of the class to explain for each instance, [B].
             rng: The source of all random numbers.
         """
+
+
+class TrainsOnModelRows(Explainer):
+    """An explainer that knows in advance how many model rows its `fit` evaluates."""
+
+    @abstractmethod
+    def training_rows(self, game: Game) -> tuple[float, str]:
+        """Returns the approximate number of model rows, and the name of the setting that scales it."""

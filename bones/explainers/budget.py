@@ -32,11 +32,9 @@ class Budget:
 
     def coalitions(self, players: int, components: int) -> int:
         """Returns the number of coalitions that the budget covers, at `components` model rows each."""
-        return (
-            int(self.amount) // components
-            if self.unit == "rows"
-            else int(self.amount * (players if self.unit else 1))
-        )
+        if self.unit == "rows":
+            return int(self.amount) // components
+        return int(self.amount * players if self.unit == "d" else self.amount)
 
     def spare_rows(self, components: int) -> int:
         """Returns the number of model rows that remain after the last whole coalition."""

@@ -4,11 +4,15 @@ All samplers share these rules. docs/errors.md explains them, and scripts/interv
 coverage.
 """
 
+from collections.abc import Iterable
+from itertools import chain
+
 import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
+from bones.explainers.base import Estimate
 from bones.games.game import Game
 from bones.games.imputed import ImputedGame
 from bones.games.marginal.game import MarginalGame
@@ -17,6 +21,7 @@ NORMAL_95 = 1.959964
 FEWEST_SAMPLES = 4  # For a regression, this counts the residual degrees of freedom.
 
 _SHARE_OF_VALUES, _SHARE_OF_OUTPUT = 1e-6, 1e-13
+_FEW_PLAYERS = 4  # With few players, large deviations are rarely observed, so intervals are widened.
 
 
 def student_factor(degrees: ArrayLike) -> NDArray[np.float64]:
@@ -56,9 +61,7 @@ def background_errors(values: Tensor, rows: Tensor, noise: Tensor | float = 0.0)
 
 def saw_no_variance(game: Game, values: Tensor, errors: Tensor) -> Tensor:
     """Returns a mask [B, d] of the `values` [B, d] whose standard errors are only rounding error."""
-    return errors <= _SHARE_OF_VALUES * values.abs().sum(1, keepdim=True) + _SHARE_OF_OUTPUT * _output_scale(
-        game
-    )
+    return errors <= _SHARE_OF_VALUES * values.abs().sum(1, keepdim=True) + _output_rounding(game)
 
 
 def nonzero_errors(
@@ -71,7 +74,7 @@ def nonzero_errors(
     appeared constant has no such scale, so the norm is taken as 1.
     """
     norm = values.norm(dim=1, keepdim=True)
-    floor = norm.where(norm > _SHARE_OF_OUTPUT * _output_scale(game), 1) / samples
+    floor = norm.where(norm > _output_rounding(game), 1) / samples
     return errors.where(~saw_no_variance(game, values, errors), errors.maximum(floor)).where(~is_exact, 0)
 
 
@@ -83,6 +86,32 @@ def null_players(game: Game, x: Tensor) -> Tensor:
     return ~(game.differing_players(x, rows[:1]) | game.differing_players(game.background[0], rows).any(0))
 
 
-def _output_scale(game: Game) -> float:
-    """Returns the magnitude of the outputs, whose mean has rounding error even if they are all equal."""
-    return game.empties.abs().max().item() if isinstance(game, ImputedGame) else 0
+def _output_rounding(game: Game) -> float:
+    """Returns the rounding error that a mean of the outputs can have, even if they are all equal."""
+    return _SHARE_OF_OUTPUT * game.empties.abs().max().item() if isinstance(game, ImputedGame) else 0
+
+
+def average(blocks: Iterable[Tensor], game: Game, is_exact: Tensor) -> Estimate:
+    """Returns the mean of independent samples of the Shapley values, which arrive in blocks [B, n, d].
+
+    `is_exact` [B, d] marks the values that every sample gets exactly. The estimate has no standard errors if
+    there are too few samples.
+    """
+    blocks = iter(blocks)
+    first = next(blocks)
+    # Subtracting the first sample avoids cancellation in the variance.
+    origin, count, sums = first[:, :1], 0, first.new_zeros(4, *first[:, 0].shape, dtype=torch.float64)
+    for block in chain([first], blocks):
+        deviations = (block - origin).double()
+        count += block.shape[1]
+        squared = deviations.square()
+        sums += torch.stack([each.sum(1) for each in (deviations, squared, squared * deviations, squared**2)])
+    shift = sums[0] / count
+    mean = origin[:, 0] + shift
+    if count < FEWEST_SAMPLES:
+        return Estimate(mean, torch.zeros_like(mean) if is_exact.all() else None)
+    squares = sums[1] - shift * sums[0]
+    fourth_powers = sums[3] - 4 * shift * sums[2] + 6 * shift**2 * sums[1] - 3 * shift**3 * sums[0]
+    extra_samples = 1 + _FEW_PLAYERS / game.players
+    errors = error_of_mean(squares.clamp(min=0), fourth_powers.clamp(min=0), count, extra_samples)
+    return Estimate(mean, nonzero_errors(game, mean, errors, count, is_exact))

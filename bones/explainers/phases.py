@@ -9,18 +9,37 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bones.explainers.base import Estimate, Explainer, Task
+from bones.explainers.base import Estimate, Explainer, Task, TrainsOnModelRows
 from bones.explainers.batches import explain_in_batches
-from bones.explainers.duration import announce_explaining, watched
-from bones.explainers.neural.cost import TrainsOnModelRows
+from bones.games.game import Game
+from bones.games.speed import rows_per_second
 from bones.support.checkpoints import resumable
-from bones.support.console import progress
+from bones.support.console import duration, progress, require_time, say
 from bones.support.runtime import Stopwatch, stream
 
 _MOST_ROWS = int(sys.float_info.max)  # A closed form can count as more rows than a float can hold.
+# The model is timed only for work of at least these sizes, and the time is printed only if it is this long.
+_FEWEST_TRAINING_ROWS, _FEWEST_EXPLAINING_CHUNKS = 10_000, 1000
+_LONG_TRAINING_SECONDS, _LONG_EXPLAINING_SECONDS = 30, 60
 
 Numbers = dict[str, float]
 CurveLogger = Callable[[int, Numbers], None]
+
+
+def announce_training(explainer: Explainer, task: Task) -> None:
+    """Prints the expected training time if it is long. It times the model, so call it off the clock."""
+    if not isinstance(explainer, TrainsOnModelRows) or not isinstance(task.train, Tensor):
+        return
+    rows, setting = explainer.training_rows(task.game)
+    if rows < _FEWEST_TRAINING_ROWS:
+        return
+    require_time("Training", seconds := rows / rows_per_second(task.game, task.train[:1]))
+    if seconds >= _LONG_TRAINING_SECONDS:
+        say(
+            f"  Training asks for about {rows:,.0f} model rows, which take this model about "
+            f"{duration(seconds)}. To shorten it, lower {setting} from {getattr(explainer, setting)}, with "
+            f"settings={{'{setting}': ...}} in the library or explainer.{setting}=..."
+        )
 
 
 def timed_fit(
@@ -47,7 +66,7 @@ def timed_fit(
                         update(rows / expected)
 
             task = replace(task, report=report)
-            with resumable(checkpoints, clock, meter), watched(meter, show_rows), clock.running():
+            with resumable(checkpoints, clock, meter), meter.watched(show_rows), clock.running():
                 explainer.fit(task, rng)
     return {"train_seconds": clock.seconds, "train_model_rows": meter.rows}
 
@@ -58,7 +77,7 @@ def timed_explain(
     """Returns the estimate for `x` [n, ...] and its classes `target` [n], and the costs per instance."""
     row, row_target, warm_up_rng = _warm_up(task, x, target, seed)
     rows_each, count = (explainer.expected_rows(task, x) or 0) / len(x), 1 + len(x)
-    announce_explaining(task.game, row, count * rows_each)
+    _announce_explaining(task.game, row, count * rows_each)
     clock, finished, shown = Stopwatch(task.device), 0.0, 0.0
     with progress("Explaining") as update:
 
@@ -75,7 +94,7 @@ def timed_explain(
             nonlocal finished
             show(finished := 1 + done * len(x))
 
-        with watched(task.game.meter, show_rows):
+        with task.game.meter.watched(show_rows):
             _, rows = explain_in_batches(explainer, task, row, row_target, warm_up_rng, size=1)
             rng, size = stream(seed, "explain"), explainer.instances_at_once(task, rows)
             on_batch(0)
@@ -83,6 +102,15 @@ def timed_explain(
                 estimate, rows = explain_in_batches(explainer, task, x, target, rng, size, on_batch)
     costs = {"inference_seconds": clock.seconds, "inference_model_rows": min(rows, _MOST_ROWS)}
     return estimate, {name: cost / len(x) for name, cost in costs.items()}
+
+
+def _announce_explaining(game: Game, x: Tensor, rows: float) -> None:
+    """Prints the expected time of `rows` model rows if it is long. It times the model on `x` [1, ...]."""
+    if rows < _FEWEST_EXPLAINING_CHUNKS * game.chunk_rows:
+        return
+    require_time("Explaining", seconds := rows / rows_per_second(game, x))
+    if seconds >= _LONG_EXPLAINING_SECONDS:
+        say(f"  Explaining asks for {rows:.2g} model rows, which take this model about {duration(seconds)}")
 
 
 def _warm_up(task: Task, x: Tensor, target: Tensor, seed: int) -> tuple[Tensor, Tensor, np.random.Generator]:

@@ -1,6 +1,14 @@
-"""Splits a grid of work into tiles of bounded size."""
+"""Splits work into chunks of bounded size."""
 
 from collections.abc import Iterator
+
+_CELLS_PER_BLOCK = 2**21
+
+
+def block_sizes(samples: int, cells_each: int) -> Iterator[int]:
+    """Splits `samples` into blocks whose memory does not grow with the budget."""
+    size = max(1, _CELLS_PER_BLOCK // cells_each)
+    return (min(size, samples - start) for start in range(0, samples, size))
 
 
 def tiles(rows: int, columns: int, cells: int) -> Iterator[tuple[slice, slice]]:

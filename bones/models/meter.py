@@ -1,9 +1,13 @@
 """Counts the rows on which the model is evaluated."""
 
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from bones.support.errors import BonesError
+
+_SECONDS_BETWEEN_UPDATES = 0.5
 
 
 class OverBudgetError(BonesError):
@@ -17,6 +21,7 @@ class Meter:
     limit: int | None = None
     rows: int = 0
     watcher: Callable[[int], None] | None = field(default=None, compare=False, repr=False)
+    _shown_at: float = field(default=0, compare=False, repr=False)
 
     def restart(self, limit: int | None = None) -> None:
         """Sets the count to zero, under a new limit."""
@@ -30,8 +35,18 @@ class Meter:
 
     def show(self, pending: int = 0) -> None:
         """Reports the finished rows to the `watcher`: the charged rows minus the `pending` ones."""
-        if self.watcher:
+        if self.watcher and time.monotonic() - self._shown_at >= _SECONDS_BETWEEN_UPDATES:
+            self._shown_at = time.monotonic()
             self.watcher(self.rows - pending)
+
+    @contextmanager
+    def watched(self, watcher: Callable[[int], None]) -> Iterator[None]:
+        """Calls `watcher` with the finished rows twice a second, even during one call of the game."""
+        self.watcher, self._shown_at = watcher, time.monotonic()
+        try:
+            yield
+        finally:
+            self.watcher = None
 
     def check(self) -> None:
         """Raises `OverBudgetError` if the count is past the limit."""

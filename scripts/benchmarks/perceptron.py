@@ -13,8 +13,8 @@ from benchmarks.kernelshap import SEEDS, kernelshap_peers, race_kernelshap
 from benchmarks.racing import agreed, lines, loader_of, race
 from bones.games.enumeration import enumerate_games, join_halves
 from bones.games.game import Game
-from bones.games.kernels.blocks import TorchBlocks
 from bones.games.kernels.compiler import compile_library
+from bones.games.kernels.perceptron import TorchBlocks
 from bones.games.marginal.evaluators import marginal_game
 from bones.games.marginal.game import MarginalGame
 from bones.modalities.table.blackboxes.mlp import MLP

@@ -21,15 +21,15 @@ def built_in(name: str, **settings: Any) -> Explainer:
     """The explainer of that name. The imports are here, since some need more than torch."""
     match name:
         case "monte_carlo":
-            from bones.explainers.traditional.monte_carlo import MonteCarlo as Chosen
+            from bones.explainers.traditional.permutation import MonteCarlo as Chosen
         case "permutation":
             from bones.explainers.traditional.permutation import Permutation as Chosen
         case "kernelshap":
             from bones.explainers.traditional.kernelshap import KernelSHAP as Chosen
         case "unbiased_kernelshap":
-            from bones.explainers.traditional.unbiased_kernelshap import UnbiasedKernelSHAP as Chosen
+            from bones.explainers.traditional.kernelshap import UnbiasedKernelSHAP as Chosen
         case "leverage_shap":
-            from bones.explainers.traditional.leverage_shap import LeverageSHAP as Chosen
+            from bones.explainers.traditional.kernelshap import LeverageSHAP as Chosen
         case "gradient_shap":
             from bones.explainers.whitebox.gradient_shap import GradientSHAP as Chosen
         case "deepshap":

@@ -7,10 +7,9 @@ import torch
 from torch import Tensor, nn
 
 from bones.games.game import Game
-from bones.games.kernels.blocks import Kernel, TorchBlocks
-from bones.games.marginal.game import MarginalGame
+from bones.games.kernels.perceptron import Kernel, TorchBlocks
+from bones.games.marginal.game import MarginalGame, SingleThreadMarginalGame
 from bones.games.marginal.perceptron import PerceptronGame
-from bones.games.marginal.single_thread import SingleThreadMarginalGame
 from bones.games.marginal.trees import TreeGame
 from bones.games.players import Groups, Players
 from bones.models.model import Model

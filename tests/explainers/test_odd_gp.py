@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 import bones
-from bones.explainers.traditional.leverage_shap import LeverageSHAP
+from bones.explainers.traditional.kernelshap import LeverageSHAP
 from bones.explainers.traditional.odd_gp import OddGP
 from bones.explainers.traditional.odd_gp.design import extend_design, further_pairs
 from bones.explainers.traditional.odd_gp.fitting import likelihood_gradients

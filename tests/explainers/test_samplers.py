@@ -4,9 +4,9 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from bones.explainers.averages import average
+from bones.explainers.intervals import average
 from bones.explainers.traditional.kernelshap import KernelSHAP
-from bones.explainers.traditional.monte_carlo import MonteCarlo
+from bones.explainers.traditional.permutation import MonteCarlo
 from bones.games.game import of_class
 from tests.helpers.common import (
     TABLE_ESTIMATORS,

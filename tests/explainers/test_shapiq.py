@@ -7,8 +7,7 @@ import torch
 from shapiq import approximator
 
 from bones.explainers.base import Workload
-from bones.explainers.traditional.kernelshap import KernelSHAP
-from bones.explainers.traditional.leverage_shap import LeverageSHAP
+from bones.explainers.traditional.kernelshap import KernelSHAP, LeverageSHAP
 from bones.explainers.traditional.shapiq import Shapiq
 from bones.games.game import of_class
 from bones.support.errors import BonesError

@@ -25,7 +25,7 @@ def smooth(rows):
 @pytest.fixture
 def model_speed(monkeypatch):
     def model_speed(rows_per_second):
-        for module in ("bones.library.auto", "bones.explainers.neural.cost"):
+        for module in ("bones.library.auto", "bones.explainers.phases"):
             monkeypatch.setattr(f"{module}.rows_per_second", lambda game, x: rows_per_second)
 
     return model_speed

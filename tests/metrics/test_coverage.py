@@ -6,8 +6,7 @@ import pytest
 import torch
 
 import bones
-from bones.explainers.traditional.kernelshap import KernelSHAP
-from bones.explainers.traditional.leverage_shap import LeverageSHAP
+from bones.explainers.traditional.kernelshap import KernelSHAP, LeverageSHAP
 from bones.metrics.coverage import Coverage
 from tests.helpers.common import TableGame, explain, make_task, marginal_shapley, normal, perceptron
 

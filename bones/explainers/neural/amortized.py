@@ -10,8 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from bones.explainers.base import TrainsOnModelRows
 from bones.explainers.neural.base import NeuralExplainer, efficient_values
-from bones.explainers.neural.cost import TrainsOnModelRows
 from bones.explainers.neural.labels import rows_per_label, rowwise_labels, walk_labels
 from bones.games.game import Game
 from bones.games.marginal.game import equal_rows

@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from bones.explainers.base import TrainsOnModelRows
 from bones.explainers.neural.base import NeuralExplainer, component_empties, efficient_values
-from bones.explainers.neural.cost import TrainsOnModelRows
 from bones.games.coalitions import odd_part, shapley_kernel_coalitions, with_complements
 from bones.games.game import Game
 from bones.models.training.loop import Learner

@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bones.explainers.averages import block_sizes
 from bones.explainers.neural.base import component_empties
 from bones.explainers.traditional.rowwise.allocation import Counts, every_pair, longest_design
 from bones.explainers.traditional.rowwise.design import Design, Designs
+from bones.games.chunks import block_sizes
 from bones.games.coalitions import Streams, inner_prefixes, odd_part, uniforms
 from bones.games.game import Game
 from bones.games.marginal.game import MarginalGame, exact_rows

@@ -2,10 +2,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bones.explainers.averages import block_sizes
 from bones.explainers.base import Estimate, Task
 from bones.explainers.whitebox.base import EncodedBatch, WhiteBoxExplainer, differentiable_part, joined
-from bones.games.chunks import tiles
+from bones.games.chunks import block_sizes, tiles
 from bones.games.coalitions import uniforms
 from bones.games.game import of_class
 from bones.models.model import Model

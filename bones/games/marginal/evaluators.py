@@ -1,22 +1,26 @@
 """Selects how a marginal game is evaluated: by a shortcut that passes its trial, or by the model itself."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
-from bones.games.marginal.game import CHUNKS_PER_BLOCK, MarginalGame
+from bones.games.marginal.game import CHUNKS_PER_BLOCK, MarginalGame, SingleThreadMarginalGame
 from bones.games.marginal.perceptron import PerceptronGame
-from bones.games.marginal.single_thread import SingleThreadMarginalGame
 from bones.games.marginal.trees import on_trees, tree_game
-from bones.games.marginal.trial import Trial
 from bones.games.players import Players, numbered_players, split_encoder
 from bones.models.model import Model
 from bones.models.networks.numpy_module import NumpyModule
+from bones.models.shortcuts import SHARE_IN_WIDE_GAMES, SHARE_OF_SPREAD, is_within, value_range
 from bones.support.console import warn
+from bones.support.runtime import stream
 
 _CPU_ROWS_PER_THREAD = 4096
-_GPU_ROWS, _TRIAL_ROWS, _SHARE_OF_GPU = 2**20, 64, 1 / 16
+_GPU_ROWS, _MEASURED_ROWS, _SHARE_OF_GPU = 2**20, 64, 1 / 16
 _NUMPY_ROWS = 16_384  # scikit-learn checks its input for as long as it takes to predict thousands of rows.
 _COLUMNS_OF_A_WHOLE_CHUNK = 1000
+_MOST_ENUMERATED_PLAYERS = 12  # Past this the general path soon has to sample, which has a far larger error.
+_ORDINARY_ROWS, _STEPS = 128, 4
 
 
 def marginal_game(
@@ -70,10 +74,57 @@ def _rows_that_fit(model: Model, row: Tensor) -> int:
     def allocated() -> int:
         return int(torch.cuda.memory_stats(row.device).get("allocated_bytes.all.allocated", 0))
 
-    rows = row.repeat(_TRIAL_ROWS, 1)
+    rows = row.repeat(_MEASURED_ROWS, 1)
     model.network(rows.clone())  # The libraries allocate their workspaces on the first call.
     before = allocated()
     model.network(rows)
-    each = (allocated() - before) / _TRIAL_ROWS + CHUNKS_PER_BLOCK * row.nbytes
+    each = (allocated() - before) / _MEASURED_ROWS + CHUNKS_PER_BLOCK * row.nbytes
     room = _SHARE_OF_GPU * torch.cuda.get_device_properties(row.device).total_memory
     return min(_GPU_ROWS, 1 << max(0, int(room / each).bit_length() - 1))
+
+
+class Trial:
+    """The model's outputs on P random walks, each from a background row to an instance in M - 1 steps.
+
+    `x` [P, columns] are the instances, `index` [P] the background rows, `keep` [P, M, d] the coalitions
+    along the way, and `expected` [P, M, C] the outputs. The walks include every column's extreme cells.
+    """
+
+    def __init__(self, model: Model, x: Tensor, background: Tensor, players: Players) -> None:
+        instances, rows = _trial_rows(x), _trial_rows(background)
+        walk = torch.arange(max(len(instances), len(rows)), device=x.device)
+        self.x, self.index = x[instances[walk % len(instances)]], rows[walk % len(rows)]
+        self._baselines, self._players = background[self.index], players
+        ranks = stream(0, "shortcut trial").random((len(walk), 1, len(players))).argsort()
+        sizes = torch.linspace(0, len(players), 1 + min(_STEPS, len(players))).round()
+        self.keep = (torch.from_numpy(ranks) < sizes[:, None]).to(x.device)
+        self.expected = self.outputs(model)
+
+    @torch.no_grad()
+    def outputs(self, model: Callable[[Tensor], Tensor]) -> Tensor:
+        """Returns the outputs [P, M, C] of a function of rows along the walks."""
+        parts = []
+        for walks in torch.arange(len(self.x)).split(_ORDINARY_ROWS):
+            kept = self._players.kept_inputs(self.keep[walks])
+            rows = torch.where(kept, self.x[walks, None], self._baselines[walks, None])
+            parts.append(model(rows.flatten(0, 1)).double().unflatten(0, rows.shape[:2]))
+        return torch.cat(parts)
+
+    def accepts(self, found: Tensor) -> bool:
+        """Returns whether the outputs [P, M, C] match the model's along every walk.
+
+        A walk's tolerance follows its own range, the background's or a typical walk's, whichever is widest.
+        One instance with a huge output therefore hides no error on the others.
+        """
+        own = value_range(self.expected, 1)
+        ordinary = own.quantile(0.75, dim=0, interpolation="lower")
+        spread = own.maximum(ordinary).maximum(value_range(self.expected[:, 0], 0))
+        share = SHARE_IN_WIDE_GAMES if len(self._players) > _MOST_ENUMERATED_PLAYERS else SHARE_OF_SPREAD
+        return is_within(value_range(found - self.expected, 1), share * spread, self.expected)
+
+
+def _trial_rows(rows: Tensor) -> Tensor:
+    """Returns the indices of the first rows, and of the rows with a column's minimum or maximum."""
+    first = torch.arange(min(len(rows), _ORDINARY_ROWS), device=rows.device)
+    cells = rows.nan_to_num(0)
+    return torch.cat([first, cells.argmin(0), cells.argmax(0)]).unique()

@@ -1,5 +1,7 @@
 """Marginal removal on tables. With one background row it is baseline removal."""
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 
 import numpy as np
@@ -11,6 +13,9 @@ from bones.games.enumeration import enumerate_games, enumerated_rows
 from bones.games.game import finite
 from bones.games.imputed import ImputedGame
 from bones.games.players import Players
+from bones.models.model import Model
+from bones.models.networks.numpy_module import NumpyModule
+from bones.support.runtime import threads
 
 CHUNKS_PER_BLOCK = 16
 _FEWEST_FOR_A_VECTOR, _CLASSES_OF_A_WHOLE_BLOCK = 8, 32
@@ -116,3 +121,37 @@ class MarginalGame(ImputedGame, classwise=True):
     def _predict(self, keep: Tensor, x: Tensor, baseline: Tensor) -> Tensor:
         """Returns the output [..., C] with the players `keep` [..., d] from x and the rest from baseline."""
         return self._outputs_on(torch.where(self.named_players.kept_inputs(keep), x, baseline), self._model)
+
+
+class SingleThreadMarginalGame(MarginalGame, classwise=True):
+    """Builds the masked rows on one thread, and leaves the cores to the model.
+
+    The idle threads of torch and of NumPy's BLAS both spin while they wait. When the two libraries
+    alternate, each blocks the other, and the game is slower than on a single core.
+    """
+
+    _model_threads: int | None = None
+
+    def __init__(self, model: Model, background: Tensor, chunk_rows: int, players: Players) -> None:
+        super().__init__(model, background, chunk_rows, players)
+        self.has_row_cache = isinstance(model.network, NumpyModule) and model.network.cache is not None
+
+    def shapley_values(self, x: Tensor) -> Tensor:
+        with self._on_one_thread():
+            return super().shapley_values(x)
+
+    def _in_chunks(
+        self, x: Tensor, keep: Tensor, rows_each: int, evaluate: Callable[[slice, slice], Tensor]
+    ) -> Tensor:
+        with self._on_one_thread():
+            return super()._in_chunks(x, keep, rows_each, evaluate)
+
+    def _call_model(self, model: Model, rows: Tensor) -> Tensor:
+        with threads(self._model_threads):  # The model may be a function that uses torch itself.
+            return super()._call_model(model, rows)
+
+    @contextmanager
+    def _on_one_thread(self) -> Iterator[None]:
+        self._model_threads = torch.get_num_threads()
+        with threads(1):
+            yield

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from bones.games.kernels.choice import kernel_for
+from bones.games.kernels.perceptron import kernel_for
 from bones.games.marginal.game import MarginalGame
 from bones.games.players import Groups, Players, split_encoder
 from bones.models.model import Model

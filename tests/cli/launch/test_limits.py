@@ -7,7 +7,6 @@ import pytest
 import torch
 
 from bones.cli.config.overrides import check_jobs
-from bones.explainers.duration import watched
 from bones.support import console
 from bones.support.errors import BonesError
 from tests.helpers.common import TableGame, normal, stored_runs
@@ -18,8 +17,7 @@ BRIEF = ("blackbox.steps=5", "instances=50")
 @pytest.fixture
 def model_speed(monkeypatch):
     """Ten thousand rows a second, whatever the machine."""
-    for module in ("explainers.duration", "explainers.neural.cost"):
-        monkeypatch.setattr(f"bones.{module}.rows_per_second", lambda *_: 1e4)
+    monkeypatch.setattr("bones.explainers.phases.rows_per_second", lambda *_: 1e4)
 
 
 @pytest.mark.parametrize("explainer", ["permutation", "monte_carlo", "unbiased_kernelshap", "gradient_shap"])
@@ -62,9 +60,9 @@ def test_work_of_unknown_cost_is_judged_by_its_pace(bones, empty_cache, monkeypa
 
 
 def test_the_meter_shows_finished_rows_within_one_call(monkeypatch):
-    monkeypatch.setattr("bones.explainers.duration.time.monotonic", itertools.count().__next__)
+    monkeypatch.setattr("bones.models.meter.time.monotonic", itertools.count().__next__)
     game, seen = TableGame(normal(1, 8, 1), chunk_rows=4), []
-    with watched(game.meter, seen.append):
+    with game.meter.watched(seen.append):
         for _ in range(2):
             game(game.instances, torch.ones(1, 10, 3, dtype=torch.bool))
     assert seen == [0, 4, 8, 10, 10, 14, 18, 20]

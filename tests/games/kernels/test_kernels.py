@@ -7,10 +7,8 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from bones.games.kernels.blocks import TorchBlocks
-from bones.games.kernels.choice import kernel_for
-from bones.games.kernels.compiled import CompiledTiles
 from bones.games.kernels.compiler import compile_library
+from bones.games.kernels.perceptron import CompiledTiles, TorchBlocks, kernel_for
 from bones.games.marginal.evaluators import marginal_game
 from bones.games.marginal.game import MarginalGame
 from bones.models.model import Model
@@ -65,7 +63,7 @@ for widths in NETWORKS:
 assert_plays_the_general_game(FusedTiles, NETWORKS[0], "probability", players=11)
 
 import torch
-from bones.games.kernels.blocks import TorchBlocks
+from bones.games.kernels.perceptron import TorchBlocks
 from tests.games.kernels.test_kernels import later_layers, normal, perceptron
 layers = later_layers(perceptron(3, 20, 8, 2))
 given = [normal(*s).float() for s in ((2, 19, 9), (4, 19, 20), (4, 18, 20))]
@@ -142,7 +140,7 @@ def test_without_a_compiler_or_with_a_faulty_one_torch_does_the_work(monkeypatch
         monkeypatch.setattr(CompiledTiles, "__call__", lambda *_, wrong=wrong: wrong)
         assert isinstance(kernel_for(layers, 64), TorchBlocks) and "disagrees" in capsys.readouterr().err
     monkeypatch.setenv("CC", "no-such-compiler")
-    monkeypatch.setattr("bones.games.kernels.compiled.compile_library", compile_library.__wrapped__)
+    monkeypatch.setattr("bones.games.kernels.perceptron.compile_library", compile_library.__wrapped__)
     assert isinstance(kernel_for(layers, 64), TorchBlocks) and not capsys.readouterr().err
 
 

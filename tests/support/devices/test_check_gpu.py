@@ -12,7 +12,7 @@ import pytest
 import torch
 from packaging.requirements import Requirement
 
-from bones.games.kernels.blocks import TorchBlocks
+from bones.games.kernels.perceptron import TorchBlocks
 from bones.games.marginal.game import MarginalGame
 from tests.helpers.common import ROOT
 

@@ -2,8 +2,7 @@
 
 import pytest
 
-from bones.games.kernels.blocks import TorchBlocks
-from bones.games.kernels.choice import kernel_for
+from bones.games.kernels.perceptron import TorchBlocks, kernel_for
 from bones.support.runtime import Stopwatch
 from tests.helpers.common import normal
 
@@ -25,7 +24,7 @@ def test_the_quicker_kernel_is_chosen_however_slow_its_first_calls(gpu, monkeypa
 
     monkeypatch.setattr(TorchBlocks, "__call__", charged)
     monkeypatch.setattr(Stopwatch, "_now", lambda _: sum(spent))
-    monkeypatch.setattr("bones.games.kernels.choice._fast_kernel", lambda layers: OwnKernel(layers, 1024))
+    monkeypatch.setattr("bones.games.kernels.perceptron._fast_kernel", lambda layers: OwnKernel(layers, 1024))
     layers = [(normal(2, 5).float().to(gpu), normal(2).float().to(gpu))]
     assert type(kernel_for(layers, 1024)) is winner
     assert ("slower than torch" in capsys.readouterr().err) == (winner is TorchBlocks)

@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from bones.explainers.base import Estimate, Task
-from bones.explainers.traditional.leverage_shap import LeverageSHAP
+from bones.explainers.traditional.kernelshap import LeverageSHAP
 from bones.explainers.traditional.odd_gp.design import extend_design, further_pairs
 from bones.explainers.traditional.odd_gp.fitting import fit_process
 from bones.explainers.traditional.odd_gp.posterior import shapley_estimate

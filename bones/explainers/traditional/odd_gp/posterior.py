@@ -5,10 +5,10 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from bones.explainers.traditional.kernelshap import PairedFit
 from bones.explainers.traditional.odd_gp.process import JITTER, GaussianProcess, shapley_weights
 from bones.explainers.traditional.odd_gp.terms import ROUNDING, TermRegression, term_shapley
 from bones.explainers.traditional.odd_gp.triples import find_terms
-from bones.explainers.traditional.regression import PairedFit
 from bones.games.strata import weighted_by_size
 
 MOST_EXACT_PAIRS, _RANK = 2048, 1024

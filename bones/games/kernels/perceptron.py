@@ -1,0 +1,137 @@
+"""A ReLU perceptron's layers as one operation, implemented in torch, in C and (in `fused.py`) in Triton.
+
+A kernel maps (inputs [Q, k, M], weights [P, k, H], biases [P, h, H]) to logits [P, h, K, M], in float32.
+There are P first layers with h biases each. P / Q consecutive first layers share the same M input columns.
+All of them share the later layers, which the constructor takes as (weight [out, in], bias [out]) pairs.
+"""
+
+import copy
+import ctypes
+import math
+from collections.abc import Callable
+from importlib.resources import files
+from importlib.util import find_spec
+
+import torch
+from torch import Tensor
+
+from bones.games.chunks import tiles
+from bones.games.kernels.compiler import compile_library
+from bones.models.networks.linear import fast_linear
+from bones.models.networks.mlp import Layers
+from bones.support.console import warn
+from bones.support.errors import describe
+from bones.support.runtime import Stopwatch, stream
+
+# Past these, a tile outgrows the fast memory, and the libraries' matrix products are as quick.
+_WIDEST_COMPILED, _WIDEST_FUSED = 512, 128
+_RACE_ROWS, _RACE_ROUNDS = 2**18, 4
+Kernel = Callable[[Tensor, Tensor, Tensor], Tensor]
+_PADDING = 64  # As in perceptron.c.
+
+
+def kernel_for(layers: Layers, rows: int) -> Kernel:
+    """A kernel that was built on this machine must first agree with torch, and on a GPU also beat it."""
+    plain, like = TorchBlocks(layers, rows), layers[0][0]
+    try:
+        if (fast := _fast_kernel(layers)) is None:
+            return plain
+        trial = _arguments(like, games=2, biases=2, columns=70)
+        expected = plain(*trial)
+        if not (fast(*trial) - expected).abs().max() <= 1e-5 * expected.abs().max():  # NaN fails too.
+            raise ArithmeticError("it disagrees with torch")
+        if like.is_cuda:  # On some cards a wide layer does not fit in the registers, and torch is quicker.
+            race = _arguments(like, games=1, biases=max(1, min(rows, _RACE_ROWS) // 256), columns=256)
+            if _least_seconds(fast, race) > _least_seconds(plain, race):
+                raise RuntimeError("it is slower than torch on this GPU")
+    except Exception as error:
+        warn(f"the perceptron's fast kernel is not used ({describe(error)[:200]}).")
+        return plain
+    return fast
+
+
+def _arguments(like: Tensor, games: int, biases: int, columns: int) -> list[Tensor]:
+    """Random arguments for a kernel whose first weights are `like` [out, H]."""
+    rng, width = stream(0, "kernel"), like.shape[1]
+    shapes = (1, 3, columns), (games, 3, width), (games, biases, width)
+    return [torch.from_numpy(rng.normal(size=shape)).to(like) for shape in shapes]
+
+
+def _least_seconds(kernel: Kernel, arguments: list[Tensor]) -> float:
+    clocks = [Stopwatch(arguments[0].device) for _ in range(_RACE_ROUNDS)]
+    for clock in clocks:
+        with clock.running():
+            kernel(*arguments)
+    return min(clock.seconds for clock in clocks)
+
+
+def _fast_kernel(layers: Layers) -> Kernel | None:
+    widest, device = max(weight.shape[1] for weight, _ in layers), layers[0][0].device
+    if device.type == "cpu" and widest <= _WIDEST_COMPILED and perceptron_library():
+        return CompiledTiles(layers)
+    has_tf32 = device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 0)
+    if has_tf32 and widest <= _WIDEST_FUSED and find_spec("triton"):
+        from bones.games.kernels.fused import FusedTiles
+
+        return FusedTiles(layers)
+    return None
+
+
+class TorchBlocks:
+    """The kernel in plain torch, on about `rows` model rows at a time."""
+
+    def __init__(self, layers: Layers, rows: int) -> None:
+        self.layers, self.rows = layers, rows
+
+    def __call__(self, inputs: Tensor, weights: Tensor, biases: Tensor) -> Tensor:
+        *hidden, (last_weight, last_bias) = self.layers
+        (games, each, width), columns = biases.shape, inputs.shape[2]
+        owners = torch.arange(games, device=inputs.device) // (games // len(inputs))
+        logits = inputs.new_empty(games, each, len(last_bias), columns)
+        for chosen, part in tiles(games, columns, self.rows):
+            sums = inputs[:, :, part][owners[chosen]].mT @ weights[chosen]
+            for within, shifts in tiles(len(sums), each, self.rows // sums.shape[1]):
+                first = sums[within, None] + biases[chosen][within, shifts, None]
+                units = first.relu_().view(-1, width)
+                for weight, bias in hidden:
+                    units = fast_linear(units, weight, bias, relu=True)
+                # Transposed: a product with few columns runs on one thread.
+                last = fast_linear(last_weight, units) + last_bias[:, None]
+                logits[chosen][within, shifts, :, part] = last.view(-1, *first.shape[:3]).movedim(0, 2)
+        return logits
+
+
+def perceptron_library() -> ctypes.CDLL | None:
+    """The compiled `perceptron.c`, or None without a compiler."""
+    return compile_library((files("bones.games.kernels") / "perceptron.c").read_text(encoding="utf-8"))
+
+
+class CompiledTiles:
+    """The kernel in C, on tiles of up to 64 model rows."""
+
+    def __init__(self, layers: Layers) -> None:
+        parts = [part.flatten() for weight, bias in layers for part in (weight.T, bias)]
+        parts += [weight.flatten() for weight, _ in layers[-2:-1]]
+        self.later = torch.cat([*parts, torch.zeros(_PADDING)]).float()
+        self.widths = [layers[0][0].shape[1], *(len(bias) for _, bias in layers)]
+        self.library = perceptron_library()
+
+    def __call__(self, inputs: Tensor, weights: Tensor, biases: Tensor) -> Tensor:
+        (games, each, width), (shared, given, columns) = biases.shape, inputs.shape
+        assert self.library and weights.shape == (games, given, width) and width == self.widths[0]
+        assert games % shared == 0
+        logits = torch.empty(games, each, self.widths[-1], columns, dtype=torch.float32)
+        arrays = [part.float().contiguous() for part in (inputs, weights, biases)]
+        arrays += [self.later, torch.tensor(self.widths), logits]
+        room = _PADDING * math.ceil(max(given, *self.widths) / _PADDING)
+        sizes = len(self.widths) - 1, room, shared, given, columns, games, each
+        addresses = (ctypes.c_void_p(array.data_ptr()) for array in arrays)
+        if self.library.perceptron(*addresses, *map(ctypes.c_int64, (*sizes, torch.get_num_threads()))):
+            raise MemoryError
+        return logits
+
+    def __deepcopy__(self, memo: dict[int, object]) -> "CompiledTiles":
+        """A loaded library cannot be copied, so the twin shares it."""
+        twin = copy.copy(self)
+        twin.later = copy.deepcopy(self.later, memo)
+        return twin
