@@ -1,4 +1,4 @@
-"""What it takes to trust a CUDA GPU: that it works, and that it computes as a CPU does."""
+"""Checks that a CUDA GPU works, and makes its arithmetic match a CPU's."""
 
 import os
 import warnings
@@ -15,9 +15,10 @@ from bones.support.errors import describe
 
 @cache
 def driver_fault() -> str | None:
-    """Why torch cannot use the GPUs that it counts, such as an old driver. They are then hidden.
+    """Returns why torch cannot use the GPUs that it detects, such as an old driver, or None.
 
-    Lightning and torch's optimizers reach for any GPU that is counted, even to train on the CPU.
+    Unusable GPUs are then hidden, because Lightning and torch's optimizers access any detected GPU, even when
+    they train on the CPU.
     """
     if not torch.cuda.device_count():
         return None
@@ -31,7 +32,7 @@ def driver_fault() -> str | None:
 
 
 def kernel_fault() -> str | None:
-    """Why the current GPU cannot run torch's kernels, as when the card is older than the build allows."""
+    """Returns why the current GPU cannot run torch's kernels, such as being too old for them, or None."""
     try:
         torch.ones(2, device="cuda").sum().item()
     except Exception as error:
@@ -40,17 +41,17 @@ def kernel_fault() -> str | None:
 
 
 def gpu_names() -> list[str]:
-    """The models of the GPUs that torch can use."""
+    """Returns the model names of the GPUs that torch can use."""
     count = 0 if driver_fault() else torch.cuda.device_count()
     return [torch.cuda.get_device_name(index) for index in range(count)]
 
 
 @contextmanager
 def strict_arithmetic(device: torch.device) -> Iterator[None]:
-    """Inside, float32 on a GPU means float32, and sums are taken in a fixed order.
+    """Makes a GPU compute in full float32 precision, and sum in a deterministic order.
 
-    torch's default for convolutions is TF32, which moves a ResNet's logits by 1e-2. cuDNN's attention is
-    left out too: it plans anew for every shape, and games make thousands.
+    By default torch uses TF32 for convolutions, which changes a ResNet's logits by 1e-2. cuDNN's attention is
+    disabled too, because it builds a new plan for every shape, and games produce thousands of shapes.
     """
     with ExitStack() as stack:
         if device.type == "cuda":
@@ -62,13 +63,13 @@ def strict_arithmetic(device: torch.device) -> Iterator[None]:
 
 
 def repeatable_gradients(device: torch.device) -> AbstractContextManager[None]:
-    """For a forward pass that will be differentiated. A GPU's fused attention adds gradients in any order."""
+    """Wraps a forward pass to be differentiated. A GPU's fused attention has nondeterministic gradients."""
     return sdpa_kernel(SDPBackend.MATH) if device.type == "cuda" else nullcontext()
 
 
 @contextmanager
 def _without_tf32() -> Iterator[None]:
-    """torch has older and newer switches for this, and refuses to read the older unless both agree."""
+    """Sets both torch's older and its newer TF32 flags, since reading the older fails unless they agree."""
     libraries: Any = torch.backends
     backends = libraries.cuda.matmul, libraries.mkldnn.matmul, libraries.cudnn.conv, libraries.cudnn.rnn
 
@@ -89,7 +90,7 @@ def _without_tf32() -> Iterator[None]:
 
 @contextmanager
 def _deterministic() -> Iterator[None]:
-    """An operation that has no deterministic form, as a user's model may hold, only warns."""
+    """Selects deterministic algorithms. An operation without one, as in a user's model, only warns."""
     options, cudnn = torch.utils.deterministic, torch.backends.cudnn
     mode, fills, searches = (
         torch.get_deterministic_debug_mode(),

@@ -1,4 +1,4 @@
-"""The device, random streams and a clock that waits for the GPU."""
+"""Selects the device, and provides random streams and a clock that synchronises with the GPU."""
 
 import ctypes
 import hashlib
@@ -27,7 +27,7 @@ _clock_offset = ContextVar("clock offset", default=0.0)
 
 
 def choose_device(name: "DeviceName", slot: int | None = None) -> torch.device:
-    """The device to work on. Jobs that run side by side have a `slot` each, and take the GPUs in turn."""
+    """Returns the device to use. Parallel jobs each have a `slot`, and are assigned to the GPUs in turn."""
     if name == "cpu":
         return CPU
     if not (fault := driver_fault()) and torch.cuda.is_available():
@@ -46,37 +46,37 @@ def choose_device(name: "DeviceName", slot: int | None = None) -> torch.device:
 
 
 def device_name(device: torch.device) -> str:
-    """A GPU's model, or else `cpu`."""
+    """Returns a GPU's model name, or `cpu`."""
     return torch.cuda.get_device_name(device) if device.type == "cuda" else device.type
 
 
 @cache
 def processor_name() -> str:
+    """Returns the CPU's model name."""
     with suppress(OSError, StopIteration), Path("/proc/cpuinfo").open(encoding="utf-8") as lines:
         return next(line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
     if platform.system() == "Darwin":  # Python calls every Apple chip "arm".
         with suppress(OSError, subprocess.CalledProcessError):
-            return subprocess.check_output(
-                ["/usr/sbin/sysctl", "-n", "machdep.cpu.brand_string"], text=True
-            ).strip()
+            command = ["/usr/sbin/sysctl", "-n", "machdep.cpu.brand_string"]
+            return subprocess.check_output(command, text=True).strip()
     return platform.processor() or platform.machine()
 
 
 def has_bf16(device: torch.device) -> bool:
-    """Whether the device multiplies in bf16 natively. Emulation is slower than float32."""
+    """Returns whether the device multiplies in bf16 natively. Emulation is slower than float32."""
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
     return torch.cpu._is_avx512_bf16_supported()
 
 
 def images_at_once(device: torch.device) -> int:
-    """A batch that keeps the device busy, and on a CPU stays near its cache."""
+    """Returns a batch size that keeps the device busy, and on a CPU roughly fits in its cache."""
     return 128 if device.type == "cuda" else 8
 
 
 @contextmanager
 def threads(count: int | None) -> Iterator[None]:
-    """Inside, torch uses that many CPU threads. None leaves it as it is."""
+    """Temporarily sets the number of torch's CPU threads. None leaves it unchanged."""
     before = torch.get_num_threads()
     torch.set_num_threads(count or before)
     try:
@@ -86,14 +86,14 @@ def threads(count: int | None) -> Iterator[None]:
 
 
 def booster_threads() -> int:
-    """For LightGBM and XGBoost. On macOS their OpenMP library and torch's crash if both start threads."""
+    """Returns LightGBM's and XGBoost's thread count. On macOS their threads crash beside torch's OpenMP."""
     return 1 if platform.system() == "Darwin" else torch.get_num_threads()
 
 
 def keep_freed_memory() -> None:
-    """Stops glibc from handing each freed tensor back to the kernel, which costs a ViT a sixth of its time.
+    """Stops glibc from returning each freed tensor to the system, which costs a ViT a sixth of its time.
 
-    It lasts for the whole process, so it is for programs to call, not the library.
+    The setting lasts for the whole process, so programs call this and the library does not.
     """
     if platform.libc_ver()[0] == "glibc":
         trim_threshold, mmap_threshold, libc = -1, -3, ctypes.CDLL(None)
@@ -102,9 +102,9 @@ def keep_freed_memory() -> None:
 
 
 def stream(seed: int, stage: str) -> np.random.Generator:
-    """A stage's own random numbers: what one stage draws never shifts another's.
+    """Returns a stage's own random generator, so that one stage's draws never affect another's.
 
-    NumPy draws on the host, so a seed picks the same coalitions on every device.
+    NumPy draws on the host, so a seed gives the same coalitions on every device.
     """
     name = int.from_bytes(hashlib.sha256(stage.encode()).digest()[:8])
     return np.random.default_rng([name, seed])
@@ -116,31 +116,31 @@ def seeded_torch(rng: np.random.Generator) -> Iterator[None]:
     devices = [torch.cuda.current_device()] if torch.cuda.is_initialized() else []
     with torch.random.fork_rng(devices=devices):
         torch.default_generator.manual_seed(seed := int(rng.integers(2**63)))
-        if devices:  # Before CUDA starts, a seed would wait for it and could not be restored.
+        if devices:  # Before CUDA is initialised, seeding is deferred and could not be undone.
             torch.cuda.manual_seed(seed)
         yield
 
 
 def advance_clock(seconds: float) -> None:
-    """Adds time that a cache has saved to every running `Stopwatch`, or takes off what the cache has cost."""
+    """Adds the time that a cache saved to every running `Stopwatch`, or subtracts the cache's overhead."""
     _clock_offset.set(_clock_offset.get() + seconds)
 
 
 class Stopwatch:
-    """Adds up the time spent inside `running()` and outside `paused()`. It can be set at any time."""
+    """Accumulates the time inside `running()` and outside `paused()`. `seconds` can be set at any time."""
 
     def __init__(self, device: torch.device) -> None:
         self.device = device
-        self._banked = 0.0
+        self._accumulated = 0.0
         self._since: float | None = None
 
     @property
     def seconds(self) -> float:
-        return self._banked + (0 if self._since is None else self._now() - self._since)
+        return self._accumulated + (0 if self._since is None else self._now() - self._since)
 
     @seconds.setter
     def seconds(self, seconds: float) -> None:
-        self._banked += seconds - self.seconds
+        self._accumulated += seconds - self.seconds
 
     def running(self) -> AbstractContextManager[None]:
         return self._span(True)
@@ -157,7 +157,7 @@ class Stopwatch:
 
     def _switch(self, runs: bool) -> None:
         now = self._now()
-        self._banked += 0 if self._since is None else now - self._since
+        self._accumulated += 0 if self._since is None else now - self._since
         self._since = now if runs else None
 
     def _now(self) -> float:

@@ -1,4 +1,4 @@
-"""The calls into `trees.c`. Rows are features [..., F], and `owners` [F] holds each feature's player."""
+"""Calls the kernels in `trees.c`. Rows are features [..., F], and `owners` [F] maps features to players."""
 
 import ctypes
 from functools import cache
@@ -13,7 +13,7 @@ from bones.games.kernels.compiler import compile_library
 from bones.models.trees.ensemble import Ensemble, Floats, Indices
 from bones.models.trees.leaf_games import gain_weights, leaf_shapley_values
 
-# These three are as in the C source.
+# These three must equal the constants in trees.c.
 _BATCH, _MOST_SLOTS, _NO_MEMORY = 1024, 64, 1
 _LARGEST_CUBE = 2**13
 _CELLS_PER_SOLVE, _INSTANCES_PER_SOLVE = 2**21, 2048
@@ -21,20 +21,20 @@ _CELLS_PER_SOLVE, _INSTANCES_PER_SOLVE = 2**21, 2048
 
 @cache
 def tree_library() -> ctypes.CDLL | None:
-    """The compiled `trees.c`, or None without a compiler."""
+    """Returns the compiled `trees.c`, or None if there is no compiler."""
     library = compile_library((files("bones.games.kernels") / "trees.c").read_text(encoding="utf-8"))
     if library:
         library.prepare()
     return library
 
 
-def play(
+def evaluate(
     ensemble: Ensemble, x: Floats, background: Floats, owners: Indices, keep: NDArray[np.bool_], runs: Indices
 ) -> Floats:
-    """The sums [rows, K] of one run of coalitions after another.
+    """Evaluates runs of coalitions, and returns their concatenated sums [rows, K].
 
-    A row of `runs` [R, 4] holds a row of `x`, a row of `background`, and the start and length of a run of
-    the coalitions `keep` [M, d].
+    Each row of `runs` [R, 4] holds an index into `x`, an index into `background`, and the start and the
+    length of a run in the coalitions `keep` [M, d].
     """
     lengths = runs[:, 3]
     pieces = -(-lengths // _BATCH)
@@ -42,15 +42,15 @@ def play(
     done = _BATCH * (np.arange(len(jobs)) - (pieces.cumsum() - pieces).repeat(pieces))
     jobs[:, 2:] += done[:, None] * [1, -1, 1]
     jobs[:, 3] = jobs[:, 3].clip(max=_BATCH)
-    jobs = jobs[jobs[:, 2].argsort(kind="stable")]  # Neighbours with the same coalitions pack them once.
+    jobs = jobs[jobs[:, 2].argsort(kind="stable")]  # Adjacent jobs can share their packed coalitions.
     sums = np.empty((lengths.sum(), len(ensemble.base)))
     arrays = x, background, owners.astype(np.int64), keep, jobs, sums
-    _call("play", ensemble, x.shape[1], arrays, len(jobs), keep.shape[1])
+    _call("evaluate", ensemble, x.shape[1], arrays, len(jobs), keep.shape[1])
     return sums
 
 
 def predict(ensemble: Ensemble, rows: Floats) -> Floats:
-    """[N, F] -> the sums [N, K], with or without a compiler."""
+    """Maps features [N, F] to the sums [N, K]. It uses NumPy if there is no compiler."""
     if tree_library() is None:
         return ensemble.predict(rows)
     sums = np.empty((len(rows), len(ensemble.base)))
@@ -61,10 +61,10 @@ def predict(ensemble: Ensemble, rows: Floats) -> Floats:
 def tabulate(
     ensemble: Ensemble, x: Floats, baseline: Floats, slots: Indices, first: int, count: int
 ) -> Floats:
-    """The sums [P, K, count] of P games of x [P, F] against baseline [P, F], at consecutive coalitions.
+    """Returns the sums [P, K, count] of consecutive coalitions, in P games of x against baseline [P, F].
 
-    A coalition is a number, in which a feature's player has the bit `slots` [P, F]. `count` is a power of
-    two, and the `first` coalition a multiple of it.
+    A coalition is an integer, and `slots` [P, F] holds the bit of each feature's player. `count` must be a
+    power of two, and the `first` coalition a multiple of it.
     """
     assert count.bit_count() == 1 and first % count == 0
     sums, size = np.empty((len(x), len(ensemble.base), count)), min(count, _LARGEST_CUBE)
@@ -76,18 +76,14 @@ def tabulate(
 def shapley_values(
     ensemble: Ensemble, x: Floats, background: Floats, owners: Indices, players: int
 ) -> Floats:
-    """Exact values [n, d, K]. NumPy takes over without a compiler, or past 64 players on a path."""
+    """Returns exact values [n, d, K]. It uses NumPy without a compiler, or if a path has over 64 players."""
     size = max(1, min(_INSTANCES_PER_SOLVE, _CELLS_PER_SOLVE // (players * len(ensemble.base))))
     shares, parts = min(torch.get_num_threads(), len(ensemble.roots)), []
     for start in range(0, len(x), size):
         rows = x[start : start + size]
         values = np.zeros((shares, players, len(ensemble.base), len(rows)))
-        arrays = (
-            np.concatenate([rows, background]).T,
-            owners.astype(np.int64),
-            gain_weights(_MOST_SLOTS),
-            values,
-        )
+        columns = np.concatenate([rows, background]).T
+        arrays = columns, owners.astype(np.int64), gain_weights(_MOST_SLOTS), values
         sizes = shares, len(rows), len(background), players
         if tree_library() and _call("solve", ensemble, x.shape[1], arrays, *sizes):
             parts.append(values.sum(0).transpose(2, 0, 1) / len(background))
@@ -99,16 +95,11 @@ def shapley_values(
 def _call(
     name: str, ensemble: Ensemble, features: int, arrays: tuple[NDArray[Any], ...], *sizes: int
 ) -> bool:
-    """Whether the kernel could do it."""
+    """Calls the C function `name`, and returns whether it succeeded."""
     parts = [np.ascontiguousarray(each) for each in (*vars(ensemble).values(), *arrays)]
     addresses, own = [each.ctypes.data for each in parts], len(parts) - len(arrays)
-    counts = (
-        len(ensemble.roots),
-        ensemble.values.shape[1],
-        len(ensemble.base),
-        features,
-        torch.get_num_threads(),
-    )
+    trees, width, sums = len(ensemble.roots), ensemble.values.shape[1], len(ensemble.base)
+    counts = trees, width, sums, features, torch.get_num_threads()
     header = (ctypes.c_int64 * (own + len(counts)))(*addresses[:own], *counts)  # The C source's `ensemble`.
     arguments = *map(ctypes.c_void_p, addresses[own:]), *map(ctypes.c_int64, map(int, sizes))
     if (status := getattr(tree_library(), name)(header, *arguments)) & _NO_MEMORY:

@@ -1,4 +1,4 @@
-"""Compiles C for this processor. The command line keeps what it built, and the library keeps nothing."""
+"""Compiles C for this processor. The command line caches the result on disk, and the library does not."""
 
 import ctypes
 import getpass
@@ -19,30 +19,31 @@ from bones.support.console import warn
 from bones.support.files import file_checksum
 
 _FLAGS = ("-O3", "-ffp-contract=fast", "-shared", "-fPIC", "-x", "c", "-")
-_keeps_kernels = ContextVar("keeps kernels", default=False)
+_PRINT_MACROS = ("-dM", "-E", "-x", "c", "-")
+_caches_kernels = ContextVar("caches kernels", default=False)
 
 
 @contextmanager
 def kernels_cached() -> Iterator[None]:
-    """Inside, a kernel is compiled once for each source, compiler and processor, and not once per process."""
-    token = _keeps_kernels.set(True)
+    """Caches kernels on disk by source, compiler and processor, instead of compiling in every process."""
+    token = _caches_kernels.set(True)
     try:
         yield
     finally:
-        _keeps_kernels.reset(token)
+        _caches_kernels.reset(token)
 
 
 @cache
 def compile_library(source: str) -> ctypes.CDLL | None:
-    """None without a compiler that takes it."""
+    """Compiles and loads the C `source`. Returns None if there is no compiler that accepts it."""
     compiler = shlex.split(os.environ.get("CC") or "cc")
-    # A flag in CC, such as -march=haswell, overrules the choice of this very processor.
+    # A flag in CC, such as -march=haswell, overrides the default of compiling for this processor.
     native = [] if any(word.startswith(("-march", "-mcpu")) for word in compiler) else [_native_flag()]
-    for threading in _ways_to_thread():
+    for threading in _threading_flags():
         with suppress(OSError, subprocess.CalledProcessError):
             library = _loaded(source, [*compiler, *native], [*_FLAGS, *threading])
             if not threading and torch.get_num_threads() > 1:
-                warn(f"{compiler[0]} has no OpenMP, so the kernels run on one thread. CC names another.")
+                warn(f"{compiler[0]} has no OpenMP, so the kernels run on one thread. Set CC to one with it.")
             return library
     return None
 
@@ -51,16 +52,19 @@ def _native_flag() -> str:
     return "-mcpu=native" if platform.machine().lower() in ("arm64", "aarch64") else "-march=native"
 
 
-def _ways_to_thread() -> list[list[str]]:
-    """Apple's clang has no OpenMP library. It gets torch's, since a second one in a process crashes it."""
+def _threading_flags() -> list[list[str]]:
+    """Returns the threading flags to try, in order.
+
+    Apple's clang has no OpenMP library. It uses torch's, since a second one would crash the process.
+    """
     if platform.system() == "Darwin":
         return [["-Xpreprocessor", "-fopenmp", "-undefined", "dynamic_lookup"], []]
     return [["-fopenmp"], []]
 
 
 def _loaded(source: str, compiler: list[str], flags: list[str]) -> ctypes.CDLL:
-    if _keeps_kernels.get():
-        # A cache that is full, or cannot be written to or run from, is done without.
+    if _caches_kernels.get():
+        # The cache is skipped if it is full, read-only or not executable.
         with suppress(OSError, subprocess.CalledProcessError):
             return ctypes.CDLL(str(_cached_file(source, compiler, flags)))
     with TemporaryDirectory(ignore_cleanup_errors=True) as folder:
@@ -68,19 +72,20 @@ def _loaded(source: str, compiler: list[str], flags: list[str]) -> ctypes.CDLL:
 
 
 def _cached_file(source: str, compiler: list[str], flags: list[str]) -> Path:
-    """A file's name ends in its checksum, since a damaged one would crash. Only the user's own is loaded."""
-    # These need more than torch, and a kernel that is not cached does not.
+    """Returns the cached library, after compiling it if necessary.
+
+    The file's name ends in its checksum, since a damaged file would crash. Other users' files are never
+    loaded.
+    """
+    # These imports need more than torch, which is all that an uncached kernel needs.
     from bones.support.cache import cache_folder
     from bones.support.tensor_files import digest
 
-    # The compiler's macros tell its version, and every instruction set that it will use here.
-    macros = subprocess.run(
-        [*compiler, "-dM", "-E", "-x", "c", "-"], input=b"", capture_output=True, check=True
-    )
+    # The compiler's macros identify its version and every instruction set that it will use here.
+    printed = subprocess.run([*compiler, *_PRINT_MACROS], input=b"", capture_output=True, check=True)
+    macros = sorted(printed.stdout.decode().splitlines())
     user = os.getuid() if hasattr(os, "getuid") else getpass.getuser()
-    key = digest(
-        [source, compiler, flags, sorted(macros.stdout.decode().splitlines()), platform.libc_ver(), user]
-    )
+    key = digest([source, compiler, flags, macros, platform.libc_ver(), user])
     folder = cache_folder() / "kernels"
     for path in folder.glob(f"{key}-*.so"):
         is_own = not isinstance(user, int) or path.stat().st_uid == user

@@ -1,4 +1,4 @@
-"""In Triton. A program takes a tile of rows from the first layer to the last without leaving the chip."""
+"""The perceptron kernel in Triton. A program runs all layers on a tile of rows in on-chip memory."""
 
 import torch
 import triton
@@ -16,7 +16,7 @@ def fused_layers(  # type: ignore[no-untyped-def]
     DEPTH: tl.constexpr, WIDTH: tl.constexpr, ROWS: tl.constexpr, SHIFTS: tl.constexpr, SIDE: tl.constexpr,
     SINGLE: tl.constexpr,
 ):  # fmt: skip
-    """Layers are padded with zeros to WIDTH. Plain tf32 products would err by 1e-4, so they are tf32x3."""
+    """Layers are zero-padded to WIDTH. Products use tf32x3, because plain tf32 has errors of 1e-4."""
     program = tl.program_id(0).to(tl.int64)
     tiles, groups = tl.cdiv(M, ROWS), tl.cdiv(h, SHIFTS)
     game, first_shift = program // (tiles * groups), program % groups * SHIFTS
@@ -26,8 +26,8 @@ def fused_layers(  # type: ignore[no-untyped-def]
     sums = tl.zeros((ROWS, WIDTH), tl.float32)
     for start in range(0, k, SIDE):
         given = start + side
-        places = (game // sharing * k + given[None, :]) * M + rows[:, None]
-        columns = tl.load(inputs + places, (rows[:, None] < M) & (given[None, :] < k), 0.0)
+        offsets = (game // sharing * k + given[None, :]) * M + rows[:, None]
+        columns = tl.load(inputs + offsets, (rows[:, None] < M) & (given[None, :] < k), 0.0)
         effects = tl.load(
             weights + (game * k + given[:, None]) * H + units[None, :],
             (given[:, None] < k) & (units[None, :] < H),
@@ -65,9 +65,9 @@ class FusedTiles:
         width = max(_SIDE, triton.next_power_of_2(max(weight.shape[1] for weight, _ in layers)))
         self.hidden = last.new_zeros(max(1, len(hidden)), width, width)
         self.hidden_biases = last.new_zeros(max(1, len(hidden)), width)
-        for place, (weight, bias) in enumerate(hidden):
-            self.hidden[place, : weight.shape[1], : len(bias)] = weight.T
-            self.hidden_biases[place, : len(bias)] = bias
+        for index, (weight, bias) in enumerate(hidden):
+            self.hidden[index, : weight.shape[1], : len(bias)] = weight.T
+            self.hidden_biases[index, : len(bias)] = bias
         self.last = torch.nn.functional.pad(last, (0, width - last.shape[1])).contiguous()
         self.constants = {"DEPTH": len(hidden), "WIDTH": width, "SINGLE": len(last) == 1}
         self.constants |= {"ROWS": _ROWS, "SHIFTS": _SHIFTS, "SIDE": _SIDE}

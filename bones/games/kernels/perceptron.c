@@ -1,8 +1,8 @@
-/* A ReLU perceptron on a tile of rows at a time. Each vector holds one unit for many rows, so any width
-   fills the lanes, and a tile stays in cache from the first layer to the last.
+/* Evaluates a ReLU perceptron on a tile of rows at a time. Each vector holds one unit for many rows, so
+   any width fills the lanes, and a tile stays in cache from the first layer to the last.
 
-   A tile's rows are alike, so many units are zero throughout it. Bounds on each layer find those, and
-   they are neither computed nor read. */
+   A tile's rows are similar, so many units are zero in all of them. Interval bounds on each layer detect
+   these inactive units, which are neither computed nor read. */
 
 #include <math.h>
 #include <stdint.h>
@@ -22,7 +22,7 @@ enum { LANES = 4, UNITS = 3 };
 #endif
 enum { VECTORS = 4, ROWS = VECTORS * LANES };
 
-/* Loops may run past an array's end by up to this many numbers. compiled.py leaves room for that. */
+/* Loops may run past an array's end by up to this many numbers. perceptron.py allocates them. */
 enum { PADDING = 64 };
 
 typedef float vector __attribute__((vector_size(4 * LANES)));
@@ -33,7 +33,8 @@ typedef struct { vector of[VECTORS]; } unit;
 /* `values` holds the `count` units that `live` lists. Every unit stays within `reach` of its `centre`. */
 typedef struct { unit *values; int64_t *live, count; float *centre, *reach; } layer;
 
-/* Half of a range, and a margin. Without it, rounding in an outlier's range hides the other rows' values. */
+/* Returns half of a range plus a margin. Without the margin, rounding in an outlier's range could put the
+   other rows' values outside the bounds. */
 static inline float reach_of(float least, float most) { return (most - least) * 0.5001f; }
 
 static inline vector relu(vector x) { /* NaN passes through. */
@@ -44,15 +45,15 @@ static inline vector relu(vector x) { /* NaN passes through. */
 #endif
 }
 
-static inline vector in_register(vector x) { /* Or GCC loads it again for every product. */
+static inline vector in_register(vector x) { /* This stops GCC from reloading x for every product. */
 #ifdef __x86_64__
     __asm__("" : "+v"(x));
 #endif
     return x;
 }
 
-/* `count` outputs from the `first` on, whose sums stay in registers. `weights` is [inputs, width]. Given the
-   weights of a `last` unit, the outputs are not stored, but added into that unit, the first of `out`. */
+/* Computes `count` outputs from index `first`, with their sums in registers. `weights` is [inputs, width]. If
+   a `last` unit's weights are given, the outputs are not stored but added to that unit, the first of `out`. */
 static inline __attribute__((always_inline)) void some_units(
     const layer *in, const float *weights, const float *bias, int64_t width, int rectify, const float *last,
     layer *out, int64_t first, const int count
@@ -78,7 +79,7 @@ static inline __attribute__((always_inline)) void some_units(
             if (!last) values[first + u].of[v] = sums[u][v];
         }
     if (!last) return;
-    /* No register is free, so each of the sums becomes the total so far. */
+    /* No register is free, so each of the sums is reused for the running total. */
     for (int u = 0; u < count; u++) {
         const float weight = last[out->live[first + u]];
         for (int v = 0; v < VECTORS; v++)
@@ -103,8 +104,8 @@ static void list_all(layer *units, int64_t width) {
     units->count = width;
 }
 
-/* Lists the places whose flag is 1, and returns their number. It takes four at a time, so `flags` needs room
-   for three more, and `list` for a multiple of four. */
+/* Lists the indices whose flag is 1, and returns their number. It handles four at a time, so `flags` needs
+   three extra entries, and the length of `list` must be a multiple of four. */
 static inline int64_t list_flagged(int32_t *flags, int64_t width, int64_t *list) {
     static const int64_t members[16][4] = {
         {0}, {0}, {1}, {0, 1}, {2}, {0, 2}, {1, 2}, {0, 1, 2},
@@ -120,7 +121,7 @@ static inline int64_t list_flagged(int32_t *flags, int64_t width, int64_t *list)
     return count;
 }
 
-/* Takes the bounds through the ReLU, and lists the units that may be above zero. */
+/* Propagates the bounds through the ReLU, and lists the units that may be positive. */
 static void list_live(layer *units, int64_t width) {
     int32_t is_live[width + 3];
     float *restrict centre = units->centre, *restrict reach = units->reach;
@@ -133,7 +134,7 @@ static void list_live(layer *units, int64_t width) {
     units->count = list_flagged(is_live, width, units->live);
 }
 
-/* Interval arithmetic. It reads up to a tile's length past `width`, into padding. */
+/* Bounds a layer by interval arithmetic. It reads up to a tile's length past `width`, into the padding. */
 static void bound(const layer *in, const float *weights, const float *bias, int64_t width, layer *out) {
     for (int64_t o = 0; o < width; o += ROWS) {
         vector middle[VECTORS], radius[VECTORS] = {0};
@@ -152,9 +153,9 @@ static void bound(const layer *in, const float *weights, const float *bias, int6
     }
 }
 
-/* The last hidden layer and a single output, which ends up as the first unit of `out`. A unit that is above
-   zero throughout the tile is linear, so all of those are joined into one weight for each input. Only the
-   units that may cross zero are computed. */
+/* Computes the last hidden layer and a single output, which is stored as the first unit of `out`. Units that
+   are positive in the whole tile are linear, so they are merged into one weight per input. Only the units
+   that may cross zero are computed. */
 static void last_two(const layer *in, const float *weights, int64_t inputs, int64_t width, layer *out) {
     const float *bias = weights + inputs * width, *last = bias + width, *by_unit = last + width + 1;
     bound(in, weights, bias, width, out);
@@ -199,7 +200,8 @@ static inline int has_weight(const float *weights, int64_t H) {
     return zeros < H;
 }
 
-/* The first layer without its bias, for `rows` of the M `columns`. Inputs with no weight are left out. */
+/* Loads `rows` of the M `columns`, and bounds the first layer without its bias. Inputs whose weights are all
+   zero are skipped. */
 static void first_sums(
     const float *columns, int64_t k, int64_t M, int64_t rows, const float *weights, int64_t H, layer *given,
     layer *sums
@@ -230,7 +232,7 @@ static void first_sums(
     }
 }
 
-/* The first layer's live units, from its sums without the bias. */
+/* Computes the first layer's live units from their sums without the bias. */
 static void add_bias(const unit *sums, const float *bias, layer out) {
     for (int64_t n = 0; n < out.count; n++) {
         const unit *sum = sums + out.live[n];
@@ -247,24 +249,25 @@ static layer layer_at(char **memory, int64_t width) {
     return made;
 }
 
-/* One call's arguments. The shapes are those in this package's docstring. `later` holds each later layer's
+/* One call's arguments. The docstring of perceptron.py gives the shapes. `later` holds each later layer's
    weights and then its bias, then the last hidden layer's weights transposed, and PADDING more numbers.
-   `widths` holds the `depth` + 1 widths from H to K. `room`, a multiple of 64, is at least k and every width. */
+   `widths` holds the `depth` + 1 widths from H to K. `capacity` is a multiple of 64, and is at least k and
+   every width. */
 typedef struct {
     const float *inputs, *weights, *biases, *later;
     const int64_t *widths;
     float *logits;
-    int64_t depth, room, Q, k, M, P, h;
+    int64_t depth, capacity, Q, k, M, P, h;
 } call;
 
 static int64_t count_tiles(const call *c) { return c->P * ((c->M + ROWS - 1) / ROWS) * c->h; }
 
-/* The tiles from the `first` up to the `last`. */
+/* Evaluates the tiles from `first` up to, but not including, `last`. */
 static void run_tiles(const call *c, int64_t first, int64_t last, char *memory) {
     const int64_t *widths = c->widths, H = widths[0], K = widths[c->depth], k = c->k, M = c->M, h = c->h;
     const int64_t tiles = (M + ROWS - 1) / ROWS;
-    layer given = layer_at(&memory, c->room), sums = layer_at(&memory, c->room);
-    layer in = layer_at(&memory, c->room), out = layer_at(&memory, c->room);
+    layer given = layer_at(&memory, c->capacity), sums = layer_at(&memory, c->capacity);
+    layer in = layer_at(&memory, c->capacity), out = layer_at(&memory, c->capacity);
     for (int64_t item = first; item < last; item++) {
         const int64_t shift = item % h, start = item / h % tiles * ROWS, p = item / h / tiles;
         const int64_t rows = M - start < ROWS ? M - start : ROWS;
@@ -298,7 +301,7 @@ static void run_tiles(const call *c, int64_t first, int64_t last, char *memory) 
     }
 }
 
-/* Coalitions that differ only in inputs with no weight, which are null players, have one value. */
+/* Inputs with zero weights are null players. Coalitions that differ only in them have the same value. */
 enum { MOST_BITS = 11, MOST_PATTERNS = 1 << MOST_BITS };
 
 static int are_coalitions(const call *c) {
@@ -307,8 +310,8 @@ static int are_coalitions(const call *c) {
     return others == 0;
 }
 
-/* A call with one first layer, whose inputs are zeros and ones. Each distinct pattern of those that have a
-   weight is played once. `spare` has room for M whole numbers, and then for MOST_PATTERNS x (k + K) floats. */
+/* Runs a call with one first layer, whose inputs are zeros and ones. Each distinct pattern of the non-null
+   inputs is evaluated once. `spare` holds M integers, followed by MOST_PATTERNS x (k + K) floats. */
 static void run_distinct(call c, char *memory, int32_t *spare) {
     const int64_t H = c.widths[0], K = c.widths[c.depth], M = c.M;
     int64_t live[MOST_BITS + 1], count = 0;
@@ -319,14 +322,14 @@ static void run_distinct(call c, char *memory, int32_t *spare) {
         return;
     }
 
-    int32_t *places = spare, place_of[MOST_PATTERNS], patterns[MOST_PATTERNS], distinct = 0;
-    memset(places, 0, M * sizeof(int32_t));
+    int32_t *indices = spare, index_of[MOST_PATTERNS], patterns[MOST_PATTERNS], distinct = 0;
+    memset(indices, 0, M * sizeof(int32_t));
     for (int bit = 0; bit < count; bit++)
-        for (int64_t m = 0; m < M; m++) places[m] |= (int32_t)c.inputs[live[bit] * M + m] << bit;
-    memset(place_of, -1, sizeof(int32_t) << count);
-    for (int64_t m = 0; m < M; m++) { /* In their first order, which keeps a tile's rows alike. */
-        if (place_of[places[m]] < 0) patterns[place_of[places[m]] = distinct++] = places[m];
-        places[m] = place_of[places[m]];
+        for (int64_t m = 0; m < M; m++) indices[m] |= (int32_t)c.inputs[live[bit] * M + m] << bit;
+    memset(index_of, -1, sizeof(int32_t) << count);
+    for (int64_t m = 0; m < M; m++) { /* The order of first occurrence keeps a tile's rows similar. */
+        if (index_of[indices[m]] < 0) patterns[index_of[indices[m]] = distinct++] = indices[m];
+        indices[m] = index_of[indices[m]];
     }
 
     float *inputs = (float *)(spare + M), *found = inputs + c.k * distinct, *logits = c.logits;
@@ -335,19 +338,19 @@ static void run_distinct(call c, char *memory, int32_t *spare) {
     c.inputs = inputs, c.logits = found, c.M = distinct;
     run_tiles(&c, 0, count_tiles(&c), memory);
     for (int64_t output = 0; output < K; output++)
-        for (int64_t m = 0; m < M; m++) logits[output * M + m] = found[output * distinct + places[m]];
+        for (int64_t m = 0; m < M; m++) logits[output * M + m] = found[output * distinct + indices[m]];
 }
 
 /* Returns 1 if memory runs out. */
 int perceptron(
     const float *inputs, const float *weights, const float *biases, const float *later,
-    const int64_t *widths, float *logits, int64_t depth, int64_t room,
+    const int64_t *widths, float *logits, int64_t depth, int64_t capacity,
     int64_t Q, int64_t k, int64_t M, int64_t P, int64_t h, int64_t threads
 ) {
-    const call whole = {inputs, weights, biases, later, widths, logits, depth, room, Q, k, M, P, h};
+    const call whole = {inputs, weights, biases, later, widths, logits, depth, capacity, Q, k, M, P, h};
     const int64_t H = widths[0], K = widths[depth], work = count_tiles(&whole);
     const int is_shared = h == 1 && P > Q && P >= 8 * threads && M > ROWS && are_coalitions(&whole);
-    const size_t for_layers = 4 * room * (sizeof(unit) + sizeof(int64_t) + 2 * sizeof(float));
+    const size_t for_layers = 4 * capacity * (sizeof(unit) + sizeof(int64_t) + 2 * sizeof(float));
     const size_t spare = is_shared ? (M + MOST_PATTERNS * (k + K)) * sizeof(float) : 0;
     const size_t each = for_layers + (spare + sizeof(unit) - 1) / sizeof(unit) * sizeof(unit);
     char *scratch = aligned_alloc(sizeof(unit), threads * each);

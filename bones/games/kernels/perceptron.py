@@ -23,15 +23,19 @@ from bones.support.console import warn
 from bones.support.errors import describe
 from bones.support.runtime import Stopwatch, stream
 
-# Past these, a tile outgrows the fast memory, and the libraries' matrix products are as quick.
+# With wider layers a tile no longer fits in fast memory, and torch's matrix products are as fast.
 _WIDEST_COMPILED, _WIDEST_FUSED = 512, 128
-_RACE_ROWS, _RACE_ROUNDS = 2**18, 4
+_TIMED_ROWS, _TIMED_REPEATS = 2**18, 4
+_PADDING = 64  # This must equal PADDING in perceptron.c.
+
 Kernel = Callable[[Tensor, Tensor, Tensor], Tensor]
-_PADDING = 64  # As in perceptron.c.
 
 
 def kernel_for(layers: Layers, rows: int) -> Kernel:
-    """A kernel that was built on this machine must first agree with torch, and on a GPU also beat it."""
+    """Returns the fastest kernel that works on this machine. The torch kernel takes `rows` rows at once.
+
+    A compiled kernel is used only if it agrees with torch and, on a GPU, is also faster.
+    """
     plain, like = TorchBlocks(layers, rows), layers[0][0]
     try:
         if (fast := _fast_kernel(layers)) is None:
@@ -40,9 +44,9 @@ def kernel_for(layers: Layers, rows: int) -> Kernel:
         expected = plain(*trial)
         if not (fast(*trial) - expected).abs().max() <= 1e-5 * expected.abs().max():  # NaN fails too.
             raise ArithmeticError("it disagrees with torch")
-        if like.is_cuda:  # On some cards a wide layer does not fit in the registers, and torch is quicker.
-            race = _arguments(like, games=1, biases=max(1, min(rows, _RACE_ROWS) // 256), columns=256)
-            if _least_seconds(fast, race) > _least_seconds(plain, race):
+        if like.is_cuda:  # On some cards a wide layer does not fit in the registers, and torch is faster.
+            timed = _arguments(like, games=1, biases=max(1, min(rows, _TIMED_ROWS) // 256), columns=256)
+            if _least_seconds(fast, timed) > _least_seconds(plain, timed):
                 raise RuntimeError("it is slower than torch on this GPU")
     except Exception as error:
         warn(f"the perceptron's fast kernel is not used ({describe(error)[:200]}).")
@@ -51,14 +55,14 @@ def kernel_for(layers: Layers, rows: int) -> Kernel:
 
 
 def _arguments(like: Tensor, games: int, biases: int, columns: int) -> list[Tensor]:
-    """Random arguments for a kernel whose first weights are `like` [out, H]."""
+    """Returns random arguments for a kernel whose second layer has weights `like` [out, H]."""
     rng, width = stream(0, "kernel"), like.shape[1]
     shapes = (1, 3, columns), (games, 3, width), (games, biases, width)
     return [torch.from_numpy(rng.normal(size=shape)).to(like) for shape in shapes]
 
 
 def _least_seconds(kernel: Kernel, arguments: list[Tensor]) -> float:
-    clocks = [Stopwatch(arguments[0].device) for _ in range(_RACE_ROUNDS)]
+    clocks = [Stopwatch(arguments[0].device) for _ in range(_TIMED_REPEATS)]
     for clock in clocks:
         with clock.running():
             kernel(*arguments)
@@ -78,7 +82,7 @@ def _fast_kernel(layers: Layers) -> Kernel | None:
 
 
 class TorchBlocks:
-    """The kernel in plain torch, on about `rows` model rows at a time."""
+    """The kernel in plain torch, which runs on any device, on about `rows` model rows at a time."""
 
     def __init__(self, layers: Layers, rows: int) -> None:
         self.layers, self.rows = layers, rows
@@ -95,19 +99,19 @@ class TorchBlocks:
                 units = first.relu_().view(-1, width)
                 for weight, bias in hidden:
                     units = fast_linear(units, weight, bias, relu=True)
-                # Transposed: a product with few columns runs on one thread.
+                # The product is transposed, because one with few columns runs on a single thread.
                 last = fast_linear(last_weight, units) + last_bias[:, None]
                 logits[chosen][within, shifts, :, part] = last.view(-1, *first.shape[:3]).movedim(0, 2)
         return logits
 
 
 def perceptron_library() -> ctypes.CDLL | None:
-    """The compiled `perceptron.c`, or None without a compiler."""
+    """Returns the compiled `perceptron.c`, or None if there is no compiler."""
     return compile_library((files("bones.games.kernels") / "perceptron.c").read_text(encoding="utf-8"))
 
 
 class CompiledTiles:
-    """The kernel in C, on tiles of up to 64 model rows."""
+    """The kernel in C, which is compiled for this processor and runs on tiles of up to 64 rows."""
 
     def __init__(self, layers: Layers) -> None:
         parts = [part.flatten() for weight, bias in layers for part in (weight.T, bias)]
@@ -123,15 +127,15 @@ class CompiledTiles:
         logits = torch.empty(games, each, self.widths[-1], columns, dtype=torch.float32)
         arrays = [part.float().contiguous() for part in (inputs, weights, biases)]
         arrays += [self.later, torch.tensor(self.widths), logits]
-        room = _PADDING * math.ceil(max(given, *self.widths) / _PADDING)
-        sizes = len(self.widths) - 1, room, shared, given, columns, games, each
+        capacity = _PADDING * math.ceil(max(given, *self.widths) / _PADDING)
+        sizes = len(self.widths) - 1, capacity, shared, given, columns, games, each
         addresses = (ctypes.c_void_p(array.data_ptr()) for array in arrays)
         if self.library.perceptron(*addresses, *map(ctypes.c_int64, (*sizes, torch.get_num_threads()))):
             raise MemoryError
         return logits
 
     def __deepcopy__(self, memo: dict[int, object]) -> "CompiledTiles":
-        """A loaded library cannot be copied, so the twin shares it."""
-        twin = copy.copy(self)
-        twin.later = copy.deepcopy(self.later, memo)
-        return twin
+        """Shares the loaded library with the copy, because a library cannot be copied."""
+        copied = copy.copy(self)
+        copied.later = copy.deepcopy(self.later, memo)
+        return copied

@@ -1,15 +1,15 @@
-/* Games on a sum of trees, between an instance x and a background row z.
+/* Evaluates games on a sum of trees, between an instance x and a background row z.
  *
- * Where x and z go the same way at a split, every coalition does. Elsewhere a coalition follows x if it holds
- * the feature's player, and z if it does not. A leaf is thus reached by the coalitions that hold every player
- * that only x passes and none that only z passes. compiled_trees.py describes the arrays.
+ * Where x and z go the same way at a split, every coalition does. Elsewhere a coalition follows x if it
+ * contains the feature's player, and z if it does not. A leaf is thus reached by the coalitions that contain
+ * every player that only x passes and none that only z passes. compiled_trees.py describes the arrays.
  */
 #include <math.h>
 #include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
 
-enum { WORDS = 16, BATCH = 64 * WORDS, WAITING = 64, BLOCK = 128, MOST_SLOTS = 64 };
+enum { WORDS = 16, BATCH = 64 * WORDS, BUFFERED = 64, BLOCK = 128, MOST_SLOTS = 64 };
 enum { DONE, NO_MEMORY, TOO_MANY_PLAYERS };
 typedef double lanes __attribute__((vector_size(64), aligned(8), may_alias));
 
@@ -26,7 +26,7 @@ typedef struct {
     int64_t trees, width, sums, features, threads;
 } ensemble;
 
-/* The bits of each byte as eight numbers, so that a masked sum is a multiply-add on any processor. */
+/* Holds each byte's bits as eight numbers, so that a masked sum is a multiply-add on any processor. */
 static double BITS[256][8] __attribute__((aligned(64)));
 
 void prepare(void) {
@@ -47,8 +47,8 @@ static inline int goes_left(const ensemble *e, const node *at, double cell) {
     return low < at->end_category && e->categories[low] == cell;
 }
 
-/* The first node from `at` down that is a leaf or parts x from z. */
-static inline const node *parting(const ensemble *e, const node *at, const double *x, const double *z) {
+/* Returns the first node at or below `at` that is a leaf or separates x from z. */
+static inline const node *next_fork(const ensemble *e, const node *at, const double *x, const double *z) {
     while (at->feature >= 0) {
         int left = goes_left(e, at, x[at->feature]);
         if (left != goes_left(e, at, z[at->feature])) break;
@@ -59,7 +59,7 @@ static inline const node *parting(const ensemble *e, const node *at, const doubl
 
 /* ---- Whole rows ---- */
 
-/* A block of rows takes each step down together, so that no row waits for its own last step. */
+/* A block of rows descends one level at a time, so that a row's step never waits for its previous one. */
 int predict(const ensemble *e, const double *rows, double *out, int64_t count) {
 #pragma omp parallel for num_threads(count > BLOCK ? e->threads : 1) schedule(static)
     for (int64_t first = 0; first < count; first += BLOCK) {
@@ -92,10 +92,10 @@ int predict(const ensemble *e, const double *rows, double *out, int64_t count) {
 
 typedef uint64_t mask __attribute__((vector_size(8 * WORDS), aligned(8)));
 
-/* Leaves wait here with the coalitions that reach them, so that their sums can stay in registers. */
+/* Buffers leaves with the coalitions that reach them, so that their sums can stay in registers. */
 typedef struct {
-    mask reached[WAITING];
-    double values[WAITING], constant, sums[BATCH];
+    mask reached[BUFFERED];
+    double values[BUFFERED], constant, sums[BATCH];
     int count;
 } output;
 
@@ -104,11 +104,11 @@ typedef struct {
     const double *x, *z, *first_leaf;
     const int64_t *owners;
     const mask *members;
-    output *outputs; /* the current tree's */
+    output *outputs; /* These belong to the current tree. */
     int words;
 } batch;
 
-static void add_waiting(output *o, int words) {
+static void add_buffered(output *o, int words) {
     for (int word = 0; word < words; word++) {
         lanes sums[8];
         memcpy(sums, o->sums + 64 * word, sizeof sums);
@@ -135,7 +135,7 @@ static inline void reach(batch *b, const double *leaf, const mask *arriving) {
         if (!b->first_leaf) o->constant += leaf[k];
         else if (leaf[k] != b->first_leaf[k]) {
             o->reached[o->count] = *arriving, o->values[o->count] = leaf[k] - b->first_leaf[k];
-            if (++o->count == WAITING) add_waiting(o, b->words);
+            if (++o->count == BUFFERED) add_buffered(o, b->words);
         }
     }
     if (!b->first_leaf) b->first_leaf = leaf;
@@ -144,7 +144,7 @@ static inline void reach(batch *b, const double *leaf, const mask *arriving) {
 static void send(batch *b, const node *at, const mask *from_above) {
     const ensemble *e = b->e;
     mask arriving = *from_above;
-    while ((at = parting(e, at, b->x, b->z))->feature >= 0) {
+    while ((at = next_fork(e, at, b->x, b->z))->feature >= 0) {
         mask with = arriving & b->members[b->owners[at->feature]];
         int left = goes_left(e, at, b->x[at->feature]);
         if (any(&with)) send(b, e->nodes + (left ? at->left : at->right), &with);
@@ -155,7 +155,7 @@ static void send(batch *b, const node *at, const mask *from_above) {
     reach(b, e->values + (at - e->nodes) * e->width, &arriving);
 }
 
-/* members[j] gets a bit for each coalition that holds player j, and members[players] for every coalition. */
+/* members[j] gets a bit for each coalition that contains player j, and members[players] for every coalition. */
 static void pack(mask *members, const uint8_t *keep, int64_t size, int64_t players, uint8_t *restrict row) {
     memset(members, 0, (players + 1) * sizeof *members);
     for (int64_t first = 0; first < size; first += 8) {
@@ -168,8 +168,8 @@ static void pack(mask *members, const uint8_t *keep, int64_t size, int64_t playe
     }
 }
 
-int play(const ensemble *e, const double *x, const double *z, const int64_t *owners, const uint8_t *keep,
-         const int64_t (*jobs)[5], double *out, int64_t count, int64_t players) {
+int evaluate(const ensemble *e, const double *x, const double *z, const int64_t *owners, const uint8_t *keep,
+             const int64_t (*jobs)[5], double *out, int64_t count, int64_t players) {
     int status = DONE;
 #pragma omp parallel num_threads(count > 1 ? e->threads : 1) reduction(| : status)
     {
@@ -195,7 +195,7 @@ int play(const ensemble *e, const double *x, const double *z, const int64_t *own
                 send(&b, e->nodes + e->roots[tree], members + players);
             }
             for (int64_t k = 0; k < e->sums; k++) {
-                add_waiting(outputs + k, b.words);
+                add_buffered(outputs + k, b.words);
                 for (int64_t m = 0; m < size; m++)
                     out[(jobs[job][4] + m) * e->sums + k] = outputs[k].constant + outputs[k].sums[m];
             }
@@ -211,14 +211,14 @@ typedef struct {
     const ensemble *e;
     const double *x, *z;
     const int64_t *slots;
-    double *table; /* of the current tree's first output; the next is `stride` further */
+    double *table; /* This is the current tree's first output. The next one is `stride` further. */
     int64_t stride;
 } cube;
 
 /* A leaf's condition "all of A and none of B" is a signed sum of "all of A and T" over the subsets T of B. */
 static void expand(const cube *c, const node *at, uint64_t in, uint64_t out, uint64_t varying) {
     const ensemble *e = c->e;
-    at = parting(e, at, c->x, c->z);
+    at = next_fork(e, at, c->x, c->z);
     if (at->feature < 0) {
         uint64_t all_of = in & varying, none_of = out & varying;
         for (int64_t k = 0; k < e->width; k++) {
@@ -347,7 +347,7 @@ static void solve_leaf(solver *s, const double *leaf, const uint64_t *patterns, 
         }
 }
 
-/* Overwrites `patterns`, which are those of the n instances and then of the b background rows. */
+/* Overwrites `patterns`, which holds the patterns of the n instances and then of the b background rows. */
 static int solve_below(solver *s, const node *at, uint64_t *restrict patterns, int slots) {
     const ensemble *e = s->e;
     int64_t rows = s->n + s->b;
@@ -389,19 +389,19 @@ int solve(const ensemble *e, const double *columns, const int64_t *owners,
         for (s.table_bits = 12; (int64_t)1 << s.table_bits < 2 * rows;) s.table_bits++;
         uint64_t *patterns = malloc(2 * rows * sizeof *patterns);
         double *numbers = malloc((rows + MOST_SLOTS * n) * sizeof *numbers);
-        int32_t *places = calloc(3 * rows + ((int64_t)1 << s.table_bits), sizeof *places);
-        if (!patterns || !numbers || !places) status = NO_MEMORY;
+        int32_t *indices = calloc(3 * rows + ((int64_t)1 << s.table_bits), sizeof *indices);
+        if (!patterns || !numbers || !indices) status = NO_MEMORY;
         else {
-            s.x = (distinct){patterns + rows, numbers, places, places + rows};
-            s.z = (distinct){patterns + rows + n, numbers + n, places + n, places + rows + n};
-            s.solved = numbers + rows, s.fitting = places + 2 * rows, s.table = places + 3 * rows;
+            s.x = (distinct){patterns + rows, numbers, indices, indices + rows};
+            s.z = (distinct){patterns + rows + n, numbers + n, indices + n, indices + rows + n};
+            s.solved = numbers + rows, s.fitting = indices + 2 * rows, s.table = indices + 3 * rows;
         }
         for (int64_t tree = share; tree < e->trees && !status; tree += shares) {
             s.output = e->outputs[tree];
             memset(patterns, 0, rows * sizeof *patterns);
             status = solve_below(&s, e->nodes + e->roots[tree], patterns, 0);
         }
-        free(patterns), free(numbers), free(places);
+        free(patterns), free(numbers), free(indices);
     }
     return status;
 }

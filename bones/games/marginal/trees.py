@@ -188,7 +188,7 @@ class CompiledTreeGame(TreeGame, classwise=True):
 
     def _evaluate_runs(self, x: Tensor, keep: Tensor, runs: Indices) -> Tensor:
         rows = self._features(x), self._background_features
-        sums = compiled_trees.play(self._ensemble, *rows, self._owners, keep.numpy(force=True), runs)
+        sums = compiled_trees.evaluate(self._ensemble, *rows, self._owners, keep.numpy(force=True), runs)
         return self._outputs(torch.from_numpy(sums))
 
     def _outputs(self, sums: Tensor) -> Tensor:
