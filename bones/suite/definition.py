@@ -54,11 +54,12 @@ class FrozenProblem:
     def refuse_changes(self, given: Mapping[str, Any]) -> None:
         """Raises an error if a job's settings, `given` by dotted key, would change the problem."""
         for key, frozen in self.settings.items():
-            if given.get(key) not in (frozen, self.settled.get(key, frozen)):
+            settled = self.settled.get(key, frozen)
+            asked = given.get(key, given.get(f"{key}._target_"))  # A user's rule or output is a section.
+            if asked not in (frozen, settled):
                 raise BonesError(
-                    f"The suite's problems are frozen: on {self.name}, {key} is "
-                    f"{self.settled.get(key, frozen)}, not {given.get(key)}. Leave that setting out, or "
-                    "leave out +experiment=suite to run a problem of your own."
+                    f"The suite's problems are frozen: on {self.name}, {key} is {settled}, not {asked}. "
+                    "Leave that setting out, or leave out +experiment=suite to run a problem of your own."
                 )
 
 

@@ -136,6 +136,8 @@ def test_the_other_problems_then_get_a_partial_score(bones, workdir, monkeypatch
     [
         ("instances=5", "on monks, instances is 20, not 5"),
         ("game.output=logit", "game.output is probability, not logit"),
+        ("game.output={_target_:mine.Squared}", "game.output is probability, not mine.Squared"),
+        ("game.removal={_target_:mine.Gaussian,pairs:8}", "game.removal is marginal, not mine.Gaussian"),
         ("problem_seed=0", "problem_seed is 100, not 0"),
         ("blackbox=gbt", "The suite's problems are frozen"),
         ("reference.mode=none", "reference.mode is exact, not none"),
