@@ -86,9 +86,8 @@ class _CheckProblem:
         last.mul_(3)
         given = user_rows(x, train[:_BACKGROUND], train)
         instances, game = Split(x, torch.arange(_INSTANCES) % _CLASSES), GameSettings(target="label")
-        spec = ProblemSpec(
-            given.dataset, BlackBox(network), instances, given.background, game, use_cache=False
-        )
+        blackbox = BlackBox(network)
+        spec = ProblemSpec(given.dataset, blackbox, instances, given.background, game, use_cache=False)
         with quietly():
             self.problem = build_problem(spec)
         self.failed: set[str] = set()

@@ -242,10 +242,8 @@ class Explainer(ABC):
         """
         if not self.uses_budget:
             return None
-        every_coalition = (
-            enumerated_rows(task.game.components, task.game.players) if self.enumerates else math.inf
-        )
-        return len(x) * min(task.row_budget, every_coalition)
+        every_coalition = enumerated_rows(task.game.components, task.game.players)
+        return len(x) * (min(task.row_budget, every_coalition) if self.enumerates else task.row_budget)
 
     def instances_at_once(self, task: Task, rows_each: float) -> int:
         """Returns the number of instances in each call of `explain`.

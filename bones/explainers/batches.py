@@ -51,21 +51,18 @@ def explain_in_batches(
         rows += meter.rows
         meter.restart()
         on_batch((start + len(batch)) / len(x))
-    parts = {
-        each.name: _concatenate([getattr(one, each.name) for one in estimates]) for each in fields(Estimate)
-    }
-    return Estimate(**parts), rows
+    return Estimate(*(_concatenate(estimates, each.name) for each in fields(Estimate))), rows
 
 
-def _concatenate(parts: list[Tensor | None]) -> Any:
-    given = [part for part in parts if part is not None]
-    return torch.cat(given) if len(given) == len(parts) else None
+def _concatenate(estimates: list[Estimate], field: str) -> Any:
+    parts = [getattr(each, field) for each in estimates]
+    return None if any(part is None for part in parts) else torch.cat(parts)
 
 
 def _validate(output: Any, task: Task, instances: int, name: str) -> Estimate:
     given, players = output if isinstance(output, Estimate) else Estimate(output), task.players
     shape = {"instances": instances, "players": len(players)}
-    values, pixels = checked_array(given.values, shape, f"{name} returned values"), None
+    values = checked_array(given.values, shape, f"{name} returned values")
 
     def optional(field: str, shape: dict[str, int]) -> Tensor | None:
         array, subject = getattr(given, field), f"{name} returned {field.replace('_', ' ')}"
@@ -73,10 +70,10 @@ def _validate(output: Any, task: Task, instances: int, name: str) -> Estimate:
 
     errors, background_errors = optional("standard_errors", shape), optional("background_errors", shape)
     at_cap = optional("at_cap", {"instances": instances})
-    if given.pixels is not None and players.map_shape:
-        map_shape = {"instances": instances, **players.map_shape}
-        pixels = checked_array(given.pixels, map_shape, f"{name} returned pixels")
-        if (players.sums(pixels) - values).abs().max() > 1e-4 * pixels.abs().flatten(1).sum(1).max():
+    pixels = optional("pixels", {"instances": instances, **players.map_shape}) if players.map_shape else None
+    if pixels is not None:
+        gap = (players.sums(pixels) - values).abs().max()
+        if gap > 1e-4 * pixels.abs().flatten(1).sum(1).max():
             raise BonesError(f"{name} returned pixels whose sums by region are not its values.")
     return Estimate(values, errors, pixels, background_errors, None if at_cap is None else at_cap.bool())
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from bones.models.networks.link import Link
-from bones.support.errors import BonesError, reworded
+from bones.support.errors import BonesError, not_known, reworded
 
 
 class Output(ABC):
@@ -54,6 +54,8 @@ class Output(ABC):
     @property
     def origin(self) -> "BuiltInOutput":
         """The built-in output that `base` names."""
+        if self.base not in OUTPUTS:
+            raise not_known(f"{self.name}.base", self.base, OUTPUTS)
         return OUTPUTS[self.base]
 
     def __call__(self, returned: Tensor, link: Link) -> Tensor:

@@ -8,12 +8,11 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from bones.models.output import OUTPUTS, Output
+from bones.models.output import Output
 from bones.problem.problem import Problem, build_problem
 from bones.problem.removal import Removal
 from bones.problem.settings import ColumnGroups, ReferenceMode, ReferenceSettings
 from bones.problem.spec import ProblemSpec
-from bones.support.errors import not_known
 from bones.support.schema import DeviceName, check_value
 
 OutputName = Literal["auto", "probability", "logit", "margin"]
@@ -42,8 +41,6 @@ class ModelInputs:
     def __post_init__(self) -> None:
         if not isinstance(self.output, Output):
             check_value("output", self.output, OutputName)
-        elif self.output.base not in OUTPUTS:
-            raise not_known(f"{self.output.name}.base", self.output.base, OUTPUTS)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -217,10 +217,8 @@ class ModelPlan(Plan):
 
     def _game(self, blackbox: BlackBox, output: Output) -> Game:
         game = self.removal.game(self.context, blackbox.model(output))
-        if not isinstance(game, Game) or (game.players, game.components) != (
-            len(self.players),
-            self.components,
-        ):
+        expected = len(self.players), self.components
+        if not isinstance(game, Game) or (game.players, game.components) != expected:
             raise BonesError(
                 f"{self.removal.name}.game must return a bones.Game with {len(self.players)} players and "
                 f"the {self.components} component(s) that {self.removal.name}.components returned."

@@ -77,7 +77,8 @@ def _expected_cost(plan: Plan, task: Task, x: Tensor) -> tuple[float, float | No
     is_exact = plan.reference_mode == "exact"
     if is_exact and task.game.has_closed_form:
         return task.game.exact_work(x), None
-    rows = task.game.exact_rows(x) if is_exact else _sampled_rows(task, len(x))
+    each_estimate = min(task.row_budget, 2**task.game.players * task.game.components)
+    rows = task.game.exact_rows(x) if is_exact else 2 * len(x) * each_estimate
     return rows, rows / rows_per_second(task.game, x, min(task.game.checkpoint_rows, _PROBE_SHARE * rows))
 
 
@@ -147,7 +148,3 @@ def _sampled(
 def mean_of_two(first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
     """Returns the mean [n, d] of two independent estimates, and its L1 error [n]: half their distance."""
     return (first + second) / 2, (first - second).abs().sum(1) / 2
-
-
-def _sampled_rows(task: Task, instances: int) -> float:
-    return 2 * instances * min(task.row_budget, 2**task.game.players * task.game.components)

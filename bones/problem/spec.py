@@ -49,11 +49,9 @@ def _rules(modality: str) -> list[str]:
 def _base_of(output: Output) -> Any:
     """Validates a user's output, and returns the name of the built-in output that it transforms."""
     _require_instance("output", output, Output)
-    if output.base not in OUTPUTS:
-        raise not_known(f"{output.name}.base", output.base, OUTPUTS)
     if output.name in OUTPUTS and not output.is_built_in:
         raise BonesError(f"{type(output).__name__} has the name of the built-in output {output}. Rename it.")
-    return output.base
+    return output.origin.name
 
 
 def _require_instance(key: str, given: object, kind: type) -> None:

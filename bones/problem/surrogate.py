@@ -52,15 +52,8 @@ class SurrogateRemoval(Removal):
                 model, rng = blackbox.model(output), stream(seed, "surrogate")
                 return self.train(context, model, rng, lambda step, *_: update(step / steps)).state_dict()
 
-        key = [
-            _VERSION,
-            blackbox.digest,
-            context.dataset.digest,
-            output.name,
-            steps,
-            seed,
-            *context.players.key,
-        ]
+        contents = blackbox.digest, context.dataset.digest
+        key = [_VERSION, *contents, output.name, steps, seed, *context.players.key]
         self.network.load_state_dict(weights := cached("surrogate", key, build))
         self.network.eval().requires_grad_(False)
         return [digest(weights)]

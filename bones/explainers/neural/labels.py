@@ -14,7 +14,7 @@ from bones.explainers.traditional.rowwise.design import Design, Designs
 from bones.games.chunks import block_sizes
 from bones.games.coalitions import Streams, inner_prefixes, odd_part, uniforms
 from bones.games.game import Game
-from bones.games.marginal.game import MarginalGame, exact_rows
+from bones.games.marginal.game import MarginalGame
 
 _SPARE_PAIRS = 20
 _MOST_EXACT_COST = 4  # In model rows, which enumeration evaluates about three times as fast.
@@ -60,11 +60,7 @@ def rowwise_labels(game: Game, x: Tensor, samples: int, rng: np.random.Generator
     count, empties, designs = min(samples, game.components), component_empties(game, x), Designs()
     lengths = _design_lengths(np.arange(game.players + 1), samples // count)
     affordable = _MOST_EXACT_COST * len(x) * rows_per_label(game, samples)
-    if (
-        isinstance(game, MarginalGame)
-        and count == game.components
-        and exact_rows(x, game.background, game.named_players) <= affordable
-    ):
+    if isinstance(game, MarginalGame) and count == game.components and game.exact_rows(x) <= affordable:
         blocks = x.split(list(block_sizes(len(x), game.components * game.players)))
         return torch.cat([game.shapley_values(rows).float() for rows in blocks])
 
@@ -112,7 +108,6 @@ def _evaluate_design(
     odd = totals[:, None] / 2
     if len(design.members) > 1:
         keep = torch.from_numpy(design.by_position()).to(x.device)[positions].mT
-        odd = torch.cat(
-            [odd, odd_part(game.component(x, keep, index[:, None].expand(keep.shape[:2])))], dim=1
-        )
+        values = game.component(x, keep, index[:, None].expand(keep.shape[:2]))
+        odd = torch.cat([odd, odd_part(values)], dim=1)
     return torch.from_numpy(design.weights).to(x.device).T @ odd

@@ -101,10 +101,9 @@ def _evaluate(game: Game, x: Tensor, target: Tensor, rows: Floats) -> Floats:
 
 
 def _evaluate_components(game: Game, x: Tensor, target: Tensor, rows: Floats) -> Floats:
-    keep, index = torch.from_numpy(rows == 0), torch.from_numpy(rows.max(1) - 1).long().clamp(min=0)
-    return game.component_worth(x, keep.to(x.device)[None], index.to(x.device)[None], target)[0].numpy(
-        force=True
-    )
+    codes = torch.tensor(rows, device=x.device)[None]
+    index = (codes.amax(2) - 1).long().clamp(min=0)
+    return game.component_worth(x, codes == 0, index, target)[0].numpy(force=True)
 
 
 @contextmanager

@@ -1,6 +1,6 @@
 """The shared parts of the explainers that use the network's gradients or weights."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import torch
@@ -46,6 +46,15 @@ class DifferentiablePart:
         """Yields all instances `x` in order, encoded as the model takes them."""
         yield EncodedBatch(slice(None), self._encode(x), self._encode(self.task.background), self._players)
 
+    def estimate(self, x: Tensor, attribute: Callable[[EncodedBatch], Tensor]) -> Estimate:
+        """Sums by player the attributions [B, *inputs] that `attribute` returns for each batch of `x`.
+
+        The attributions per input are kept only for a single batch, since batches may differ in shape.
+        """
+        found = [(batch.players, attribute(batch)) for batch in self.batches(x)]
+        values = torch.cat([players.sums(per_input) for players, per_input in found])
+        return Estimate(values, pixels=found[0][1] if len(found) == 1 else None)
+
     def examples(self) -> list[Tensor]:
         """Returns one input [1, ...] of each shape that the model receives."""
         return [self._encode(self.task.background[:1])]
@@ -65,10 +74,3 @@ class DifferentiablePart:
 def differentiable_part(task: Task) -> DifferentiablePart:
     """Returns the part of the black box to differentiate. A network on tokens provides its own."""
     return getattr(task.blackbox.network, "differentiable_part", DifferentiablePart)(task)
-
-
-def joined(estimates: Sequence[Estimate]) -> Estimate:
-    """Concatenates the estimates of several batches, without per-input values, whose shapes may differ."""
-    if len(estimates) == 1:
-        return estimates[0]
-    return Estimate(torch.cat([each.values for each in estimates]))

@@ -45,9 +45,8 @@ class DASP(WhiteBoxExplainer, Settings, section="explainer"):
         task.blackbox.meter.charge(len(x) * len(task.background) * passes)
 
         values = torch.zeros(len(x), players, dtype=torch.float64, device=x.device)
-        for instance, rows in tiles(
-            len(x), len(task.background), min(len(task.background), task.game.chunk_rows // 2 // passes)
-        ):
+        rows_at_once = min(len(task.background), task.game.chunk_rows // 2 // passes)
+        for instance, rows in tiles(len(x), len(task.background), rows_at_once):
             head = _for_class(layers, int(target[instance]), is_probability)
             first = first_layer_moments(head[0], x[instance], task.background[rows], sizes, task.players)
             mean, variance = propagate(head[1:], *first)

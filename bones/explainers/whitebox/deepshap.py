@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from bones.explainers.base import Estimate, Task
-from bones.explainers.whitebox.base import EncodedBatch, WhiteBoxExplainer, differentiable_part, joined
+from bones.explainers.whitebox.base import EncodedBatch, WhiteBoxExplainer, differentiable_part
 from bones.explainers.whitebox.multipliers import Multipliers, NoRuleError
 from bones.games.chunks import tiles
 from bones.models.model import Model
@@ -46,11 +46,10 @@ class DeepSHAP(WhiteBoxExplainer):
 
     @torch.no_grad()
     def explain(self, task: Task, x: Tensor, target: Tensor, rng: np.random.Generator) -> Estimate:
-        return joined(
-            [self._estimate(task, each, target[each.rows]) for each in differentiable_part(task).batches(x)]
-        )
+        part = differentiable_part(task)
+        return part.estimate(x, lambda each: self._attribute(task, each, target[each.rows]))
 
-    def _estimate(self, task: Task, batch: EncodedBatch, target: Tensor) -> Estimate:
+    def _attribute(self, task: Task, batch: EncodedBatch, target: Tensor) -> Tensor:
         x, background = batch.x, batch.background
         task.blackbox.meter.charge(len(x) * len(background))
         weights = torch.nn.functional.one_hot(target, task.game.classes).float()
@@ -59,8 +58,7 @@ class DeepSHAP(WhiteBoxExplainer):
         for instances, rows in tiles(len(x), len(background), task.game.gradient_rows // 3):
             multipliers = self.multipliers[x.shape[1:]](x[instances], background[rows], weights[instances])
             values[instances] += (multipliers * (x[instances, None] - background[rows])).sum(1)
-        per_input = batch.players.per_input(values) / len(background)
-        return Estimate(batch.players.sums(per_input), pixels=per_input)
+        return batch.players.per_input(values) / len(background)
 
 
 def _in_full_precision(model: Model) -> Model:

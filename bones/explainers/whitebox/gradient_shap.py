@@ -3,7 +3,7 @@ import torch
 from torch import Tensor
 
 from bones.explainers.base import Estimate, Task
-from bones.explainers.whitebox.base import EncodedBatch, WhiteBoxExplainer, differentiable_part, joined
+from bones.explainers.whitebox.base import EncodedBatch, WhiteBoxExplainer, differentiable_part
 from bones.games.chunks import block_sizes, tiles
 from bones.games.coalitions import uniforms
 from bones.games.game import of_class
@@ -31,13 +31,11 @@ class GradientSHAP(WhiteBoxExplainer):
 
     def explain(self, task: Task, x: Tensor, target: Tensor, rng: np.random.Generator) -> Estimate:
         part = differentiable_part(task)
-        return joined(
-            [self._estimate(task, part.model, each, target[each.rows], rng) for each in part.batches(x)]
-        )
+        return part.estimate(x, lambda each: self._attribute(task, part.model, each, target[each.rows], rng))
 
-    def _estimate(
+    def _attribute(
         self, task: Task, model: Model, batch: EncodedBatch, target: Tensor, rng: np.random.Generator
-    ) -> Estimate:
+    ) -> Tensor:
         x, streams, rows = batch.x, rng.spawn(len(batch.x)), len(batch.background)
         # A game may cost fewer rows per coalition than there are background rows. A round then samples them.
         per_round = min(rows, task.game.components)
@@ -52,7 +50,7 @@ class GradientSHAP(WhiteBoxExplainer):
             products = steps * _gradients(model, points, target, task.game.gradient_rows)
             samples = batch.players.per_input(products.unflatten(1, (count, per_round)).mean(2))
             per_input.add_(samples.sum(1) / task.budget)
-        return Estimate(batch.players.sums(per_input), pixels=per_input)
+        return per_input
 
 
 def _gradients(model: Model, points: Tensor, target: Tensor, rows_at_once: int) -> Tensor:

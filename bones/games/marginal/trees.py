@@ -144,10 +144,9 @@ class CompiledTreeGame(TreeGame, classwise=True):
             return self._on_built_rows(x, keep[:, :, None], self._background_features).mean(2)
         instance, row = np.divmod(np.arange(instances * self.components), self.components)
         runs = np.column_stack([instance, row, instance * coalitions, np.full(len(row), coalitions)])
-        outputs = self._evaluate_runs(x, keep.flatten(0, 1), runs).view(
-            instances, self.components, coalitions, -1
-        )
-        return self._all_classes(outputs.mean(1).to(x.device), self._total)
+        outputs = self._evaluate_runs(x, keep.flatten(0, 1), runs)
+        means = outputs.view(instances, self.components, coalitions, -1).mean(1)
+        return self._all_classes(means.to(x.device), self._total)
 
     def _evaluate_component(self, x: Tensor, keep: Tensor, index: Tensor) -> Tensor:
         """Groups the coalitions by their pair of instance and background row."""

@@ -89,9 +89,8 @@ def _is_saturated(smaller: Tensor) -> bool:
 
 def _sum_of_others(probabilities: Tensor) -> Tensor:
     """Sums the other classes of each class, [..., C]. 1 - p would lose a confident model's digits."""
-    before, after = (
-        pad(each, (1, 0))[..., :-1].cumsum(-1) for each in (probabilities, probabilities.flip(-1))
-    )
+    before = pad(probabilities, (1, 0))[..., :-1].cumsum(-1)
+    after = pad(probabilities.flip(-1), (1, 0))[..., :-1].cumsum(-1)
     return before + after.flip(-1)
 
 
@@ -99,7 +98,6 @@ def _log_odds_of_logs(logs: Tensor) -> Tensor:
     """Returns each class's log-odds [..., C] from log-probabilities, which may be unnormalised."""
     if torch._is_functional_tensor(logs):  # DeepSHAP traces the model, and has no rule for logcumsumexp.
         return logs.log_softmax(-1) - _sum_of_others(logs.softmax(-1)).log()
-    before, after = (
-        pad(each, (1, 0), value=-1e300)[..., :-1].logcumsumexp(-1) for each in (logs, logs.flip(-1))
-    )
+    before = pad(logs, (1, 0), value=-1e300)[..., :-1].logcumsumexp(-1)
+    after = pad(logs.flip(-1), (1, 0), value=-1e300)[..., :-1].logcumsumexp(-1)
     return logs - torch.logaddexp(before, after.flip(-1))

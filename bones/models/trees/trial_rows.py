@@ -41,13 +41,11 @@ def _on_thresholds(
     splits = ensemble.nodes[paths[(rng.random(_SPLITS) * depths).astype(int), np.arange(_SPLITS)]]
     columns = features.columns[splits["feature"]]
     usable = (splits["feature"] >= 0) & (splits["end_category"] < 0) & is_free[columns]
-    usable &= ~np.isin(splits["feature"], list(features.codes)) & (
-        abs(splits["threshold"]) < _LARGEST_FLOAT32
-    )
+    usable &= ~np.isin(splits["feature"], list(features.codes))
+    usable &= abs(splits["threshold"]) < _LARGEST_FLOAT32
     threshold, rounded = splits["threshold"][usable], splits["threshold"][usable].astype(np.float32)
     beside = [np.nextafter(each, way) for each in (threshold, rounded) for way in (-np.inf, np.inf)]
     moved = np.tile(rows[usable], (2 + len(beside), 1))
-    moved[np.arange(len(moved)), np.resize(columns[usable], len(moved))] = np.concatenate(
-        [threshold, rounded, *beside]
-    )
+    cells = np.concatenate([threshold, rounded, *beside])
+    moved[np.arange(len(moved)), np.resize(columns[usable], len(moved))] = cells
     return moved

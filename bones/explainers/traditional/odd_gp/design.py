@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from bones.explainers.traditional.odd_gp.process import JITTER, GaussianProcess, shapley_weights
+from bones.explainers.traditional.odd_gp.process import JITTER, GaussianProcess
 from bones.games.strata import Pairs
 
 
@@ -18,9 +18,7 @@ def extend_design(
     """
     each, known = torch.arange(len(candidates), device=candidates.device), chosen.shape[1]
     prior = process.odd_covariance(candidates, candidates)
-    with_values = (
-        process.shapley_sections(candidates) + process.noise[..., None] * shapley_weights(candidates)
-    ).mT
+    with_values = process.covariance_with_values(candidates).mT
     variance = prior.diagonal(dim1=1, dim2=2)
     floor = 10 * JITTER * variance.mean(1, keepdim=True) + process.noise
 

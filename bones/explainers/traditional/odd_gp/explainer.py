@@ -74,10 +74,8 @@ class OddGP(LeverageSHAP, Settings, section="explainer"):
             # A fit takes cubic time, so it uses an evenly spaced subset, which grows with the budget.
             fitted = min(count, max(_FEWEST_FITTED, pairs // 2, 3 * players))
             some = torch.arange(fitted, device=x.device) * count // fitted
-            rough, steps = (
-                rough_shapley(process, signs, odd),
-                _LAST_STEPS if count == picked else _FIRST_STEPS,
-            )
+            rough = rough_shapley(process, signs, odd)
+            steps = _LAST_STEPS if count == picked else _FIRST_STEPS
             process = fit_process(signs[:, some], odd[:, some], even[:, some], rough, steps)
 
         if pairs > picked:

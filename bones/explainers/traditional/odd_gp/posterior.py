@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from bones.explainers.traditional.kernelshap import PairedFit
-from bones.explainers.traditional.odd_gp.process import JITTER, GaussianProcess, shapley_weights
+from bones.explainers.traditional.odd_gp.process import JITTER, GaussianProcess
 from bones.explainers.traditional.odd_gp.terms import ROUNDING, TermRegression, term_shapley
 from bones.explainers.traditional.odd_gp.triples import find_terms
 from bones.games.strata import weighted_by_size
@@ -48,10 +48,7 @@ class ExactCovariance:
 
     def shapley(self, odd: Tensor) -> Tensor:
         """Returns the Shapley values [d] of the posterior mean, given the `odd` part [n]."""
-        sections = self._process.shapley_sections(self._signs) + self._process.noise * shapley_weights(
-            self._signs
-        )
-        return self.solve(odd[:, None])[:, 0] @ sections[0]
+        return self.solve(odd[:, None])[:, 0] @ self._process.covariance_with_values(self._signs)[0]
 
 
 class LowRankCovariance:
@@ -76,9 +73,8 @@ class LowRankCovariance:
         weights = self._weights(odd[:, None])
         of_sections = torch.linalg.solve_triangular(self._root.T, weights, upper=True)[:, 0]
         residuals = odd - weights[:, 0] @ self._features
-        correction = PairedFit(
-            weighted_by_size(self._signs[1:] > 0), residuals[None, 1:], 2 * residuals[:1]
-        ).values
+        pairs = weighted_by_size(self._signs[1:] > 0)
+        correction = PairedFit(pairs, residuals[None, 1:], 2 * residuals[:1]).values
         return of_sections @ self._process.shapley_sections(self._basis)[0] + correction[0]
 
     def _weights(self, columns: Tensor) -> Tensor:

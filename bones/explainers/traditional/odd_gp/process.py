@@ -91,6 +91,10 @@ class GaussianProcess:
         # Doubled, since the game u -> -k(-u, .) has the same Shapley values as u -> k(u, .).
         return 2 * values.unflatten(2, (2, -1)).sum(2)
 
+    def covariance_with_values(self, signs: Tensor) -> Tensor:
+        """Returns the covariance [B, n, d] of the noisy odd part at `signs` with each Shapley value."""
+        return self.shapley_sections(signs) + self.noise[..., None] * shapley_weights(signs)
+
     def _spectrum(self) -> tuple[Tensor, Tensor]:
         """Returns frequencies and weights that write exp(-x^2 / 2) as cosines, for any x = w.u - w.u'."""
         step = 2 * math.pi / (2 * self.direction.abs().sum(1).max().item() + _GAUSSIAN_REACH)

@@ -46,9 +46,8 @@ class _Search:
         indices = torch.arange(len(self._strongest), device=signs.device)
         is_ordered = (indices[:, None, None] < indices[:, None]) & (indices[:, None] < indices)
         self.triples, self.chosen = self._strongest[is_ordered.nonzero()], indices[:0]
-        self._by_strength = (effects / effects.mean().clamp(min=ROUNDING) + 0.1).log()[self.triples].sum(
-            1
-        ) / 2
+        strengths = (effects / effects.mean().clamp(min=ROUNDING) + 0.1).log()
+        self._by_strength = strengths[self.triples].sum(1) / 2
 
     def improve(self) -> bool:
         """Runs one round, and returns whether the chosen triples changed."""

@@ -35,13 +35,11 @@ def share_pairs(players: Counts, priorities: Floats, evaluated: Counts, pairs: i
     """
     least, most = fewest_pairs(players), every_pair(players)
     if len(players) == 1:
-        return (
-            np.minimum(pairs + 1, most) if pairs + 1 >= least[0] or not evaluated[0] else np.ones_like(most)
-        )
+        can_run = pairs + 1 >= least[0] or not evaluated[0]
+        return np.minimum(pairs + 1, most) if can_run else np.ones_like(most)
     first = np.where(evaluated == 0, least, 1)
-    allowed = _ALLOWED_LENGTHS[
-        np.searchsorted(_ALLOWED_LENGTHS, least.min()) : np.searchsorted(_ALLOWED_LENGTHS, pairs + 1) + 1
-    ]
+    shortest, longest = np.searchsorted(_ALLOWED_LENGTHS, [least.min(), pairs + 1])
+    allowed = _ALLOWED_LENGTHS[shortest : longest + 1]
     lengths = np.column_stack([first, least, np.clip(allowed, least[:, None], most[:, None])])
     order = ((evaluated[:, None] + lengths[:, 1:]) / priorities[:, None]).argsort(axis=None, kind="stable")
     is_affordable = np.diff(lengths).ravel()[order].cumsum() <= pairs - (first - 1).sum()

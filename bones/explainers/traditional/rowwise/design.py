@@ -51,9 +51,8 @@ class Design:
         The prior expects a smooth game, and on its own would underestimate the error on a step function.
         """
         if self.contrasts.size:
-            smooth, rough = (
-                np.square(_product(odd, each)) for each in (self.contrasts, self.rough_contrasts)
-            )
+            smooth = np.square(_product(odd, self.contrasts))
+            rough = np.square(_product(odd, self.rough_contrasts))
             scale = np.maximum(smooth.mean(1), rough.sum(1) / self.variances.sum())
         else:
             scale = np.full(len(odd), np.nan if self.variances.any() else 0)
@@ -83,9 +82,8 @@ class Designs:
         prior = Prior(players)
         if (known := len(self._sequences.get(players, ()))) < pairs:
             # A sequence is recomputed from the start, so it grows by at least a half each time.
-            self._sequences[players] = pair_sequence(
-                prior, min(max(pairs, known * 3 // 2), 2 ** (players - 1))
-            )
+            length = min(max(pairs, known * 3 // 2), 2 ** (players - 1))
+            self._sequences[players] = pair_sequence(prior, length)
         return _best_unbiased(prior, self._sequences[players][:pairs])
 
 

@@ -79,9 +79,7 @@ class RowWise(Explainer, Settings, section="explainer"):
         rows, totals = self._rows_of(task), task.game.total(x, target)
         pairs = rows.pairs(task.row_budget)
         each = zip(x, target.tolist(), totals.tolist(), rng.spawn(len(x)), strict=True)
-        tallies = [
-            Tally(rows, row, row_target, total, pairs, stream) for row, row_target, total, stream in each
-        ]
+        tallies = [Tally(rows, row, label, total, pairs, stream) for row, label, total, stream in each]
 
         wanted = {index: self._first_round(tally) for index, tally in enumerate(tallies)}
         summaries = {}
@@ -94,15 +92,12 @@ class RowWise(Explainer, Settings, section="explainer"):
                 if len(runs.row) and (count := self._next_round(task.game, tallies[index], summary)):
                     wanted[index] = count
 
-        values, errors, is_exact = (
-            torch.from_numpy(np.stack(part)) for part in zip(*summaries.values(), strict=True)
-        )
+        by_field = zip(*summaries.values(), strict=True)
+        values, errors, is_exact = (torch.from_numpy(np.stack(part)) for part in by_field)
         spent = torch.tensor([[max(1, tally.spent)] for tally in tallies])
         errors = nonzero_errors(task.game, values, errors, spent, is_exact)
         backgrounds = [part for tally in tallies if (part := tally.background_errors()) is not None]
-        converged = [
-            self._meets_tolerance(task.game, *pair) for pair in zip(tallies, summaries.values(), strict=True)
-        ]
+        converged = [self._meets_tolerance(task.game, tallies[i], each) for i, each in summaries.items()]
         return Estimate(
             values,
             None if errors.isnan().any() else errors,

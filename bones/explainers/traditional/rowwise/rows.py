@@ -60,15 +60,13 @@ class Rows:
             size = max(1, _CELLS_AT_ONCE // (2 * length * self.game.players))
             for part in np.split(of_length, range(size, len(of_length), size)):
                 chosen = torch.from_numpy(instance[part]).to(x.device)
-                groups = np.split(part, np.flatnonzero(np.diff(runs.players[part])) + 1)
+                boundaries = np.flatnonzero(np.diff(runs.players[part])) + 1
+                groups = np.split(part, boundaries)
                 keep = np.concatenate([self._coalitions(runs, group, length) for group in groups])
-                outputs = self._coalition_values(
-                    x[chosen], torch.from_numpy(keep).to(x.device).mT, runs.row[part], target[chosen]
-                )
+                coalitions = torch.from_numpy(keep).to(x.device).mT
+                outputs = self._coalition_values(x[chosen], coalitions, runs.row[part], target[chosen])
                 odd = np.column_stack([runs.total[part] / 2, odd_part(outputs).numpy(force=True)])
-                for group, own in zip(
-                    groups, np.split(odd, np.cumsum(list(map(len, groups)))[:-1]), strict=True
-                ):
+                for group, own in zip(groups, np.split(odd, boundaries), strict=True):
                     players = int(runs.players[group[0]])
                     found = self.designs.get(players, length).estimate(own)
                     values[group, :players], variances[group, :players] = found

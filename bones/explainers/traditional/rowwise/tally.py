@@ -40,8 +40,7 @@ class Summary(NamedTuple):
 class Tally:
     """Shuffles the background, and includes as many of its u distinct rows as the budget allows.
 
-    `total` is the sum of the instance's values, `pairs` is its budget, and `left` is the unspent part of
-    that.
+    `total` is the sum of the instance's values, `pairs` is its budget, and `left` is the unspent part.
     """
 
     def __init__(
@@ -162,9 +161,8 @@ class Tally:
 
     def _open_rows(self) -> Counts:
         """Returns the indices of the included rows that are not yet solved exactly."""
-        return np.flatnonzero(
-            (self._players[: self._included] > 1) & np.isfinite(self._precision[: self._included])
-        )
+        players, precision = self._players[: self._included], self._precision[: self._included]
+        return np.flatnonzero((players > 1) & np.isfinite(precision))
 
     def _variances_within_rows(self, weights: Floats) -> Floats:
         """Returns the variances [d], inflated for the Satterthwaite degrees of freedom of their sum."""
@@ -186,10 +184,8 @@ class Tally:
         1 of the other unsampled rows' deviations, where n is the effective number of sampled rows that
         deviate.
         """
-        seen, usual = (
-            self._totals[self._drawn[: self._draws_before[self._included]]],
-            np.median(self._all_totals),
-        )
+        seen = self._totals[self._drawn[: self._draws_before[self._included]]]
+        usual = np.median(self._all_totals)
         beyond = np.abs(self._all_totals - self._all_totals.clip(seen.min(), seen.max())).sum()
         evaluated = np.abs(seen - usual)
         unsampled = np.abs(self._all_totals - usual).sum() - evaluated.sum()

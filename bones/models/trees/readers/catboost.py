@@ -72,9 +72,8 @@ def _categorical_owners(info: Json) -> list[list[int]]:
     owners += [[each["flat_feature_index"]] for each in categorical for _ in each.get("values") or []]
     for statistic in info.get("ctrs", []):
         indices = (part.get("cat_feature_index", 0) for part in statistic["elements"])
-        owners += [[categorical[index]["flat_feature_index"] for index in indices]] * len(
-            statistic["borders"]
-        )
+        features = [categorical[index]["flat_feature_index"] for index in indices]
+        owners += [features] * len(statistic["borders"])
     return owners
 
 
