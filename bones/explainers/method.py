@@ -3,9 +3,11 @@
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from bones.explainers.base import Explainer
+from bones.support.errors import BonesError
+from bones.support.schema import check_value
 
 
 @dataclass(frozen=True)
@@ -52,3 +54,13 @@ class Method:
 def as_text(value: object) -> str:
     """Formats a setting's value for a label."""
     return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"), sort_keys=True)
+
+
+def checked_explainer(name: object, explainer: object) -> Explainer:
+    """Returns the explainer after validating its type and its class attributes. `name` is for messages."""
+    if not isinstance(explainer, Explainer):
+        raise BonesError(f"{name} must be a subclass of bones.Explainer.")
+    kind = type(explainer).__name__
+    check_value(f"{kind}.family", explainer.family, Literal["traditional", "neural", "control"])
+    check_value(f"{kind}.estimand", explainer.estimand, Literal["game", "proxy"])
+    return explainer

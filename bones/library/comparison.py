@@ -11,10 +11,9 @@ from torch import Tensor
 from bones.experiment.run import Result, Skipped, run_experiment, scored, summaries
 from bones.explainers.base import Estimate, Explainer
 from bones.explainers.budget import Budget
-from bones.explainers.checks import checked_explainer
-from bones.explainers.traditional.exact import Exact
+from bones.explainers.method import checked_explainer
+from bones.explainers.traditional.exact import Exact, TreeSHAP
 from bones.explainers.traditional.rowwise import RowWise
-from bones.explainers.traditional.tree_shap import TreeSHAP
 from bones.library.refinement import REFINE_IN_LIBRARY, refined
 from bones.library.results import Comparison, ExplainerTraits, Explanation
 from bones.metrics.base import Metric

@@ -13,7 +13,7 @@ from bones.explainers.traditional.odd_gp.fitting import likelihood_gradients
 from bones.explainers.traditional.odd_gp.posterior import ExactCovariance, LowRankCovariance
 from bones.explainers.traditional.odd_gp.process import GaussianProcess, shapley_weights
 from bones.explainers.traditional.odd_gp.terms import term_columns, term_shapley
-from bones.games.strata import draw_pairs
+from bones.games.coalitions import draw_pairs
 from bones.support.runtime import CPU
 from tests.helpers.common import TableGame, configured_problem, explain, normal, rng, table_shapley
 

@@ -4,8 +4,12 @@ import numpy as np
 import pytest
 import torch
 
-from bones.games.coalitions import shapley_kernel_coalitions, with_complements
-from bones.games.strata import draw_pairs, shapley_kernel_share
+from bones.games.coalitions import (
+    draw_pairs,
+    shapley_kernel_coalitions,
+    shapley_kernel_share,
+    with_complements,
+)
 from bones.support.runtime import CPU
 from tests.helpers.common import rng
 

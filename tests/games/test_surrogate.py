@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from bones.explainers.neural.fastshap_surrogate import SurrogateFastSHAP
+from bones.explainers.neural.fastshap import SurrogateFastSHAP
 from bones.games.masked import MaskedGame
 from bones.games.players import numbered_players
 from bones.games.surrogate_training import train_surrogate

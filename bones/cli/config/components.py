@@ -12,8 +12,7 @@ from hydra.utils import get_object, instantiate
 
 from bones.cli.config.settings import JobSettings
 from bones.explainers.base import Explainer
-from bones.explainers.checks import checked_explainer
-from bones.explainers.method import Method, as_text
+from bones.explainers.method import Method, as_text, checked_explainer
 from bones.metrics.base import Metric
 from bones.metrics.checks import checked_metric
 from bones.models.user_models.recipes import OwnModel, PythonModel

@@ -1,7 +1,7 @@
 """FastSHAP: a network that is trained on KernelSHAP's weighted least-squares loss."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any, ClassVar, NamedTuple
 
@@ -9,10 +9,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bones.explainers.base import TrainsOnModelRows
+from bones.explainers.base import Estimate, Task, TrainsOnModelRows
 from bones.explainers.neural.base import NeuralExplainer, component_empties, efficient_values
 from bones.games.coalitions import odd_part, shapley_kernel_coalitions, with_complements
 from bones.games.game import Game
+from bones.games.masked import MaskedGame
+from bones.games.surrogate_training import train_surrogate
+from bones.models.model import Model
+from bones.models.output import VALUE
 from bones.models.training.loop import Learner
 from bones.support.schema import Count
 
@@ -77,3 +81,46 @@ def _pair_batch(game: Game, x: Tensor, pairs: int, empties: Tensor, rng: np.rand
     odd = odd_part(game.component(x, with_complements(keep), index.repeat(1, 2)))
     share = keep.sum(2, keepdim=True) / game.players
     return PairBatch(x, game.totals(x), keep, odd + (share - 0.5) * (empties - empties.mean(0))[index])
+
+
+@dataclass
+class SurrogateFastSHAP(FastSHAP):
+    """The method of Jethani et al. (2022): fit a surrogate, then train FastSHAP on the surrogate's game.
+
+    A surrogate learns conditional removal, so against a marginal reference this method has an error that
+    no training removes.
+    """
+
+    pairs: Count = 16
+    surrogate_steps: Count = 3000
+
+    estimand = "proxy"
+    check_settings: ClassVar[Mapping[str, Any]] = {"steps": 120, "surrogate_steps": 120}
+
+    def unsupported(self, task: Task) -> str | None:
+        if task.blackbox.link.separate and task.blackbox.output.is_probability:
+            return "its surrogate learns probabilities that add up to 1, and this model's do not"
+        return super().unsupported(task)
+
+    def training_rows(self, game: Game) -> tuple[float, str]:
+        """The model is called once on each training row, and only the surrogate after that."""
+        return 0, "steps"
+
+    def fit(self, task: Task, rng: np.random.Generator) -> None:
+        steps = self.surrogate_steps + self.steps
+
+        def report_surrogate(step: int, _: int, curves: dict[str, float]) -> None:
+            task.report(step, steps, {f"surrogate_{name}": value for name, value in curves.items()})
+
+        def report_explainer(step: int, _: int, curves: dict[str, float]) -> None:
+            task.report(self.surrogate_steps + step, steps, curves)
+
+        model, rows = task.blackbox, task.train[:]
+        surrogate = train_surrogate(model, rows, task.players, self.surrogate_steps, rng, report_surrogate)
+        # The surrogate returns the logits of a probability, and any other output directly.
+        output = model.output if model.output.is_probability else VALUE
+        self.game = MaskedGame(Model(surrogate, output), task.players, task.game.classes)
+        super().fit(replace(task, game=self.game, report=report_explainer), rng)
+
+    def explain(self, task: Task, x: Tensor, target: Tensor, rng: np.random.Generator) -> Estimate:
+        return super().explain(replace(task, game=self.game), x, target, rng)

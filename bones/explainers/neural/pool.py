@@ -9,8 +9,7 @@ from torch import Tensor
 
 from bones.explainers.base import Task
 from bones.explainers.neural.fastshap import PairBatch
-from bones.games.coalitions import Streams, odd_part, with_complements
-from bones.games.strata import draw_pairs, shapley_kernel_share
+from bones.games.coalitions import Streams, draw_pairs, odd_part, shapley_kernel_share, with_complements
 from bones.support.checkpoints import checkpoints
 
 Batch = TypeVar("Batch", bound=tuple[Tensor, ...])

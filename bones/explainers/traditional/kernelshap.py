@@ -9,8 +9,15 @@ from bones.explainers.base import Estimate, Task
 from bones.explainers.coalition_sampler import CoalitionSampler
 from bones.explainers.intervals import FEWEST_SAMPLES, average, nonzero_errors, student_factor
 from bones.games.chunks import block_sizes
-from bones.games.coalitions import odd_part, shapley_kernel_coalitions, uniforms, with_complements
-from bones.games.strata import Pairs, draw_pairs, shapley_kernel_share
+from bones.games.coalitions import (
+    Pairs,
+    draw_pairs,
+    odd_part,
+    shapley_kernel_coalitions,
+    shapley_kernel_share,
+    uniforms,
+    with_complements,
+)
 
 _HIGHEST_LEVERAGE = 1 - 1e-6
 

@@ -13,8 +13,7 @@ from bones.explainers.base import Estimate
 from bones.explainers.control import Random
 from bones.explainers.neural.fastshap import FastSHAPModule, PairBatch
 from bones.explainers.neural.pool import SizeTrend
-from bones.games.coalitions import odd_part, with_complements
-from bones.games.strata import draw_pairs, shapley_kernel_share
+from bones.games.coalitions import draw_pairs, odd_part, shapley_kernel_share, with_complements
 from bones.metrics.distances import L1
 from bones.modalities.image.explainers.unet_fastshap import UNetFastSHAP
 from bones.modalities.image.networks.unet import encoder_maps

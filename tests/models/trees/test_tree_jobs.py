@@ -10,7 +10,7 @@ from sklearn.ensemble import RandomForestClassifier
 from torch.testing import assert_close
 
 from bones.experiment.run import run_experiment
-from bones.explainers.traditional.tree_shap import TreeSHAP
+from bones.explainers.traditional.exact import TreeSHAP
 from bones.games.game import of_class
 from bones.games.marginal.game import MarginalGame
 from bones.games.marginal.trees import CompiledTreeGame

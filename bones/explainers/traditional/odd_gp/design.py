@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from bones.explainers.traditional.odd_gp.process import JITTER, GaussianProcess
-from bones.games.strata import Pairs
+from bones.games.coalitions import Pairs
 
 
 def extend_design(

@@ -10,9 +10,8 @@ from bones.explainers.traditional.odd_gp.design import extend_design, further_pa
 from bones.explainers.traditional.odd_gp.fitting import fit_process
 from bones.explainers.traditional.odd_gp.posterior import shapley_estimate
 from bones.explainers.traditional.odd_gp.process import GaussianProcess, rough_shapley
-from bones.games.coalitions import Streams, uniforms, with_complements
+from bones.games.coalitions import Streams, draw_pairs, uniforms, with_complements
 from bones.games.game import Game, of_class
-from bones.games.strata import draw_pairs
 from bones.support.schema import Count, Settings
 
 _MOST_PICKED, _CANDIDATES_PER_PAIR = 256, 3

@@ -9,7 +9,7 @@ from bones.explainers.traditional.kernelshap import PairedFit
 from bones.explainers.traditional.odd_gp.process import JITTER, GaussianProcess
 from bones.explainers.traditional.odd_gp.terms import ROUNDING, TermRegression, term_shapley
 from bones.explainers.traditional.odd_gp.triples import find_terms
-from bones.games.strata import weighted_by_size
+from bones.games.coalitions import weighted_by_size
 
 MOST_EXACT_PAIRS, _RANK = 2048, 1024
 _UPDATES, _LEAST_EVIDENCE = 4, 4.0
