@@ -18,7 +18,7 @@ from benchmarks.racing import agreed, lines, loader_of, race
 from bones.games.game import Game
 from bones.games.marginal.trees import tree_game
 from bones.games.players import numbered_players
-from bones.modalities.table.blackboxes.boosted import boosted_blackbox
+from bones.modalities.table.blackboxes.trees import boosted_blackbox
 from bones.support.runtime import (
     stream,
 )
