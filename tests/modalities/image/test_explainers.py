@@ -15,8 +15,7 @@ from bones.explainers.neural.fastshap import FastSHAPModule, PairBatch
 from bones.explainers.neural.pool import SizeTrend
 from bones.games.coalitions import draw_pairs, odd_part, shapley_kernel_share, with_complements
 from bones.metrics.distances import L1
-from bones.modalities.image.explainers.unet_fastshap import UNetFastSHAP
-from bones.modalities.image.networks.unet import encoder_maps
+from bones.modalities.image.explainers.unet_fastshap import UNetFastSHAP, encoder_maps
 from bones.models.training.loop import Schedule
 from bones.models.weights import hub_file, read_weights
 from bones.support.errors import BonesError

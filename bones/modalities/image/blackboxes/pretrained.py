@@ -1,29 +1,35 @@
 """A pretrained image model, adapted to the dataset's classes."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from bones.modalities.image.blackboxes.features import cached_features, validation_accuracy
 from bones.modalities.image.blackboxes.timm_models import create_model
 from bones.modalities.image.dataset import ImageDataset
-from bones.modalities.image.files import ImageInputSpec, ImagePreprocessing
+from bones.modalities.image.files import ImageFiles, ImageInputSpec, ImagePreprocessing
 from bones.modalities.image.networks.dropped_tokens import droppable_patch
 from bones.modalities.image.networks.image_classifier import ImageClassifier
 from bones.models.blackbox import BlackBox
+from bones.models.dataset import Split
 from bones.models.precision import precision_key, use_bf16
+from bones.models.training.batches import shuffled_batches
 from bones.models.weights import hub_file, load_weights, local_file, read_weights
 from bones.support.cache import cached
-from bones.support.console import warn
-from bones.support.runtime import seeded_torch, stream
+from bones.support.console import progress, say, warn
+from bones.support.runtime import CPU, seeded_torch, stream, threads
 from bones.support.schema import Count, Flag, NonNegative, Positive, Settings
 from bones.support.tensor_files import digest
 
 _VERSION = 1
+_HEAD_BATCH = 256
+_HEAD_LEARNING_RATE = 0.001
 
 
 @dataclass(frozen=True)
@@ -68,15 +74,12 @@ class Pretrained(Settings, section="blackbox"):
         start = digest([form, backbone.state_dict()])
 
         def adapt() -> dict[str, Tensor]:
-            from bones.modalities.image.blackboxes.adaptation import fine_tune, fit_head
-
             features = cached_features(network, start, dataset.train.x.to(device), "training")
-            fit_head(head, features, dataset.train.labels, self.head_steps, stream(seed, "head"))
+            _fit_head(head, features, dataset.train.labels, self.head_steps, stream(seed, "head"))
             network.to(device)
             if not self.finetune_epochs:
                 return head.state_dict(prefix="head.")
-            rng = stream(seed, "fine-tuning")
-            fine_tune(network, dataset.train, self.finetune_epochs, self.batch_size, self.learning_rate, rng)
+            self._fine_tune(network, dataset.train, stream(seed, "fine-tuning"))
             return network.state_dict()
 
         tuning = [self.finetune_epochs, self.batch_size, self.learning_rate] if self.finetune_epochs else []
@@ -89,6 +92,27 @@ class Pretrained(Settings, section="blackbox"):
         traits |= {} if self.pretrained else {"weights": "untrained"}
         return BlackBox(network, identity, accuracy, traits)
 
+    def _fine_tune(
+        self, network: ImageClassifier, train: Split[ImageFiles], rng: np.random.Generator
+    ) -> None:
+        """Trains all weights, with random horizontal flips."""
+        from bones.models.training.loop import Schedule, SupervisedLearner
+
+        device = network.mean.device
+        images, steps = train.x.to(device), math.ceil(self.finetune_epochs * len(train) / self.batch_size)
+
+        def batch(rows: Tensor, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
+            pixels, mirrored = images[rows], torch.from_numpy(rng.random((len(rows), 1, 1, 1)) < 0.5)
+            return torch.where(mirrored.to(device), pixels.flip(3), pixels), train.labels[rows].to(device)
+
+        say(f"  Fine-tuning the black box: {steps:,} steps of {self.batch_size} images")
+        network.requires_grad_()
+        with seeded_torch(rng), progress("Fine-tuning") as update:
+            schedule = Schedule(steps, self.learning_rate)
+            learner = SupervisedLearner(network, schedule, lambda step, *_: update(step / steps))
+            chosen = shuffled_batches(len(train), self.batch_size, rng)
+            learner.learn_resumably((partial(batch, rows, *rng.spawn(1)) for rows in chosen), device)
+
     def _backbone(self) -> Any:
         return create_model(self.architecture, self.size, classes=0, options=self.options)
 
@@ -100,3 +124,20 @@ class Pretrained(Settings, section="blackbox"):
         backbone = self._backbone()
         load_weights(backbone, read_weights(file), file, without_head=True)
         return backbone
+
+
+def _fit_head(
+    head: nn.Linear, features: Tensor, labels: Tensor, steps: int, rng: np.random.Generator
+) -> None:
+    """Fits a linear `head` on standardised features [n, F], then folds the standardisation into it."""
+    from bones.models.training.loop import Schedule, SupervisedLearner  # Lightning is slow to import.
+
+    mean, scale = features.mean(0), features.std(0, correction=0).square().mean().sqrt().clamp(min=1e-6)
+    x = (features - mean) / scale
+    for parameter in head.to(CPU).parameters():
+        nn.init.zeros_(parameter)
+    batches = ((x[rows], labels[rows]) for rows in shuffled_batches(len(x), _HEAD_BATCH, rng))
+    with threads(1):
+        SupervisedLearner(head, Schedule(steps, _HEAD_LEARNING_RATE), lambda *_: None).learn(batches, CPU)
+    head.weight.div_(scale)
+    head.bias.sub_(head.weight @ mean)

@@ -1,1 +1,1 @@
-"""Plain torch modules for images."""
+"""The image classifier, and its evaluation without some regions."""
