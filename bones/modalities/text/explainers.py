@@ -11,7 +11,7 @@ from pydantic import Field
 from torch import Tensor
 
 from bones.explainers.base import Estimate, Explainer, Task
-from bones.explainers.neural.amortized import AmortizedModule, LabelledBatch
+from bones.explainers.neural.amortized import AmortizedModule
 from bones.explainers.neural.base import efficient_values
 from bones.explainers.neural.fastshap import FastSHAPModule, PairBatch
 from bones.explainers.neural.labels import paired_walk_labels
@@ -49,10 +49,6 @@ class TextExplainer(Explainer, Settings, section="explainer"):
     def labelled(self, task: Task, x: Tensor, streams: Streams) -> Any:
         """Returns a `batch_type` for texts [B, L, 3], with one random stream for each text."""
 
-    def for_learner(self, batch: Any) -> Any:
-        """Converts such a batch to the learner's input."""
-        return batch
-
     def unsupported(self, task: Task) -> str | None:
         is_text = isinstance(task.blackbox.network, TextClassifier)
         return None if is_text else f"{type(self).__name__} explains only texts"
@@ -69,9 +65,9 @@ class TextExplainer(Explainer, Settings, section="explainer"):
         work = [partial(labelled, rows, rng.spawn(len(rows))) for rows in chosen.split(_LABELLED_AT_ONCE)]
         pool = concatenated(labelled_batches("labels", self.batch_type, work, task))
         train, held_out = hold_out(torch.arange(len(chosen)), rng, _MAX_HELD_OUT)
-        checks = [self.for_learner(rows_of(pool, held_out))] if len(held_out) else []
+        checks = [rows_of(pool, held_out)] if len(held_out) else []
         orders = shuffled_batches(len(train), self.batch_size, rng)
-        batches = (self.for_learner(rows_of(pool, train[order])) for order in orders)
+        batches = (rows_of(pool, train[order]) for order in orders)
         with seeded_torch(rng):
             self.network = SpanHead(pool.x, pool.totals, self.width).to(task.device)
             schedule = Schedule(self.steps, self.learning_rate, points=_POINTS_PER_CURVE)
@@ -103,6 +99,11 @@ class WalkBatch(NamedTuple):
     totals: Tensor
     labels: Tensor
 
+    @property
+    def precise(self) -> bool:
+        """False, since a few walks are noisy. The learner then uses the squared loss."""
+        return False
+
 
 @dataclass
 class TextAmortized(TextExplainer):
@@ -115,9 +116,6 @@ class TextAmortized(TextExplainer):
     def labelled(self, task: Task, x: Tensor, streams: Streams) -> WalkBatch:
         labels = paired_walk_labels(task.game, x, self.walks, streams)
         return WalkBatch(_features(task, x), labels.sum(1), labels.float())
-
-    def for_learner(self, batch: WalkBatch) -> LabelledBatch:
-        return LabelledBatch(*batch, precise=False)
 
 
 def _features(task: Task, x: Tensor) -> Tensor:

@@ -84,10 +84,8 @@ class TextRemoval(Removal):
 
     def game(self, context: RemovalContext, model: Model) -> Game:
         classifier: Any = model.network
-        masked, classes = (
-            replace(model, network=self._without_words(classifier)),
-            len(context.dataset.classes),
-        )
+        masked = replace(model, network=self._without_words(classifier))
+        classes = len(context.dataset.classes)
         return TextGame(masked, context.players, classes, classifier.longest, context.device)
 
 

@@ -57,11 +57,9 @@ class TextPlan(ModelPlan):
         return UsableTexts(train, validation, dataset, **about)
 
     def _usable(self, labelled: LabelledTexts) -> Split[TokenisedTexts]:
-        texts, labels = [], []
-        encoded = tokenised(
-            self.recipe.loaded.tokenizer, [text for text, _ in labelled], self.spec.game.spans
-        )
-        most = self.recipe.loaded.most_tokens
+        loaded, texts, labels = self.recipe.loaded, [], []
+        encoded = tokenised(loaded.tokenizer, [text for text, _ in labelled], self.spec.game.spans)
+        most = loaded.most_tokens
         for (written, label), text in zip(labelled, encoded, strict=True):
             if reason := _reason_to_skip(written, text, most):
                 self.left_out[reason] += 1

@@ -18,8 +18,8 @@ from torch.testing import assert_close
 import bones as library
 from bones.games.game import Game
 from bones.modalities.plain import value_tables
-from bones.modalities.plain.table_files import read_value_table
 from bones.modalities.plain.unanimity import Unanimity
+from bones.modalities.plain.value_tables import read_value_table
 from bones.support.errors import BonesError
 from tests.helpers.common import (
     configured_plan,

@@ -69,19 +69,14 @@ class EmbeddedTexts(DifferentiablePart):
             ids, owners = text[text[:, OWNER] != PADDING][:, [ID, OWNER]].T
             original = embed(ids)
             masked = torch.zeros_like(original) if mask_id is None else embed(torch.full_like(ids, mask_id))
-            pair = torch.stack(
-                [
-                    original + self._position_correction(ids),
-                    torch.where(owners[:, None] >= 0, masked, original),
-                ]
-            )
+            baseline = torch.where(owners[:, None] >= 0, masked, original)
+            pair = torch.stack([original + self._position_correction(ids), baseline])
             fitting = next(length for length in self.lengths if length >= len(ids))
             spare = fitting - len(ids) if self.has_few_shapes else 0
             pair = functional.pad(functional.pad(pair, (0, 1), value=1), (0, 0, 0, spare))
             # Padding and special tokens equal their baseline, unless their position has shifted.
-            players = TokenPlayers(
-                self.task.players.names, (*owners.clamp(min=0).cummax(0).values.tolist(), *[0] * spare)
-            )
+            spans = owners.clamp(min=0).cummax(0).values.tolist()
+            players = TokenPlayers(self.task.players.names, (*spans, *[0] * spare))
             yield EncodedBatch(slice(index, index + 1), pair[:1], pair[1:], players)
 
     def _position_correction(self, ids: Tensor) -> Tensor | int:
