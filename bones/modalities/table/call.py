@@ -39,13 +39,14 @@ def _prepare(inputs: ModelInputs) -> PreparedCall:
     rows = probe_rows([x, user.background], CHECKED_ROWS)
     asked = inputs.output.origin if isinstance(inputs.output, Output) else OUTPUTS.get(inputs.output)
     regression = None if asked is None or asked.uses_margin else asked.is_for_regression
-    outputs = probe_model(inputs.model, dataset, rows, inputs.takes, inputs.returns, regression, user)
+    takes, returns = inputs.takes, inputs.returns
+    outputs, estimator = probe_model(inputs.model, dataset, rows, takes, returns, regression, user)
     output, targets = _output(asked, outputs), target_indices(inputs.target, len(x), outputs)
     outputs.require_output(output)
     say(f"  {outputs.describe(output)}")
 
     dataset = replace(dataset, regression=outputs.returns == "values")
-    model = ProbedModel(BlackBox(outputs.predictor.module, link=outputs.link()), outputs.predictor, dataset)
+    model = ProbedModel(BlackBox(outputs.module, link=outputs.link()), estimator, dataset)
     game: dict[str, Any] = {"output": output.name, "target": "predicted" if targets is None else "label"}
     spec = ProblemSpec(
         dataset,

@@ -16,10 +16,10 @@ from bones.models.blackbox import BlackBox
 from bones.models.dataset import Dataset
 from bones.models.networks.link import Link
 from bones.models.precision import precision_key, use_bf16
-from bones.models.user_models.probe import matched_classes
+from bones.models.user_models.probe import class_order
 from bones.support.cache import cached
 from bones.support.console import progress, say
-from bones.support.errors import BonesError, as_list, reworded
+from bones.support.errors import BonesError, reworded
 from bones.support.tensor_files import digest
 
 _VERSION = 1
@@ -56,10 +56,8 @@ class HuggingFaceModel:
         # A model without label names calls them LABEL_0, LABEL_1 and so on.
         labels = [str(config.id2label[index]) for index in range(config.num_labels)]
         labels = [name if name in classes else re.sub(r"^LABEL_(?=\d+$)", "", name) for name in labels]
-        order = matched_classes(
-            len(labels), labels if self.classes is None else as_list(self.classes), classes
-        )
-        return Link(order=None if order == sorted(order) else tuple(order))
+        order = class_order(len(labels), labels if self.classes is None else self.classes, classes)
+        return Link(order=tuple(order) if order and order != sorted(order) else None)
 
     def build(self, dataset: Dataset[TokenisedTexts], seed: int, device: torch.device) -> BlackBox:
         loaded, link, bf16 = self.loaded, self.link(dataset.classes), use_bf16(self.precision, device)

@@ -31,18 +31,6 @@ class Estimator:
     columns: Sequence[int]
 
 
-@dataclass(frozen=True)
-class Predictor:
-    """A `module` that maps instances [N, ...] to the model's outputs, which `classes` may name.
-
-    `estimator` is set for a tabular model whose trees or raw scores can be looked up.
-    """
-
-    module: nn.Module
-    classes: Sequence[Any] | None = None
-    estimator: Estimator | None = None
-
-
 class TensorFunction(nn.Module):
     """Wraps a function of tensors as a module. Copies of the module call the same function."""
 

@@ -1,14 +1,12 @@
 """Evaluates a model on sample rows, to find what it returns and to validate it."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
 
 from bones.models.dataset import cell_text
-from bones.models.user_models.modules import Predictor
 from bones.models.user_models.perceptrons import as_perceptron
 from bones.support.errors import BonesError, as_list, first_few, reworded
 from bones.support.row_cache import recomputing
@@ -27,15 +25,15 @@ def with_mixtures(rows: Tensor, stream_name: str) -> Tensor:
 
 
 @torch.no_grad()
-def probe_outputs(predictor: Predictor, rows: Tensor) -> tuple[Predictor, Tensor]:
-    """Returns the predictor, as a plain perceptron if it is one, and its outputs [n, K] on `rows`.
+def probe_outputs(module: nn.Module, rows: Tensor) -> tuple[nn.Module, Tensor]:
+    """Returns the module, as a plain perceptron if it is one, and its outputs [n, K] on `rows`.
 
     It raises unless the outputs are finite, deterministic and independent of the other rows in the batch.
     """
-    outputs = _outputs(predictor.module, rows)
+    outputs = _outputs(module, rows)
     _require_finite(outputs, rows)
-    _require_independent_rows(predictor.module, rows, outputs)
-    return replace(predictor, module=as_perceptron(predictor.module, rows, outputs)), outputs
+    _require_independent_rows(module, rows, outputs)
+    return as_perceptron(module, rows, outputs), outputs
 
 
 def rounding_of(outputs: Tensor) -> float:
@@ -92,14 +90,13 @@ def _require_finite(outputs: Tensor, rows: Tensor) -> None:
 
 
 def class_order(count: int, names: Sequence[Any] | None, data: Sequence[str]) -> list[int] | None:
-    """Returns `matched_classes`, or None if the model has as many outputs as the `data` and no `names`."""
-    if names is None:
-        return None if count == len(data) else matched_classes(count, None, data)
-    return matched_classes(count, as_list(names), data)
+    """Returns the output index of each class of the `data`, for a model with `count` outputs and `names`.
 
-
-def matched_classes(count: int, names: Sequence[Any] | None, data: Sequence[str]) -> list[int]:
-    """Returns the output index of each class of the `data`, for a model with `count` outputs and `names`."""
+    It returns None if there are no `names` to match, and the numbers of classes agree.
+    """
+    if names is None and count == len(data):
+        return None
+    names = None if names is None else as_list(names)
     of_model = f" ({', '.join(map(cell_text, names))})" if names is not None else ""
     of_data = first_few(data, 50)
     difference = f"The model has {count} classes{of_model}, and the data {len(data)} ({of_data})."

@@ -1,4 +1,4 @@
-"""Tells a model's library code from the user's code, which may read any constant or file."""
+"""Finds the user's own code in a model. Unlike a library's code, it may read any constant or file."""
 
 import io
 import pickle

@@ -1,6 +1,6 @@
 import torch
 
-from bones.models.user_models.modules import Predictor, TensorFunction
+from bones.models.user_models.modules import TensorFunction
 from bones.models.user_models.probe import probe_outputs
 from tests.helpers.common import normal
 
@@ -13,6 +13,6 @@ def test_probing_a_function_of_trainable_weights_records_no_gradients():
         modes.append(torch.is_grad_enabled())
         return layer(batch).tanh()
 
-    _, outputs = probe_outputs(Predictor(TensorFunction(predict)), rows)
+    _, outputs = probe_outputs(TensorFunction(predict), rows)
     assert set(modes) == {False} and not outputs.requires_grad
     torch.testing.assert_close(outputs, layer(rows).tanh())

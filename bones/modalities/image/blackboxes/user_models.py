@@ -16,7 +16,7 @@ from bones.modalities.image.networks.dropped_tokens import droppable_patch
 from bones.modalities.image.networks.image_classifier import ImageClassifier
 from bones.models.blackbox import BlackBox
 from bones.models.precision import precision_key, use_bf16
-from bones.models.user_models.modules import Predictor, TensorFunction, frozen_copy
+from bones.models.user_models.modules import TensorFunction, frozen_copy
 from bones.models.user_models.placement import placed, tried_on_cpu_or_gpu
 from bones.models.user_models.probe import are_probabilities, class_order, probe_outputs
 from bones.models.user_models.recipes import OwnModel
@@ -135,7 +135,7 @@ def _black_box(
 ) -> BlackBox:
     network = ImageClassifier(backbone, nn.Identity(), input_spec.mean, input_spec.std, bf16)
     network.eval().requires_grad_(False)
-    _, outputs = probe_outputs(Predictor(network.in_full_precision()), dataset.validation.x[:2])
+    _, outputs = probe_outputs(network.in_full_precision(), dataset.validation.x[:2])
     if are_probabilities(outputs) or outputs.shape[1] == 1:
         raise BonesError("An image model must return one logit per class, with no softmax or sigmoid.")
     order = class_order(outputs.shape[1], classes, dataset.classes)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -11,14 +11,14 @@ from torch import Tensor, nn
 from bones.modalities.table.dataset import TableDataset
 from bones.modalities.table.user_models.conversion import with_trees
 from bones.modalities.table.user_models.in_memory import UserRows
-from bones.modalities.table.user_models.onnx import onnx_predictor
+from bones.modalities.table.user_models.onnx import onnx_function
 from bones.modalities.table.user_models.outputs import ModelOutputs, interpret_outputs
-from bones.modalities.table.user_models.predict_functions import PredictFunction, predict_function_of
+from bones.modalities.table.user_models.predict_functions import predict_function_of
 from bones.modalities.table.user_models.predictors import predictor_of
 from bones.modalities.table.user_models.raw_scores import with_scores
 from bones.models.blackbox import BlackBox
 from bones.models.output import Output
-from bones.models.user_models.modules import Predictor
+from bones.models.user_models.modules import Estimator
 from bones.models.user_models.recipes import FileModel
 from bones.support.errors import BonesError, reworded
 from bones.support.runtime import stream, threads
@@ -38,21 +38,23 @@ def probe_model(
     returns: str,
     regression: bool | None,
     user: UserRows | None = None,
-) -> ModelOutputs:
+) -> tuple[ModelOutputs, Estimator | None]:
     """Finds out how to call a model and what it returns, by evaluating it on `rows` [n, columns].
 
     `takes` and `returns` are the user's settings. `regression` is None if the data does not show the task.
-    `user` holds the rows as they were passed to the library, and is None for a file.
+    `user` holds the rows as they were passed to the library, and is None for a file. The estimator is
+    returned if its trees and raw scores can be looked up.
     """
     columns = dataset.column_types
     with reworded("The model cannot be used"):
         if isinstance(model, FileModel):  # An ONNX file, which is loaded for these columns.
             with reworded(f"Cannot load blackbox.path={model.path}"):
-                predictor = onnx_predictor(model.file, columns, rows.numpy())
-            function = PredictFunction(predictor.module, "the ONNX model", classes=predictor.classes)
+                function = onnx_function(model.file, columns, rows.numpy())
+            module, estimator = cast(nn.Module, function.call), None
         else:
-            function, predictor = predict_function_of(model), predictor_of(model, columns, takes, rows, user)
-        return interpret_outputs(function, predictor, rows, returns, regression)
+            function = predict_function_of(model)
+            module, estimator = predictor_of(model, columns, rows, takes, user)
+        return interpret_outputs(function, module, rows, returns, regression), estimator
 
 
 def probe_rows(tables: Sequence[Tensor], count: int) -> Tensor:
@@ -69,7 +71,7 @@ class ProbedModel:
     """A user's model as a `blackbox`, and the `dataset` whose classes are the model's outputs."""
 
     blackbox: BlackBox
-    predictor: Predictor
+    estimator: Estimator | None
     dataset: TableDataset
 
     def for_game(self, x: Tensor, background: Tensor, output: Output | None) -> BlackBox:
@@ -82,9 +84,9 @@ class ProbedModel:
             fingerprint = _fingerprint(blackbox.network, x, background)
             blackbox = replace(blackbox, digest=digest([blackbox.digest, fingerprint]))
         rows = torch.cat([dataset.validation.x, dataset.train.x, background])
-        blackbox = with_trees(blackbox, self.predictor.estimator, dataset.column_types, rows)
+        blackbox = with_trees(blackbox, self.estimator, dataset.column_types, rows)
         if output is not None and output.origin.uses_scores and blackbox.scores is None:
-            return with_scores(blackbox, self.predictor, probe_rows([x, background], PROBE_ROWS))
+            return with_scores(blackbox, self.estimator, probe_rows([x, background], PROBE_ROWS))
         return blackbox
 
 

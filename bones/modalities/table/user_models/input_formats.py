@@ -65,8 +65,7 @@ def _base_formats(
             return _frames_by_name(estimator, names, container, is_from_step=True), order
     if width := is_flat and getattr(estimator, "n_features_in_", None):
         require_width(width, in_data)
-    requested = _requested_formats(estimator, takes, container)
-    return requested or _default_formats(estimator, columns, container), list(range(len(columns)))
+    return _formats_without_names(estimator, columns, takes, container), list(range(len(columns)))
 
 
 def array_format(decode: InputFormat, container: Container | None) -> InputFormat:
@@ -108,44 +107,29 @@ def _frames_by_name(
     return [renamed, as_given] if is_plain_pandas and not is_from_step else [as_given, renamed]
 
 
-def _requested_formats(estimator: Any, takes: str, container: Container | None) -> list[InputFormat]:
-    """Returns the formats that `takes` allows for a model without names. It is empty if any will do."""
-    is_users_format = container is not None and takes == ("frame" if container.labels else container.kind)
-    users = _users_format(container) if is_users_format else []
-    if takes == "sparse":
-        return users or [partial(_sparse, array_format(decoded_array, container))]
-    if takes == "array":
-        return users + _arrays(container)
-    if takes == "frame" and (is_users_format or container is None or not hasattr(estimator, "fit")):
-        return users + _pandas_frames(container) or _arrays(container)
-    return users
-
-
-def _default_formats(
-    estimator: Any, columns: Sequence[Column], container: Container | None
+def _formats_without_names(
+    estimator: Any, columns: Sequence[Column], takes: str, container: Container | None
 ) -> list[InputFormat]:
-    """Returns every format that a model without names may take, usually with the user's first."""
-    users, arrays, frames = _users_format(container), _arrays(container), _pandas_frames(container)
+    """Returns the formats that `takes` allows, or else all that may work, usually with the user's first."""
+    # Files and nested lists have no format of their own, and rows with several axes cannot be a frame.
+    users: list[InputFormat] = [] if container is None or container.kind == "list" else [container.convert]
+    frames: list[InputFormat] = [decoded_frame] if container is None or container.is_flat else []
+    arrays = [array_format(decode, container) for decode in (decoded_array, typed_array, integer_array)]
+    is_frame = container is not None and bool(container.labels)
+    requested = users if container is not None and takes == ("frame" if is_frame else container.kind) else []
+    if takes == "sparse":
+        return requested or [lambda columns, rows: sparse.csr_matrix(arrays[0](columns, rows))]
+    if takes == "array":
+        return requested + arrays
+    if takes == "frame" and (requested or container is None or not hasattr(estimator, "fit")):
+        return requested + frames or arrays
+    if requested:
+        return requested
     # scikit-learn would warn of a frame's names in every call, if it was fitted without any.
     if container is not None and container.has_text_labels and is_fitted_without_names(estimator):
         return arrays + users
-    is_frame = container is not None and bool(container.labels)
     is_function_of_text = not hasattr(estimator, "fit") and any(map(is_text, columns))
     return users + frames + arrays if is_frame or is_function_of_text else users + arrays + frames
-
-
-def _users_format(container: Container | None) -> list[InputFormat]:
-    """Returns the format of the user's rows. Files and nested lists have none."""
-    return [] if container is None or container.kind == "list" else [container.convert]
-
-
-def _arrays(container: Container | None) -> list[InputFormat]:
-    return [array_format(decode, container) for decode in (decoded_array, typed_array, integer_array)]
-
-
-def _pandas_frames(container: Container | None) -> list[InputFormat]:
-    """Rows with several axes cannot be a frame."""
-    return [decoded_frame] if container is None or container.is_flat else []
 
 
 def _frame_with_names(estimator: Any, names: list[str], columns: Sequence[Column], rows: Floats) -> Any:
@@ -169,7 +153,3 @@ def _with_categories(to_format: InputFormat, names: set[str], columns: Sequence[
             are_integers = levels.dtype.kind == "f" and (levels % 1 == 0).all()
             frame[label] = pd.Categorical(frame[label], levels.astype(int) if are_integers else levels)
     return frame
-
-
-def _sparse(dense: InputFormat, columns: Sequence[Column], rows: Floats) -> Any:
-    return sparse.csr_matrix(dense(columns, rows))

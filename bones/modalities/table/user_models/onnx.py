@@ -11,15 +11,15 @@ import torch
 
 from bones.modalities.table.columns import Column, Floats, decoded_frame, typed_array
 from bones.modalities.table.user_models.feature_names import matching_columns, require_width
+from bones.modalities.table.user_models.predict_functions import PredictFunction
 from bones.modalities.table.user_models.predictors import require_numbers
 from bones.models.networks.numpy_module import NumpyModule
-from bones.models.user_models.modules import Predictor
 from bones.support.errors import BonesError
 
 _TYPES = {"float": "float32", "double": "float64", "string": "object"}
 
 
-def onnx_predictor(path: Path, columns: Sequence[Column], sample: Floats) -> Predictor:
+def onnx_function(path: Path, columns: Sequence[Column], sample: Floats) -> PredictFunction:
     """Loads a model with one matrix input, or one input per column. `sample` [n, d] reveals its classes."""
     session = _session(path)
     inputs, output = session.get_inputs(), _scores_output(session, path)
@@ -50,7 +50,7 @@ def onnx_predictor(path: Path, columns: Sequence[Column], sample: Floats) -> Pre
 
     tried = run_any_number(sample[:1])
     classes = list(tried.columns) if isinstance(tried, pd.DataFrame) else None
-    return Predictor(NumpyModule(run_any_number), classes=classes)
+    return PredictFunction(NumpyModule(run_any_number), "the ONNX model", classes=classes)
 
 
 def _session(path: Path) -> Any:

@@ -10,7 +10,6 @@ from bones.models.dataset import cell_text
 from bones.models.networks.link import Link
 from bones.models.networks.mlp import affine_layers
 from bones.models.output import BuiltInOutput
-from bones.models.user_models.modules import Predictor
 from bones.models.user_models.probe import are_probabilities, are_within_0_and_1, probe_outputs
 from bones.support.errors import BonesError, as_list
 
@@ -32,7 +31,7 @@ class ModelOutputs:
 
     Attributes:
         function: The function that is called.
-        predictor: The function as a module on encoded rows.
+        module: The function as a module on encoded rows.
         sample: Its outputs [n, K] on sample rows.
         returns: Whether those are `probabilities`, `logits` or `values`.
         separate: Whether each output is an independent probability or logit, as in a multi-label model.
@@ -43,7 +42,7 @@ class ModelOutputs:
     """
 
     function: PredictFunction
-    predictor: Predictor
+    module: nn.Module
     sample: Tensor
     returns: Any
     separate: bool
@@ -114,19 +113,19 @@ class ModelOutputs:
 
 
 def interpret_outputs(
-    function: PredictFunction, predictor: Predictor, rows: Tensor, returns: str, regression: bool | None
+    function: PredictFunction, module: nn.Module, rows: Tensor, returns: str, regression: bool | None
 ) -> ModelOutputs:
     """Evaluates the model on `rows` [n, columns]. `regression` is None if the data does not show the task."""
     if returns != "values":
         _refuse_labels(function)
-    predictor, returned = probe_outputs(predictor, rows)
+    module, returned = probe_outputs(module, rows)
     width = returned.shape[1]
     is_guess = returns == "auto" and function.kind not in _RETURNS_BY_KIND
     resemble_labels = _resemble_labels(returned, rows)
     are_uncalibrated = returns == "auto" and function.kind in ("class scores", "label scores")
     if returns == "auto":
         _refuse_unclear_scores(function, width, resemble_labels)
-        returns = _RETURNS_BY_KIND.get(function.kind) or _guess(function, predictor, returned, regression)
+        returns = _RETURNS_BY_KIND.get(function.kind) or _guess(function, module, returned, regression)
     if returns == "probabilities" and not are_within_0_and_1(returned):
         raise BonesError(
             f"The model's outputs are not probabilities from 0 to 1. To take them as they are, use "
@@ -140,7 +139,7 @@ def interpret_outputs(
     is_classifier = has_classes or _resemble_logits(function, returned)
     may_be_unrelated = is_guess and returns == "logits" and width > 1 and not is_classifier
     flags = separate, is_guess, is_doubtful, may_be_unrelated, are_uncalibrated
-    return ModelOutputs(function, predictor, returned, returns, *flags)
+    return ModelOutputs(function, module, returned, returns, *flags)
 
 
 def _resemble_logits(function: PredictFunction, returned: Tensor) -> bool:
@@ -182,14 +181,14 @@ def _resemble_labels(returned: Tensor, rows: Tensor) -> bool:
     return bool((returned % 1 == 0).all()) and distinct <= _MAX_LABELS and repeats
 
 
-def _guess(function: PredictFunction, predictor: Predictor, returned: Tensor, regression: bool | None) -> str:
+def _guess(function: PredictFunction, module: nn.Module, returned: Tensor, regression: bool | None) -> str:
     """Infers `returns` for a model that does not declare it."""
     is_fitted_like_a_regressor = function.kind == "unknown" and hasattr(function.estimator, "get_params")
     if regression or is_fitted_like_a_regressor or (regression is None and returned.shape[1] == 1):
         return "values"
     if are_probabilities(returned):
         return "probabilities"
-    if not are_within_0_and_1(returned) or affine_layers(predictor.module) is not None:
+    if not are_within_0_and_1(returned) or affine_layers(module) is not None:
         return "logits"
     if regression is None:
         return "values"

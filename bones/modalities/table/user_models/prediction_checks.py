@@ -5,9 +5,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from bones.models.user_models.modules import Predictor
 from bones.models.user_models.probe import probe_outputs, rounding_of
 from bones.support.errors import BonesError
 
@@ -21,16 +20,16 @@ LIKELY_CAUSE = (
 class UserCall:
     """A `call` of the model on the user's original rows, whose encoding is `rows` [n, columns].
 
-    `if_different` is the likely cause if the predictions on the decoded rows differ.
+    `cause` is the likely reason if the predictions on the decoded rows differ.
     """
 
     call: Callable[[Tensor], Tensor]
     rows: Tensor
-    if_different: str = LIKELY_CAUSE
+    cause: str = LIKELY_CAUSE
 
 
 @torch.no_grad()
-def matching_predictor(choices: Sequence[Predictor], calls: Sequence[UserCall], rows: Tensor) -> Predictor:
+def matching_module(choices: Sequence[nn.Module], calls: Sequence[UserCall], rows: Tensor) -> nn.Module:
     """Returns the first of the `choices` that accepts `rows` and reproduces all `calls`.
 
     A call that fails is ignored, since the user may rely on BONES to convert the rows to another format.
@@ -38,11 +37,10 @@ def matching_predictor(choices: Sequence[Predictor], calls: Sequence[UserCall], 
     expected = [(each, outputs) for each in calls if (outputs := _try_call(each.call, each.rows)) is not None]
     working, mismatches = [], []
     for choice in choices:
-        if _try_call(choice.module, rows) is None:
+        if _try_call(choice, rows) is None:
             continue
         gaps = [
-            (_difference(_try_call(choice.module, each.rows), outputs), each.if_different)
-            for each, outputs in expected
+            (_difference(_try_call(choice, each.rows), outputs), each.cause) for each, outputs in expected
         ]
         if not any(gap for gap, _ in gaps):
             return choice
@@ -58,11 +56,11 @@ def matching_predictor(choices: Sequence[Predictor], calls: Sequence[UserCall], 
 
 
 @torch.no_grad()
-def require_one_order(chosen: Predictor, others: Mapping[str, Predictor], rows: Tensor) -> None:
+def require_one_order(chosen: nn.Module, others: Mapping[str, nn.Module], rows: Tensor) -> None:
     """Raises if another table's column order silently changes the model's predictions."""
     for order, other in others.items():
-        outputs = _try_call(other.module, rows)
-        if outputs is not None and _difference(_try_call(chosen.module, rows), outputs):
+        outputs = _try_call(other, rows)
+        if outputs is not None and _difference(_try_call(chosen, rows), outputs):
             raise BonesError(
                 f"{order}. The model's predictions depend on the order, and it does not say which one it was "
                 "fitted on. Give all tables their columns in that order."

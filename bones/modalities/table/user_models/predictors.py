@@ -33,12 +33,12 @@ from bones.modalities.table.user_models.predict_functions import PredictFunction
 from bones.modalities.table.user_models.prediction_checks import (
     LIKELY_CAUSE,
     UserCall,
-    matching_predictor,
+    matching_module,
     require_one_order,
 )
 from bones.models.networks.numpy_module import NumpyModule
 from bones.models.user_models.exported import Exported
-from bones.models.user_models.modules import Estimator, Predictor, TensorFunction, frozen_copy
+from bones.models.user_models.modules import Estimator, TensorFunction, frozen_copy
 from bones.models.user_models.placement import tried_on_cpu_or_gpu
 from bones.models.user_models.user_code import ESTIMATOR_LIBRARIES, library_of
 from bones.support.errors import BonesError
@@ -51,17 +51,13 @@ _SPARSE_AND_DENSE = (
 
 
 def predictor_of(
-    model: Any,
-    columns: Sequence[Column],
-    takes: str = "auto",
-    rows: Tensor | None = None,
-    user: UserRows | None = None,
-) -> Predictor:
-    """Returns the model as a module on encoded rows.
+    model: Any, columns: Sequence[Column], rows: Tensor, takes: str = "auto", user: UserRows | None = None
+) -> tuple[nn.Module, Estimator | None]:
+    """Returns the model as a module on encoded rows, and as an estimator if BONES can inspect it.
 
-    The input format is chosen by evaluating the model on `rows` [n, columns]. Without them, the most likely
-    format is used. In the library, predictions are checked against those on the `user`'s rows. For a file,
-    they are checked against those on the dtypes that pandas would infer.
+    The input format is chosen by evaluating the model on `rows` [n, columns]. In the library, predictions are
+    checked against those on the `user`'s rows. For a file, they are checked against those on the dtypes that
+    pandas would infer.
     """
     function, is_module = predict_function_of(model), isinstance(model, nn.Module)
     estimator = function.estimator
@@ -71,14 +67,14 @@ def predictor_of(
     require_numbers(columns, "a torch model" if is_module else "a function of tensors")
     adapt = partial(_tensor_predictor, columns=columns, rows=rows, container=user.container if user else None)
     chosen = tried_on_cpu_or_gpu(model if is_module else TensorFunction(model), adapt)
-    if user is not None and rows is not None:
-        orders = user.other_orders.items()
-        require_one_order(chosen, {name: _reordered(chosen.module, order) for name, order in orders}, rows)
-    return chosen
+    if user is not None:
+        others = {name: _reordered(chosen, order) for name, order in user.other_orders.items()}
+        require_one_order(chosen, others, rows)
+    return chosen, None
 
 
-def _reordered(module: nn.Module, order: list[int]) -> Predictor:
-    return Predictor(TensorFunction(lambda rows: module(rows[:, order])))
+def _reordered(module: nn.Module, order: list[int]) -> nn.Module:
+    return TensorFunction(lambda rows: module(rows[:, order]))
 
 
 def require_numbers(columns: Sequence[Column], model: str) -> None:
@@ -92,45 +88,37 @@ def require_numbers(columns: Sequence[Column], model: str) -> None:
 
 
 def _array_predictor(
-    function: PredictFunction,
-    columns: Sequence[Column],
-    takes: str,
-    rows: Tensor | None,
-    user: UserRows | None,
-) -> Predictor:
+    function: PredictFunction, columns: Sequence[Column], takes: str, rows: Tensor, user: UserRows | None
+) -> tuple[nn.Module, Estimator | None]:
     """Adapts a model that takes frames or arrays, by trying each input format."""
     estimator = function.estimator
     if user is None and estimator is not None:
         columns = match_categories(estimator, columns)
     formats, model_order = input_formats(estimator, columns, takes, user)
     is_costly = user is not None and library_of(estimator) not in ESTIMATOR_LIBRARIES
-    is_inspectable = estimator is not None and (user is None or user.container.is_flat)
 
     def converter(to_format: InputFormat, order: list[int] = model_order) -> Callable[[Floats], Any]:
         ordered, is_in_order = [columns[index] for index in order], order == sorted(order)
         return lambda rows: to_format(ordered, rows if is_in_order else rows[:, order])
 
-    def predictor(to_format: InputFormat, order: list[int] = model_order) -> Predictor:
+    def module(to_format: InputFormat, order: list[int] = model_order) -> nn.Module:
         convert = converter(to_format, order)
-        module = NumpyModule(lambda rows: function.call(convert(rows)), RowCache() if is_costly else None)
-        inspectable = Estimator(estimator, convert, order) if is_inspectable else None
-        return Predictor(module, function.classes, inspectable)
+        return NumpyModule(lambda rows: function.call(convert(rows)), RowCache() if is_costly else None)
 
-    choices = list(map(predictor, formats))
-    if rows is None:
-        return choices[0]
+    choices = list(map(module, formats))
     if user is not None:
         user_calls = _user_calls(function, takes, user, model_order)
     else:
-        user_calls = [UserCall(predictor(typed_array).module, rows)] if formats[0] is decoded_array else []
-    chosen = matching_predictor(choices, user_calls, rows)
+        user_calls = [UserCall(module(typed_array), rows)] if formats[0] is decoded_array else []
+    chosen = matching_module(choices, user_calls, rows)
     to_format = formats[choices.index(chosen)]
     if isinstance(converter(to_format)(rows[:1].numpy()), np.ndarray) and takes != "array":
         _check_array(function, columns, rows.numpy(), user)
     if user is not None and user.other_orders and not _names_its_columns(estimator, user.labels or []):
-        others = {name: predictor(to_format, order) for name, order in user.other_orders.items()}
+        others = {name: module(to_format, order) for name, order in user.other_orders.items()}
         require_one_order(chosen, others, rows)
-    return chosen
+    is_inspectable = estimator is not None and (user is None or user.container.is_flat)
+    return chosen, Estimator(estimator, converter(to_format), model_order) if is_inspectable else None
 
 
 def _names_its_columns(estimator: Any, labels: list[str]) -> bool:
@@ -174,32 +162,32 @@ def _check_array(
 
 
 def _tensor_predictor(
-    model: nn.Module, columns: Sequence[Column], rows: Tensor | None, container: Container | None
-) -> Predictor:
+    model: nn.Module, columns: Sequence[Column], rows: Tensor, container: Container | None
+) -> nn.Module:
     """Adapts a torch module. It gets the dtype of its weights, which allows gradients, or else the data's."""
     cast, frozen = frozen_copy(model)
     takes_floats = cast(torch.zeros(1)).is_floating_point()
     shape = _input_shape(model, columns, container)
-    if rows is not None and not takes_floats and (rows % 1 != 0).any():
+    if not takes_floats and (rows % 1 != 0).any():
         raise BonesError("The model takes whole numbers, and the data has fractions or missing cells.")
 
-    def through_numpy(convert: Callable[[Tensor], Tensor], decode: InputFormat = typed_array) -> Predictor:
+    def through_numpy(convert: Callable[[Tensor], Tensor], decode: InputFormat = typed_array) -> nn.Module:
         def call(rows: Floats) -> Tensor:
             cells = array_format(decode, container)(columns, rows)
             cells = np.array(cells.tolist()) if cells.dtype == object else cells
             return frozen(convert(torch.tensor(cells).reshape(len(rows), *shape)))
 
-        return Predictor(NumpyModule(call))
+        return NumpyModule(call)
 
     native = through_numpy(nn.Identity())
     are_numbers = all(each.keys is None or each.kind == "flag" for each in columns)
     if are_numbers and math.prod(shape) == len(columns) and takes_floats:
         shaped = frozen if len(shape) == 1 else nn.Sequential(nn.Unflatten(1, shape), frozen)
-        preferred = Predictor(nn.Sequential(cast, shaped))
+        preferred: nn.Module = nn.Sequential(cast, shaped)
     else:
         preferred = through_numpy(cast)
     choices = [preferred, native, through_numpy(nn.Identity(), integer_array)]
-    return preferred if rows is None else matching_predictor(choices, [UserCall(native.module, rows)], rows)
+    return matching_module(choices, [UserCall(native, rows)], rows)
 
 
 def _input_shape(model: nn.Module, columns: Sequence[Column], container: Container | None) -> tuple[int, ...]:

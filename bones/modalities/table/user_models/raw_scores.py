@@ -15,19 +15,21 @@ from bones.models.networks.link import Link
 from bones.models.networks.numpy_module import NumpyModule
 from bones.models.output import PROBABILITY
 from bones.models.trees.readers.choice import reader_of
-from bones.models.user_models.modules import BeforeLastActivation, Estimator, Predictor
+from bones.models.user_models.modules import BeforeLastActivation, Estimator
 from bones.models.user_models.probe import rounding_of, with_mixtures
 
 _RELATIVE_TOLERANCE = 1e-3
 
 
 @torch.no_grad()
-def with_scores(blackbox: BlackBox, predictor: Predictor, rows: Tensor) -> BlackBox:
+def with_scores(blackbox: BlackBox, estimator: Estimator | None, rows: Tensor) -> BlackBox:
     """Returns the black box with `scores`, if any reproduce its probabilities on `rows` [n, columns].
 
     Not every decision function does: an `SVC` calibrates its probabilities separately.
     """
-    if blackbox.link.returns != "probabilities" or not (candidates := _candidates(predictor)):
+    if blackbox.link.returns != "probabilities" or not (
+        candidates := _candidates(blackbox.network, estimator)
+    ):
         return blackbox
     rows = with_mixtures(rows, "scores")
     expected = blackbox.model(PROBABILITY)(rows).double()
@@ -49,10 +51,10 @@ def link_of_scores(link: Link, width: int) -> Link:
     return replace(link, returns=returns, single=width == 1)
 
 
-def _candidates(predictor: Predictor) -> list[nn.Module]:
-    if (estimator := predictor.estimator) is not None:
+def _candidates(network: nn.Module, estimator: Estimator | None) -> list[nn.Module]:
+    if estimator is not None:
         return [_on_rows(method, estimator) for method in _methods(estimator.model)]
-    return [] if isinstance(predictor.module, NumpyModule) else [BeforeLastActivation(predictor.module)]
+    return [] if isinstance(network, NumpyModule) else [BeforeLastActivation(network)]
 
 
 def _on_rows(method: Callable[[Any], Any], estimator: Estimator) -> nn.Module:

@@ -34,7 +34,7 @@ class UserTableModel:
         own, rows = self.own, with_mixtures(dataset.validation.x[:PROBE_ROWS], "trial")
         with threads(1):  # The outputs identify the model, so they must not depend on the number of threads.
             model = own if isinstance(own, FileModel) and own.suffix == ".onnx" else own.loaded()
-            outputs = probe_model(model, dataset, rows, own.takes, own.returns, dataset.regression)
+            outputs, estimator = probe_model(model, dataset, rows, own.takes, own.returns, dataset.regression)
         output = OUTPUTS.get(str(game.output), PROBABILITY)
         outputs.require_output(output)
         say(f"  {outputs.describe(output)}")
@@ -46,7 +46,7 @@ class UserTableModel:
             blackbox, dataset = self._blackbox_without_target(outputs, dataset, game)
         function = outputs.function
         code = user_code_version(own, function.call if function.estimator is None else function.estimator)
-        return ProbedModel(replace(blackbox, code=code), outputs.predictor, dataset)
+        return ProbedModel(replace(blackbox, code=code), estimator, dataset)
 
     def _predicts_target(self, outputs: ModelOutputs, dataset: TableDataset) -> bool:
         """One-vs-rest boosters count too, although their probabilities are independent."""
@@ -68,7 +68,7 @@ class UserTableModel:
                 f"The model has {outputs.count} outputs, and the data one target to regress on. "
                 "blackbox.returns=values explains them as separate quantities."
             )
-        names = outputs.predictor.classes if self.own.classes is None else self.own.classes
+        names = outputs.function.classes if self.own.classes is None else self.own.classes
         order = None if dataset.regression else class_order(outputs.count, names, dataset.classes)
         blackbox = with_accuracy(self._blackbox(outputs, dataset, order), dataset)
         score, metric = blackbox.accuracy or 0, "R2" if dataset.regression else "accuracy"
@@ -84,7 +84,7 @@ class UserTableModel:
                 f"on. If that is {first_few(dataset.columns, 20)}, say blackbox.takes=array."
             )
         names_a_class = not dataset.regression and (game.target_class is not None or game.target == "label")
-        if names_a_class and own.classes is None and outputs.predictor.classes is None:
+        if names_a_class and own.classes is None and outputs.function.classes is None:
             raise BonesError(
                 f"{fault}, and does not name its classes. Give them in the order of its outputs, as in "
                 f"blackbox.classes=[{','.join(dataset.classes)}]."
@@ -112,4 +112,4 @@ class UserTableModel:
     def _blackbox(self, outputs: ModelOutputs, dataset: TableDataset, order: list[int] | None) -> BlackBox:
         cells = [list(map(cell_text, each.cells)) for each in dataset.column_types if each.cells is not None]
         key = [_VERSION, self.own.identity(outputs.sample), outputs.returns, order, dataset.columns, cells]
-        return BlackBox(outputs.predictor.module, digest(key), link=outputs.link(order))
+        return BlackBox(outputs.module, digest(key), link=outputs.link(order))

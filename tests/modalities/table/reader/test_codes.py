@@ -66,9 +66,14 @@ MODELS = {
 }
 
 
-def assert_same_predictions(model, rows, dataset):
+def predictions(model, dataset):
     encoded = torch.from_numpy(in_file_order(dataset))
-    found = predictor_of(model, dataset.codebook, rows=encoded).module(encoded).numpy().ravel()
+    module, _ = predictor_of(model, dataset.codebook, encoded)
+    return module(encoded).numpy().ravel()
+
+
+def assert_same_predictions(model, rows, dataset):
+    found = predictions(model, dataset)
     assert found == pytest.approx(model.predict(rows)) and np.ptp(found) > 0.5
 
 
@@ -141,7 +146,7 @@ def test_numbers_are_refused_to_a_model_that_learnt_text(tmp_path, build, numeri
     dataset = read(tmp_path, TABLE.to_csv(index=False), numeric=numeric)
     model = build().fit(TABLE.drop(columns="label"), TABLE["label"])
     with pytest.raises(BonesError, match=rf"as text, such as '{word}'.*dataset\.categorical"):
-        predictor_of(model, dataset.codebook)
+        predictions(model, dataset)
 
 
 @pytest.mark.parametrize("name", ["own conversion", "catboost"])
@@ -154,12 +159,10 @@ def test_a_model_that_turns_numbers_into_text_itself_gets_numbers(tmp_path, name
 def test_codes_that_the_model_does_not_know_are_named(tmp_path, capsys):
     model = encoder().fit(TABLE.drop(columns="label").replace("00501", "00502"), TABLE["label"])
     TABLE.to_csv(tmp_path / "new.csv", index=False)
-    predictor_of(model, OwnTable(str(tmp_path / "new.csv"), "label", categorical=CODES).load(rng()).codebook)
+    predictions(model, OwnTable(str(tmp_path / "new.csv"), "label", categorical=CODES).load(rng()))
     assert "learnt nothing of 00501 in column 'zip'" in capsys.readouterr().err
     with pytest.raises(BonesError, match="knows none of the codes in column 'zip'"):
-        predictor_of(
-            model, read(tmp_path, TABLE.assign(zip="007").to_csv(index=False), categorical=CODES).codebook
-        )
+        predictions(model, read(tmp_path, TABLE.assign(zip="007").to_csv(index=False), categorical=CODES))
 
 
 class OwnModel:
@@ -169,7 +172,7 @@ class OwnModel:
 
 def test_a_model_that_does_not_show_how_it_takes_codes_is_not_guessed_at(tmp_path):
     with pytest.raises(BonesError, match=r"'00501' .* as text or as a number.*dataset\.numeric"):
-        predictor_of(OwnModel(), read(tmp_path, TABLE.to_csv(index=False)).codebook)
+        predictions(OwnModel(), read(tmp_path, TABLE.to_csv(index=False)))
     dataset = read(tmp_path, TABLE.to_csv(index=False), numeric="zip")
     assert_same_predictions(OwnModel(), TABLE.drop(columns="label"), dataset)
 
@@ -225,7 +228,7 @@ def test_a_model_gets_the_letter_case_that_it_learnt(tmp_path):
     lower = rows.assign(zip=rows["zip"].str.lower())
     assert_same_predictions(encoder().fit(lower, label), lower, dataset)
     with pytest.raises(BonesError, match=r"tells 'Male' from 'male'.*dataset\.match_case=true"):
-        predictor_of(model := encoder().fit(rows, label), dataset.codebook)
+        predictions(model := encoder().fit(rows, label), dataset)
     assert_same_predictions(model, rows, written_and_learnt(tmp_path, cells, match_case=True)[0])
 
 
@@ -236,7 +239,7 @@ def test_catboost_gets_a_missing_word_that_it_never_splits_on(tmp_path, word):
     model.fit(rows, 9 * (rows["zip"] == "DE"))
     assert_same_predictions(model, rows, dataset)
     with pytest.raises(BonesError, match="learnt 'missing' in column 'zip'"):
-        predictor_of(small_catboost().fit(rows.replace(word, "missing"), label), dataset.codebook)
+        predictions(small_catboost().fit(rows.replace(word, "missing"), label), dataset)
 
 
 def test_xgboost_gets_categories_beyond_ascii_only_as_it_learnt_them(tmp_path):
@@ -282,4 +285,4 @@ def test_a_wrapped_booster_gets_the_pandas_categories_that_it_was_fitted_on(tmp_
 def test_other_text_that_reading_loses_is_refused(tmp_path, cells, message):
     dataset, rows, label = written_and_learnt(tmp_path, cells)
     with pytest.raises(BonesError, match=message):
-        predictor_of(encoder().fit(rows, label), dataset.codebook)
+        predictions(encoder().fit(rows, label), dataset)
