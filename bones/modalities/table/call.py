@@ -2,32 +2,34 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
+from torch import Tensor
 
 from bones.games.players import Players
 from bones.modalities.table.columns import decoded_frame
-from bones.modalities.table.players import table_players
+from bones.modalities.table.plan import table_players
 from bones.modalities.table.reader.source import require_within
 from bones.modalities.table.user_models.adapter import ProbedModel, probe_model, probe_rows
 from bones.modalities.table.user_models.containers import CHECKED_ROWS, Container
 from bones.modalities.table.user_models.in_memory import UserRows, user_rows
 from bones.modalities.table.user_models.outputs import ModelOutputs
-from bones.modalities.table.user_models.targets import target_indices
 from bones.models.blackbox import BlackBox
-from bones.models.dataset import Split
+from bones.models.dataset import Split, cell_text
 from bones.models.output import LOGIT, OUTPUTS, PROBABILITY, VALUE, BuiltInOutput, Output
 from bones.problem.call import LibraryCall, ModelInputs, PreparedCall, ResultLabels, reference_settings
 from bones.problem.settings import ColumnGroups, GameSettings
 from bones.problem.spec import ProblemSpec
 from bones.support.console import say
-from bones.support.errors import BonesError, as_list, reworded
+from bones.support.errors import BonesError, as_list, first_few, reworded
 from bones.support.runtime import choose_device
 
 _DEFAULT_OUTPUTS = {"probabilities": PROBABILITY, "logits": LOGIT, "values": VALUE}
+_AS_TEXT = "For an array of labels, such as model.predict(x), that is labels.astype(str)."
 
 
 def _prepare(inputs: ModelInputs) -> PreparedCall:
@@ -41,7 +43,7 @@ def _prepare(inputs: ModelInputs) -> PreparedCall:
     regression = None if asked is None or asked.uses_margin else asked.is_for_regression
     takes, returns = inputs.takes, inputs.returns
     outputs, estimator = probe_model(inputs.model, dataset, rows, takes, returns, regression, user)
-    output, targets = _output(asked, outputs), target_indices(inputs.target, len(x), outputs)
+    output, targets = _output(asked, outputs), _target_indices(inputs.target, len(x), outputs)
     outputs.require_output(output)
     say(f"  {outputs.describe(output)}")
 
@@ -110,6 +112,47 @@ def _members(members: Any, container: Container) -> list[int | str]:
         else:
             found += _members(tuple(each), container)
     return found
+
+
+def _target_indices(target: Any, rows: int, outputs: ModelOutputs) -> Tensor | None:
+    """Converts `target` to each row's output index [rows], or to None for each row's predicted class."""
+    is_predicted = isinstance(target, str) and target == "predicted"
+    if target is not None and not is_predicted:
+        return torch.tensor(np.broadcast_to(_given_indices(target, rows, outputs), rows), dtype=torch.long)
+    if outputs.are_unrelated or (outputs.may_be_unrelated and not is_predicted):
+        raise outputs.needs_target("target=")
+    return torch.ones(rows, dtype=torch.long) if outputs.count == 2 and not is_predicted else None
+
+
+def _given_indices(target: Any, rows: int, outputs: ModelOutputs) -> Any:
+    """An integer may be an index or a class. It is refused if both readings are valid and differ."""
+    given = np.asarray(target.tolist() if hasattr(target, "tolist") else target, dtype=object)
+    count, names, cells = outputs.count, outputs.names, given.ravel().tolist()
+    readings = []
+    if all(
+        type(cell) is not bool and isinstance(cell, Integral) and int(cell) in range(count) for cell in cells
+    ):
+        readings.append(cells)
+    index_of = {name: index for index, name in enumerate(names)}
+    if all(_class_name(cell, index_of) in index_of for cell in cells):
+        readings.append([index_of[_class_name(cell, index_of)] for cell in cells])
+    if not readings or given.shape not in ((), (rows,)):
+        formats = f'the index of an output, from 0 to {count - 1}, one per row of x, or "predicted"'
+        by_name = f" It may also be a class's name as text: {first_few(names, 20)}. {_AS_TEXT}"
+        raise BonesError(f"target must be {formats}.{by_name if names else ''}")
+    for index, as_class in zip(readings[0], readings[-1], strict=True):
+        if index != as_class:
+            raise BonesError(
+                f"target={index} could be the class {index}, or the position of the class {names[index]}. "
+                f'Name the class as text, as in target="{index}". {_AS_TEXT}'
+            )
+    return np.reshape(readings[0], given.shape)
+
+
+def _class_name(cell: object, names: dict[str, int]) -> str:
+    """Finds the class name: `astype(str)` writes the class 1.0 as "1.0", and its name is "1"."""
+    text = cell_text(cell)
+    return text if text in names else text.removesuffix(".0")
 
 
 CALL = LibraryCall(ModelInputs, _prepare)

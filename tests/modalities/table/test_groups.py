@@ -17,7 +17,7 @@ from bones.games.game import of_class
 from bones.games.marginal.evaluators import marginal_game
 from bones.games.marginal.game import MarginalGame
 from bones.games.marginal.perceptron import PerceptronGame
-from bones.modalities.table.players import table_players
+from bones.modalities.table.plan import table_players
 from bones.models.model import Model
 from bones.models.networks.encode import ColumnEncoder
 from tests.helpers.common import (

@@ -8,8 +8,10 @@ from typing import Any, cast
 import torch
 from torch import Tensor, nn
 
+from bones.modalities.table.accuracy import is_worse_than_guessing, with_accuracy
 from bones.modalities.table.dataset import TableDataset
 from bones.modalities.table.user_models.conversion import with_trees
+from bones.modalities.table.user_models.estimators import is_fitted_without_names
 from bones.modalities.table.user_models.in_memory import UserRows
 from bones.modalities.table.user_models.onnx import onnx_function
 from bones.modalities.table.user_models.outputs import ModelOutputs, interpret_outputs
@@ -17,17 +19,24 @@ from bones.modalities.table.user_models.predict_functions import predict_functio
 from bones.modalities.table.user_models.predictors import predictor_of
 from bones.modalities.table.user_models.raw_scores import with_scores
 from bones.models.blackbox import BlackBox
-from bones.models.output import Output
+from bones.models.dataset import cell_text
+from bones.models.output import OUTPUTS, PROBABILITY, Output
 from bones.models.user_models.modules import Estimator
-from bones.models.user_models.recipes import FileModel
-from bones.support.errors import BonesError, reworded
+from bones.models.user_models.probe import class_order, with_mixtures
+from bones.models.user_models.recipes import FileModel, OwnModel
+from bones.models.user_models.user_code import user_code_version
+from bones.problem.settings import GameSettings
+from bones.support.console import say
+from bones.support.errors import BonesError, as_list, first_few, reworded
 from bones.support.runtime import stream, threads
 from bones.support.tensor_files import digest
 
-PROBE_ROWS = 1024
+_PROBE_ROWS = 1024
 _ROWS_WITH_MISSING = 16
 _MIXED_ROWS = 8192
 _ROUNDING_STEPS = 2**20
+_VERSION = 1
+_TASKS = ("regression", "classification")
 
 
 def probe_model(
@@ -86,7 +95,7 @@ class ProbedModel:
         rows = torch.cat([dataset.validation.x, dataset.train.x, background])
         blackbox = with_trees(blackbox, self.estimator, dataset.column_types, rows)
         if output is not None and output.origin.uses_scores and blackbox.scores is None:
-            return with_scores(blackbox, self.estimator, probe_rows([x, background], PROBE_ROWS))
+            return with_scores(blackbox, self.estimator, probe_rows([x, background], _PROBE_ROWS))
         return blackbox
 
 
@@ -107,3 +116,95 @@ def _fingerprint(network: nn.Module, x: Tensor, background: Tensor) -> list[Tens
     outputs = torch.cat(parts).double()
     step = 2 ** (outputs.max() - outputs.min()).log2().ceil() / _ROUNDING_STEPS
     return [outputs.float(), (outputs / step).nan_to_num(0, 0, 0).round().long()]
+
+
+@dataclass(frozen=True)
+class UserTableModel:
+    """The recipe of `blackbox=file` and `blackbox=python`. It raises if the model does not fit the target."""
+
+    own: OwnModel
+
+    def probe(self, dataset: TableDataset, game: GameSettings) -> ProbedModel:
+        """Evaluates the model on the validation rows. Nothing is trained, so a plan can call this."""
+        own, rows = self.own, with_mixtures(dataset.validation.x[:_PROBE_ROWS], "trial")
+        with threads(1):  # The outputs identify the model, so they must not depend on the number of threads.
+            model = own if isinstance(own, FileModel) and own.suffix == ".onnx" else own.loaded()
+            outputs, estimator = probe_model(model, dataset, rows, own.takes, own.returns, dataset.regression)
+        output = OUTPUTS.get(str(game.output), PROBABILITY)
+        outputs.require_output(output)
+        say(f"  {outputs.describe(output)}")
+        if self._predicts_target(outputs, dataset):
+            blackbox = self._target_blackbox(outputs, dataset)
+            if is_worse_than_guessing(blackbox, dataset):
+                self._refuse_assumed_order(outputs, dataset, game)
+        else:
+            blackbox, dataset = self._blackbox_without_target(outputs, dataset, game)
+        function = outputs.function
+        code = user_code_version(own, function.call if function.estimator is None else function.estimator)
+        return ProbedModel(replace(blackbox, code=code), estimator, dataset)
+
+    def _predicts_target(self, outputs: ModelOutputs, dataset: TableDataset) -> bool:
+        """One-vs-rest boosters count too, although their probabilities are independent."""
+        kind = outputs.function.kind
+        if outputs.separate:
+            return kind != "label scores" and 2 < len(outputs.names) == len(dataset.classes)
+        is_named_as_values = self.own.returns == "values" or kind == "quantities"
+        has_several = is_named_as_values and outputs.count > 1
+        return kind not in ("anomaly scores", "ranking scores", "labels") and not has_several
+
+    def _target_blackbox(self, outputs: ModelOutputs, dataset: TableDataset) -> BlackBox:
+        if dataset.regression != (outputs.returns == "values"):
+            kind = "classifier" if dataset.regression else "regressor"
+            read, other = _TASKS if dataset.regression else reversed(_TASKS)
+            advice = f"dataset.task={other} changes that."
+            raise BonesError(f"The model is a {kind}, and the target was read for {read}. {advice}")
+        if dataset.regression and outputs.count > 1:
+            raise BonesError(
+                f"The model has {outputs.count} outputs, and the data one target to regress on. "
+                "blackbox.returns=values explains them as separate quantities."
+            )
+        names = outputs.function.classes if self.own.classes is None else self.own.classes
+        order = None if dataset.regression else class_order(outputs.count, names, dataset.classes)
+        blackbox = with_accuracy(self._blackbox(outputs, dataset, order), dataset)
+        score, metric = blackbox.accuracy or 0, "R2" if dataset.regression else "accuracy"
+        say(f"  Its validation {metric} is {score:.3f}")
+        return blackbox
+
+    def _refuse_assumed_order(self, outputs: ModelOutputs, dataset: TableDataset, game: GameSettings) -> None:
+        """Raises if BONES assumed the order of columns or classes for a model that is worse than guessing."""
+        own, fault = self.own, "The model is worse than guessing"
+        if own.takes == "auto" and is_fitted_without_names(outputs.function.estimator):
+            raise BonesError(
+                f"{fault}, and does not name its features. Save the columns in the order that it was fitted "
+                f"on. If that is {first_few(dataset.columns, 20)}, say blackbox.takes=array."
+            )
+        names_a_class = not dataset.regression and (game.target_class is not None or game.target == "label")
+        if names_a_class and own.classes is None and outputs.function.classes is None:
+            raise BonesError(
+                f"{fault}, and does not name its classes. Give them in the order of its outputs, as in "
+                f"blackbox.classes=[{','.join(dataset.classes)}]."
+            )
+
+    def _blackbox_without_target(
+        self, outputs: ModelOutputs, dataset: TableDataset, game: GameSettings
+    ) -> tuple[BlackBox, TableDataset]:
+        """Returns the black box, and the dataset with the model's outputs as its classes."""
+        subject = f"The outputs of {outputs.function.name} are not the data's target"
+        count = outputs.count
+        if game.target == "label" or game.removal == "surrogate":
+            setting = "game.target=label" if game.target == "label" else "game.removal=surrogate"
+            raise BonesError(f"{subject}, so {setting} cannot be used.")
+        numbered = tuple(map(str, range(count))) if count > 1 else ("score",)
+        names = tuple(map(cell_text, as_list(self.own.classes))) or outputs.names or numbered
+        if len(set(names)) != count or len(names) != count:
+            raise BonesError(f"The model has {count} output(s), and blackbox.classes must name each once.")
+        if outputs.are_unrelated and game.target_class is None:
+            raise outputs.needs_target(f"game.target_class, which is one of {first_few(names, 20)}")
+        say(f"  {subject}, so it gets no validation score")
+        dataset = replace(dataset, classes=names, regression=outputs.returns == "values")
+        return self._blackbox(outputs, dataset, None), dataset
+
+    def _blackbox(self, outputs: ModelOutputs, dataset: TableDataset, order: list[int] | None) -> BlackBox:
+        cells = [list(map(cell_text, each.cells)) for each in dataset.column_types if each.cells is not None]
+        key = [_VERSION, self.own.identity(outputs.sample), outputs.returns, order, dataset.columns, cells]
+        return BlackBox(outputs.module, digest(key), link=outputs.link(order))

@@ -12,8 +12,7 @@ import pandas as pd
 
 from bones.modalities.table.columns import Column
 from bones.modalities.table.reader.grid import trimmed
-from bones.modalities.table.user_models.feature_names import normalised_name
-from bones.modalities.table.user_models.pipelines import nested_parts, parts_of
+from bones.modalities.table.user_models.estimators import nested_parts, normalised_name, parts_of
 from bones.models.trees.readers.boosters import decode_categories, stored_categories
 from bones.models.user_models.user_code import ESTIMATOR_LIBRARIES, library_of
 from bones.support.errors import BonesError

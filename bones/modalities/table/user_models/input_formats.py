@@ -11,7 +11,7 @@ from scipy import sparse
 
 from bones.modalities.table.columns import Column, Floats, decoded_array, decoded_frame, typed_array
 from bones.modalities.table.user_models.containers import Container, PandasFrame
-from bones.modalities.table.user_models.feature_names import (
+from bones.modalities.table.user_models.estimators import (
     fitted_names,
     inner_names,
     is_fitted_without_names,

@@ -10,7 +10,7 @@ import pandas as pd
 import torch
 
 from bones.modalities.table.columns import Column, Floats, decoded_frame, typed_array
-from bones.modalities.table.user_models.feature_names import matching_columns, require_width
+from bones.modalities.table.user_models.estimators import matching_columns, require_width
 from bones.modalities.table.user_models.predict_functions import PredictFunction
 from bones.modalities.table.user_models.predictors import require_numbers
 from bones.models.networks.numpy_module import NumpyModule

@@ -11,7 +11,7 @@ import numpy as np
 from scipy.special import softmax
 from torch import nn
 
-from bones.modalities.table.user_models.pipelines import final_estimator, parts_of, through_steps
+from bones.modalities.table.user_models.estimators import final_estimator, parts_of, through_steps
 from bones.models.trees.readers.boosters import LightGBMReader, XGBoostReader, predict_by_matrix
 from bones.models.user_models.user_code import base_libraries
 from bones.support.errors import BonesError, reworded

@@ -1,19 +1,26 @@
-"""Checks that a model predicts the same on decoded rows as on the rows that the user passed."""
+"""Checks that the chosen input format changes no prediction, and bypasses no check of column names."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 
+import pandas as pd
 import torch
 from torch import Tensor, nn
 
+from bones.modalities.table.user_models.estimators import is_fitted_without_names
+from bones.modalities.table.user_models.predict_functions import PredictFunction
 from bones.models.user_models.probe import probe_outputs, rounding_of
-from bones.support.errors import BonesError
+from bones.support.errors import BonesError, describe, first_few
 
 LIKELY_CAUSE = (
     "Either it depends on more than a row's values, such as the index, or x and background have a column in "
     "different dtypes, or it distinguishes equal values, such as 1, 1.0 and True."
 )
+_ABOUT_COLUMNS = re.compile(r"(?<![a-z])(column|feature|name|order)s?(?![a-z])", re.IGNORECASE)
+_ADDRESS = re.compile(r"0x[0-9a-f]+", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -83,3 +90,38 @@ def _difference(found: Tensor | None, expected: Tensor) -> float:
     rounding = max(rounding_of(expected), rounding_of(found)) * expected.abs().max()
     spread = expected.max() - expected.min() if len(expected) > 1 else expected.abs().max() / 10
     return gap if gap > rounding + 1e-4 * spread else 0
+
+
+def check_names_can_be_dropped(function: PredictFunction, frame: pd.DataFrame) -> None:
+    """Raises if the model rejects the `frame`'s columns, since passing an array would bypass that check."""
+    if is_fitted_without_names(function.estimator):
+        return
+    if error := _error_about_columns(function.call, frame):
+        raise BonesError(
+            f'The model rejects the columns {first_few(list(map(str, frame.columns)), 20)}: "{error[:500]}" '
+            "Give it the columns that it was fitted on, in their order. If it is right to pass these as a "
+            "plain array, say takes='array' (on the command line, blackbox.takes=array)."
+        )
+
+
+def _error_about_columns(call: Callable[[Any], Any], frame: pd.DataFrame) -> str | None:
+    """Returns the model's error on the frame, unless it only shows that the model needs an array.
+
+    Code for arrays, such as `rows[:, 0]`, fails in the same way under any column names, and its error does
+    not mention columns.
+    """
+    if (error := _error(call, frame)) is None:
+        return None
+    renamed = _error(call, frame.set_axis([f"other{position}" for position in range(frame.shape[1])], axis=1))
+    message = describe(error)
+    is_alike = renamed is not None and _ADDRESS.sub("", describe(renamed)) == _ADDRESS.sub("", message)
+    lacks_a_name = isinstance(error, KeyError) and any(isinstance(key, str) for key in error.args)
+    return message if not is_alike or lacks_a_name or _ABOUT_COLUMNS.search(message) else None
+
+
+def _error(call: Callable[[Any], Any], frame: pd.DataFrame) -> Exception | None:
+    try:
+        call(frame.copy())
+    except Exception as error:
+        return error
+    return None

@@ -14,8 +14,7 @@ from torch import Tensor, nn
 from bones.modalities.table.columns import Column, Floats, decoded_array, decoded_frame, typed_array
 from bones.modalities.table.user_models.category_matching import match_categories
 from bones.modalities.table.user_models.containers import CHECKED_ROWS, Container
-from bones.modalities.table.user_models.feature_names import (
-    check_names_can_be_dropped,
+from bones.modalities.table.user_models.estimators import (
     fitted_names,
     inner_names,
     is_fitted_without_names,
@@ -33,6 +32,7 @@ from bones.modalities.table.user_models.predict_functions import PredictFunction
 from bones.modalities.table.user_models.prediction_checks import (
     LIKELY_CAUSE,
     UserCall,
+    check_names_can_be_dropped,
     matching_module,
     require_one_order,
 )

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from bones.modalities.table.user_models.pipelines import final_estimator, through_steps
+from bones.modalities.table.user_models.estimators import final_estimator, through_steps
 from bones.models.blackbox import BlackBox
 from bones.models.networks.link import Link
 from bones.models.networks.numpy_module import NumpyModule

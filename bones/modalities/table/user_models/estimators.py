@@ -1,22 +1,58 @@
-"""Finds a model's feature names, and matches them to the data's columns."""
+"""Inspects a fitted model: the estimators inside it, and its feature names."""
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import reduce
 from typing import Any
 
-import pandas as pd
-
-from bones.modalities.table.user_models.pipelines import parts_of
-from bones.modalities.table.user_models.predict_functions import PredictFunction
 from bones.models.trees.readers.choice import reader_of
-from bones.support.errors import BonesError, describe, first_few
+from bones.support.errors import BonesError, first_few
 
+_METHODS = ("fit", "predict", "predict_proba", "transform")
 # These attributes belong to scikit-learn, LightGBM (two), CatBoost and XGBoost's booster.
 _NAMES = ("feature_names_in_", "feature_name_", "feature_name", "feature_names_", "feature_names")
 _DROP_ADVICE = "Leave out what it does not take (on the command line, with dataset.drop)."
-_ABOUT_COLUMNS = re.compile(r"(?<![a-z])(column|feature|name|order)s?(?![a-z])", re.IGNORECASE)
-_ADDRESS = re.compile(r"0x[0-9a-f]+", re.IGNORECASE)
+
+
+def parts_of(model: Any) -> Iterator[Any]:
+    """Yields the model, and then its nested steps, members and best estimator."""
+    return (part for part, _ in nested_parts(model))
+
+
+def nested_parts(model: Any) -> Iterator[tuple[Any, Any]]:
+    """Yields each of `parts_of` with its parent, which comes earlier. The model's parent is None."""
+    return _parts(model, None, set())
+
+
+def final_estimator(model: Any) -> tuple[list[Any], Any]:
+    """Returns the transformers of a pipeline or a search, and the estimator that makes its predictions."""
+    # A subclass that overrides `predict` may change the final estimator's predictions.
+    module = getattr(getattr(type(model), "predict", None), "__module__", None) or ""
+    if not module.startswith(("sklearn.", "imblearn.")):
+        return [], model
+    if hasattr(model, "best_estimator_"):
+        return final_estimator(model.best_estimator_)
+    if hasattr(model, "steps"):
+        *earlier, last = (step for _, step in model.steps)
+        steps, final = final_estimator(last)
+        return [step for step in earlier if hasattr(step, "transform")] + steps, final
+    return [], model
+
+
+def through_steps(steps: list[Any], method: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """Returns a function that applies the transformers in `steps`, and then `method`."""
+    return lambda rows: method(reduce(lambda data, step: step.transform(data), steps, rows))
+
+
+def _parts(part: Any, parent: Any, seen: set[int]) -> Iterator[tuple[Any, Any]]:
+    if isinstance(part, list | tuple):
+        for each in part:
+            yield from _parts(each, parent, seen)
+    elif id(part) not in seen and any(hasattr(type(part), name) for name in _METHODS):
+        seen.add(id(part))
+        yield part, parent
+        yield from _parts(list(getattr(part, "__dict__", {}).values()), part, seen)
 
 
 def fitted_names(model: Any, columns: Sequence[str]) -> list[str] | None:
@@ -90,38 +126,3 @@ def require_width(expected: int, columns: Sequence[str]) -> None:
 def normalised_name(name: object) -> str:
     """Returns the name without the case, spaces and punctuation that libraries rewrite."""
     return re.sub(r"[\W_]+", "_", str(name).casefold()).strip("_")
-
-
-def check_names_can_be_dropped(function: PredictFunction, frame: pd.DataFrame) -> None:
-    """Raises if the model rejects the `frame`'s columns, since passing an array would bypass that check."""
-    if is_fitted_without_names(function.estimator):
-        return
-    if error := _error_about_columns(function.call, frame):
-        raise BonesError(
-            f'The model rejects the columns {first_few(list(map(str, frame.columns)), 20)}: "{error[:500]}" '
-            "Give it the columns that it was fitted on, in their order. If it is right to pass these as a "
-            "plain array, say takes='array' (on the command line, blackbox.takes=array)."
-        )
-
-
-def _error_about_columns(call: Callable[[Any], Any], frame: pd.DataFrame) -> str | None:
-    """Returns the model's error on the frame, unless it only shows that the model needs an array.
-
-    Code for arrays, such as `rows[:, 0]`, fails in the same way under any column names, and its error does
-    not mention columns.
-    """
-    if (error := _error(call, frame)) is None:
-        return None
-    renamed = _error(call, frame.set_axis([f"other{position}" for position in range(frame.shape[1])], axis=1))
-    message = describe(error)
-    is_alike = renamed is not None and _ADDRESS.sub("", describe(renamed)) == _ADDRESS.sub("", message)
-    lacks_a_name = isinstance(error, KeyError) and any(isinstance(key, str) for key in error.args)
-    return message if not is_alike or lacks_a_name or _ABOUT_COLUMNS.search(message) else None
-
-
-def _error(call: Callable[[Any], Any], frame: pd.DataFrame) -> Exception | None:
-    try:
-        call(frame.copy())
-    except Exception as error:
-        return error
-    return None
