@@ -274,3 +274,23 @@ def test_a_model_that_is_worse_than_guessing_is_refused_where_an_order_was_assum
         problem_of(network, *chosen, table=table)
     problem = problem_of(network, *chosen, "blackbox.classes=[True,False]", table=table)
     assert_close(problem.full, (49.5 - problem.x[:, 1]).sigmoid())
+
+
+class NamedTensorModel:
+    classes_ = ("yes", "no")
+
+    def predict_proba(self, rows):
+        yes = (rows[:, 1] / 100).sigmoid()
+        return torch.stack([yes, 1 - yes], 1)
+
+
+NAMED = NamedTensorModel()
+
+
+def test_a_method_that_takes_tensors_has_its_classes_matched_by_name(tmp_path):
+    TABLE.to_csv(tmp_path / "loans.csv", index=False)
+    data = ("dataset=csv", f"dataset.path={tmp_path}/loans.csv", "dataset.target=default", ONLY_NUMBERS)
+    own = (f"blackbox.model._target_={__name__}.NAMED.predict_proba", "blackbox.takes=tensor")
+    problem = configured_problem(*data, "blackbox=python", *own, "instances=5", "game.background=10")
+    assert problem.plan.dataset.classes == ("no", "yes")
+    assert probabilities(problem)[:, 1] == pytest.approx((problem.x[:, 1] / 100).sigmoid().numpy())
