@@ -19,8 +19,8 @@ from bones.cli.config.components import problem_spec
 from bones.cli.config.folders import compose_config
 from bones.cli.config.settings import flattened, job_settings, resolve_config
 from bones.modalities.table.dataset import BuiltInTable
+from bones.problem.plan import ProblemSpec
 from bones.problem.problem import build_problem
-from bones.problem.spec import ProblemSpec
 from bones.suite.definition import MANIFEST, suite_folder
 from bones.suite.problems import MODEL_PREFIX, frozen_spec
 from bones.support.discovery import BUILT_IN

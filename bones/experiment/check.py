@@ -15,9 +15,9 @@ from bones.models.blackbox import BlackBox
 from bones.models.dataset import Split
 from bones.models.meter import OverBudgetError
 from bones.models.networks.mlp import Standardise, dense_layers
+from bones.problem.plan import ProblemSpec
 from bones.problem.problem import build_problem
 from bones.problem.settings import GameSettings
-from bones.problem.spec import ProblemSpec
 from bones.support.console import quietly
 from bones.support.errors import BonesError, describe
 from bones.support.runtime import seeded_torch, stream

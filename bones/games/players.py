@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from bones.models.model import Model
-from bones.models.networks.encode import ColumnEncoder
+from bones.models.networks.tables import ColumnEncoder
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from bones.games.coalitions import uniform_size_coalitions
 from bones.games.players import Players
 from bones.models.dataset import LazyInstances
 from bones.models.model import Model
-from bones.models.networks.surrogate import TableSurrogate
+from bones.models.networks.tables import TableSurrogate
 from bones.models.training.batches import hold_out, shuffled_batches
 from bones.models.training.loop import Learner, Schedule
 from bones.support.console import Report

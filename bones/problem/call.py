@@ -9,10 +9,10 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from bones.models.output import Output
+from bones.problem.plan import ProblemSpec
 from bones.problem.problem import Problem, build_problem
 from bones.problem.removal import Removal
 from bones.problem.settings import ColumnGroups, ReferenceMode, ReferenceSettings
-from bones.problem.spec import ProblemSpec
 from bones.support.schema import DeviceName, check_value
 
 OutputName = Literal["auto", "probability", "logit", "margin"]

@@ -18,7 +18,7 @@ from bones.models.blackbox import NO_MARGIN, BlackBox
 from bones.models.dataset import Dataset, Source, Split
 from bones.models.output import OUTPUTS, PROBABILITY, VALUE, Output
 from bones.models.user_models.recipes import OwnModel
-from bones.problem.plan import BuiltGame, Plan, ProblemInputs
+from bones.problem.plan import BuiltGame, Plan, ProblemSpec
 from bones.problem.removal import Removal, RemovalContext
 from bones.support.console import say
 from bones.support.errors import BonesError, as_list, not_known
@@ -43,7 +43,7 @@ class ModelPlan(Plan):
     usual_count: ClassVar[int]
     instance_word: ClassVar[str]
 
-    def __init__(self, spec: ProblemInputs, source: Source) -> None:
+    def __init__(self, spec: ProblemSpec, source: Source) -> None:
         self.spec = spec
         self.recipe = self._recipe(source.modality)
         dataset: Dataset[Any] = self.prepared(source)

@@ -1,10 +1,11 @@
-"""The cheap half of a problem: its players, its instances and its cost. Invalid settings are refused here."""
+"""A problem's specification, and its plan: the cheap half, which refuses invalid settings before training."""
 
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from copy import deepcopy
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, ClassVar
 
 import torch
@@ -20,17 +21,20 @@ from bones.games.players import Players
 from bones.models.blackbox import BlackBox, BlackBoxRecipe
 from bones.models.dataset import LazyInstances, Loader, Source, Split
 from bones.models.meter import Meter
-from bones.models.output import VALUE, Output
+from bones.models.output import OUTPUTS, VALUE, Output
 from bones.models.user_models.recipes import OwnModel
 from bones.problem.removal import Removal
 from bones.problem.settings import GameSettings, ReferenceSettings
-from bones.support.errors import BonesError
-from bones.support.runtime import CPU
+from bones.support.discovery import modality_module, modality_names
+from bones.support.errors import BonesError, not_known
+from bones.support.runtime import CPU, stream
+
+_DEFAULT_REMOVALS = ("auto", "marginal")
 
 
 @dataclass(frozen=True)
-class ProblemInputs:
-    """Everything that defines a problem.
+class ProblemSpec:
+    """Everything that defines a problem, as the command line, the library and `bones check` pass it.
 
     Attributes:
         source: A dataset's loader, a dataset in memory, or a plain game, which needs no `blackbox`.
@@ -56,6 +60,29 @@ class ProblemInputs:
     output: Output | None = None
     code: str = ""
 
+    @cached_property
+    def plan(self) -> "Plan":
+        """Loads the data and validates the settings. Nothing is trained."""
+        game = self.game
+        if self.output is not None:
+            game = replace(game, output=_base_of(self.output))
+        if self.removal is not None:
+            _require_instance("removal", self.removal, Removal)
+            game = replace(game, removal="auto")
+        removal = game.removal
+        # Only a rule that is not the default needs every modality to be imported.
+        if removal not in _DEFAULT_REMOVALS and not any(removal in _rules(name) for name in modality_names()):
+            known = {"auto", *(rule for name in modality_names() for rule in _rules(name))}
+            raise not_known("game.removal", removal, known)
+        source = self.source.load(stream(self.seed, "split"))
+        if (rules := _rules(source.modality)) and removal not in ("auto", *rules):
+            other = next(name for name in modality_names() if removal in _rules(name))
+            advice = f"On {source.modality}s use one of {', '.join(rules)}."
+            raise BonesError(f"game.removal={removal} is for {other}s. {advice}")
+        # The plan gets a copy, since a reference cycle would keep the data alive after the job.
+        module: Any = modality_module(source.modality, "plan")
+        return module.PLAN(replace(self, game=game), source)
+
 
 @dataclass(frozen=True)
 class BuiltGame:
@@ -72,7 +99,7 @@ class BuiltGame:
 
 
 class Plan(ABC):
-    """A modality's interpretation of a problem's inputs. Each modality's `plan.py` names a subclass `PLAN`.
+    """A modality's interpretation of a `ProblemSpec`. Each modality's `plan.py` names a subclass `PLAN`.
 
     The subclass's constructor sets the attributes below, and then calls this one. `x` [n, ...] holds the
     instances. `background` and `train` are for explainers, and may be empty. `exact_rows` is the work of
@@ -90,7 +117,7 @@ class Plan(ABC):
     components: int = 1
     output: Output = VALUE
 
-    def __init__(self, spec: ProblemInputs, source: Source) -> None:
+    def __init__(self, spec: ProblemSpec, source: Source) -> None:
         self.spec, self.source = spec, source
         if spec.game.groups and not self.takes_groups:
             raise BonesError("game.groups joins a table's columns, and this problem has none.")
@@ -172,3 +199,21 @@ class Plan(ABC):
             fault = f"reference.budget={reference.budget} is too small for {players} players."
             raise BonesError(f"{fault} Use {minimum} or more.")
         return mode
+
+
+def _rules(modality: str) -> list[str]:
+    module = modality_module(modality, "plan")
+    return [rule.name for rule in module.PLAN.removals] if module else []
+
+
+def _base_of(output: Output) -> Any:
+    """Validates a user's output, and returns the name of the built-in output that it transforms."""
+    _require_instance("output", output, Output)
+    if output.name in OUTPUTS and not output.is_built_in:
+        raise BonesError(f"{type(output).__name__} has the name of the built-in output {output}. Rename it.")
+    return output.origin.name
+
+
+def _require_instance(key: str, given: object, kind: type) -> None:
+    if not isinstance(given, kind):
+        raise BonesError(f"The {key} must be an instance of a bones.{kind.__name__}, not {given!r}.")

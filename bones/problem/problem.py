@@ -8,9 +8,8 @@ from torch import Tensor
 from bones.explainers.base import Task
 from bones.games.game import of_class
 from bones.games.players import Players
-from bones.problem.plan import BuiltGame, Plan
+from bones.problem.plan import BuiltGame, Plan, ProblemSpec
 from bones.problem.reference import cached_reference, reference_key
-from bones.problem.spec import ProblemSpec
 from bones.support.cache import cache_in_use
 from bones.support.gpu import strict_arithmetic
 from bones.support.tensor_files import digest

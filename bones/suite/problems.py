@@ -10,9 +10,9 @@ from torch import Tensor
 
 from bones.modalities.table.dataset import BuiltInTable
 from bones.models.dataset import Split
+from bones.problem.plan import ProblemSpec
 from bones.problem.problem import Problem, build_problem, without_reference
 from bones.problem.settings import ReferenceSettings
-from bones.problem.spec import ProblemSpec
 from bones.suite.definition import FrozenProblem
 from bones.support.errors import BonesError
 from bones.support.runtime import stream

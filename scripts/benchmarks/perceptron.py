@@ -19,9 +19,9 @@ from bones.games.marginal.evaluators import marginal_game
 from bones.games.marginal.game import MarginalGame
 from bones.modalities.table.blackboxes.mlp import MLP
 from bones.models.networks.mlp import affine_layers
+from bones.problem.plan import ProblemSpec
 from bones.problem.problem import build_problem
 from bones.problem.settings import ReferenceSettings
-from bones.problem.spec import ProblemSpec
 
 FLOP_PER_ROW = 2 * (64 * 64 + 64)  # The two later layers, if no unit were skipped.
 

@@ -10,9 +10,9 @@ from bones.experiment.run import run_experiment
 from bones.explainers.traditional.kernelshap import KernelSHAP
 from bones.explainers.traditional.rowwise import RowWise
 from bones.modalities.table.blackboxes.mlp import MLP
+from bones.problem.plan import ProblemSpec
 from bones.problem.problem import build_problem
 from bones.problem.settings import ReferenceSettings
-from bones.problem.spec import ProblemSpec
 
 BUDGET, INSTANCES, SEEDS = 128, 100, 7
 

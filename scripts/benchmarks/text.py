@@ -11,9 +11,9 @@ from benchmarks.racing import lines, loader_of, race
 from bones.explainers.traditional.kernelshap import KernelSHAP
 from bones.games.game import of_class
 from bones.modalities.text.blackbox import HuggingFaceModel
+from bones.problem.plan import ProblemSpec
 from bones.problem.problem import Problem, build_problem
 from bones.problem.settings import GameSettings, ReferenceSettings
-from bones.problem.spec import ProblemSpec
 from bones.support.runtime import has_bf16, stream
 
 MODEL = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"

@@ -36,9 +36,9 @@ _BRIEF = {"steps": 5, "batch_size": 8}
 
 
 def _problem(parts: tuple[Any, Any], removal: str, context: Context, device: torch.device) -> Any:
+    from bones.problem.plan import ProblemSpec
     from bones.problem.problem import build_problem
     from bones.problem.settings import GameSettings, ReferenceSettings
-    from bones.problem.spec import ProblemSpec
 
     game = GameSettings(removal, 10, surrogate_steps=5, grid=context.size(3, 2), spans=context.size(8, 4))
     problem = build_problem(ProblemSpec(*parts, 2, None, game, ReferenceSettings("none"), device=device))

@@ -22,7 +22,7 @@ from bones.games.players import Players
 from bones.modalities.plain.functions import FunctionGames
 from bones.modalities.plain.source import PlainGame
 from bones.problem.call import LibraryCall, ModelInputs, PreparedCall, ResultLabels, reference_settings
-from bones.problem.spec import ProblemSpec
+from bones.problem.plan import ProblemSpec
 
 
 class Playlist(PlainGame):

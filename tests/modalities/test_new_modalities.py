@@ -9,8 +9,8 @@ from bones.experiment.run import Skipped, run_experiment
 from bones.metrics.curves import InclusionAUC
 from bones.metrics.distances import L1
 from bones.modalities.plain.source import PlainGame
+from bones.problem.plan import ProblemSpec
 from bones.problem.problem import build_problem
-from bones.problem.spec import ProblemSpec
 from tests.helpers.common import (
     EXPLAINERS,
     TableGame,

@@ -11,9 +11,9 @@ from bones.games.game import of_class
 from bones.modalities.table.dataset import TableDataset
 from bones.models.blackbox import BlackBox
 from bones.models.dataset import Split
+from bones.problem.plan import ProblemSpec
 from bones.problem.problem import build_problem
 from bones.problem.settings import ReferenceSettings
-from bones.problem.spec import ProblemSpec
 from bones.support.errors import BonesError
 from tests.helpers.common import configured_plan, configured_problem, normal
 

@@ -20,8 +20,8 @@ from bones.modalities.table.dataset import TableDataset
 from bones.models.blackbox import BlackBox
 from bones.models.dataset import Split
 from bones.models.output import Probability
+from bones.problem.plan import ProblemSpec
 from bones.problem.problem import build_problem
-from bones.problem.spec import ProblemSpec
 from tests.helpers.common import (
     ROOT,
     Function,

@@ -16,7 +16,7 @@ from bones.explainers.method import Method, as_text, checked_explainer
 from bones.metrics.base import Metric
 from bones.metrics.checks import checked_metric
 from bones.models.user_models.recipes import OwnModel, PythonModel
-from bones.problem.spec import ProblemSpec
+from bones.problem.plan import ProblemSpec
 from bones.support.discovery import built_in_keys, built_in_options, built_in_targets
 from bones.support.errors import BonesError, as_list, describe
 from bones.support.runtime import seeded_torch, stream

@@ -5,7 +5,7 @@ from typing import Any
 
 from bones.cli.config.settings import flattened
 from bones.cli.launch.outcomes import JobOutcome, LeftOutError
-from bones.problem.spec import ProblemSpec
+from bones.problem.plan import ProblemSpec
 from bones.report.output.terminal import terminal
 from bones.suite.definition import FrozenProblem, load_suite
 from bones.suite.entries import stored_entries

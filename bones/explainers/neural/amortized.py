@@ -15,7 +15,7 @@ from bones.explainers.neural.base import NeuralExplainer, efficient_values
 from bones.explainers.neural.labels import rows_per_label, rowwise_labels, walk_labels
 from bones.games.game import Game
 from bones.games.marginal.game import equal_rows
-from bones.models.networks.table_explainer import TableExplainer
+from bones.models.networks.tables import TableExplainer
 from bones.models.training.batches import shuffled_batches
 from bones.models.training.loop import Learner, Optimizer, Schedule
 from bones.support.schema import Count, Positive

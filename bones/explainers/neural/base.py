@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from bones.explainers.base import Estimate, Explainer, Task
 from bones.games.game import Game, of_class
 from bones.games.players import Players
-from bones.models.networks.table_explainer import TableExplainer
+from bones.models.networks.tables import TableExplainer
 from bones.models.training.batches import hold_out, shuffled_batches
 from bones.models.training.loop import Learner, Schedule
 from bones.support.runtime import seeded_torch

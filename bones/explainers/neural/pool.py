@@ -16,7 +16,7 @@ Batch = TypeVar("Batch", bound=tuple[Tensor, ...])
 """A named tuple of tensors with a row for each instance."""
 
 
-def played_pairs(
+def evaluated_pairs(
     task: Task, x: Tensor, inputs: Callable[[Task, Tensor], Tensor], pairs: int, streams: Streams
 ) -> PairBatch:
     """Evaluates distinct pairs of coalitions for each instance, stratified by size.

@@ -17,8 +17,7 @@ from torch import Tensor
 
 from bones.games.chunks import tiles
 from bones.games.kernels.compiler import compile_library
-from bones.models.networks.linear import fast_linear
-from bones.models.networks.mlp import Layers
+from bones.models.networks.mlp import Layers, fast_linear
 from bones.support.console import warn
 from bones.support.errors import describe
 from bones.support.runtime import Stopwatch, stream

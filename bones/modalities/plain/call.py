@@ -16,9 +16,9 @@ from bones.modalities.plain.functions import FunctionGames, GameFunction
 from bones.modalities.plain.source import PlainGame
 from bones.models.user_models.probe import rounding_of
 from bones.problem.call import GameInputs, LibraryCall, PreparedCall, ResultLabels, reference_settings
+from bones.problem.plan import ProblemSpec
 from bones.problem.problem import Problem, build_problem
 from bones.problem.settings import ReferenceMode
-from bones.problem.spec import ProblemSpec
 from bones.support.errors import BonesError, as_list, first_few, reworded
 from bones.support.row_cache import recomputing
 from bones.support.schema import Count, check_value

@@ -9,7 +9,7 @@ from bones.modalities.plain.source import PlainGame
 from bones.models.blackbox import BlackBox
 from bones.models.networks.numpy_module import NumpyModule
 from bones.models.output import OUTPUTS, PROBABILITY, VALUE
-from bones.problem.plan import BuiltGame, Plan, ProblemInputs
+from bones.problem.plan import BuiltGame, Plan, ProblemSpec
 from bones.support.errors import BonesError
 
 
@@ -18,7 +18,7 @@ class PlainPlan(Plan):
 
     source: PlainGame
 
-    def __init__(self, spec: ProblemInputs, source: PlainGame) -> None:
+    def __init__(self, spec: ProblemSpec, source: PlainGame) -> None:
         if spec.blackbox is not None:
             raise BonesError("A plain game has no black box. Leave blackbox out of the command.")
         output = OUTPUTS.get(str(spec.game.output), VALUE) if spec.output is None else spec.output

@@ -22,8 +22,8 @@ from bones.models.blackbox import BlackBox
 from bones.models.dataset import Split, cell_text
 from bones.models.output import LOGIT, OUTPUTS, PROBABILITY, VALUE, BuiltInOutput, Output
 from bones.problem.call import LibraryCall, ModelInputs, PreparedCall, ResultLabels, reference_settings
+from bones.problem.plan import ProblemSpec
 from bones.problem.settings import ColumnGroups, GameSettings
-from bones.problem.spec import ProblemSpec
 from bones.support.console import say
 from bones.support.errors import BonesError, as_list, first_few, reworded
 from bones.support.runtime import choose_device

@@ -10,7 +10,7 @@ from bones.games.masked import MaskedGame
 from bones.models.blackbox import BlackBox
 from bones.models.model import Model
 from bones.models.networks.link import Link
-from bones.models.networks.surrogate import TableSurrogate
+from bones.models.networks.tables import TableSurrogate
 from bones.problem.removal import Removal, RemovalContext
 from bones.problem.surrogate import SurrogateRemoval
 from bones.support.console import Report

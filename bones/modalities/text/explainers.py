@@ -15,7 +15,7 @@ from bones.explainers.neural.amortized import AmortizedModule
 from bones.explainers.neural.base import efficient_values
 from bones.explainers.neural.fastshap import FastSHAPModule, PairBatch
 from bones.explainers.neural.labels import paired_walk_labels
-from bones.explainers.neural.pool import concatenated, labelled_batches, played_pairs, rows_of
+from bones.explainers.neural.pool import concatenated, evaluated_pairs, labelled_batches, rows_of
 from bones.games.coalitions import Streams
 from bones.games.game import of_class
 from bones.modalities.text.networks.classifier import TextClassifier
@@ -89,7 +89,7 @@ class TextFastSHAP(TextExplainer):
     learner, batch_type = FastSHAPModule, PairBatch
 
     def labelled(self, task: Task, x: Tensor, streams: Streams) -> PairBatch:
-        return played_pairs(task, x, _features, self.pairs, streams)
+        return evaluated_pairs(task, x, _features, self.pairs, streams)
 
 
 class WalkBatch(NamedTuple):

@@ -1,4 +1,4 @@
-"""Multilayer perceptrons on standardised columns."""
+"""Multilayer perceptrons on standardised columns, and a fast linear layer."""
 
 from collections.abc import Callable, Sequence
 from itertools import pairwise
@@ -7,6 +7,8 @@ import torch
 from torch import Tensor, nn
 
 Layers = list[tuple[Tensor, Tensor]]
+_HAS_FUSED_LAYER = torch.backends.mkldnn.is_available() and hasattr(torch.ops.mkldnn, "_linear_pointwise")
+_FUSES_BF16 = _HAS_FUSED_LAYER and torch.ops.mkldnn._is_mkldnn_bf16_supported()
 
 
 class Standardise(nn.Module):
@@ -95,3 +97,12 @@ def _affine(module: nn.Module) -> tuple[Tensor, Tensor] | None:
         weight = module.weight.detach().double()
         return weight, weight.new_zeros(len(weight)) if module.bias is None else module.bias.detach().double()
     return None
+
+
+def fast_linear(rows: Tensor, weight: Tensor, bias: Tensor | None = None, relu: bool = False) -> Tensor:
+    """Maps [N, in] to [N, out], in float32 or bf16. It is not differentiable."""
+    if _HAS_FUSED_LAYER and rows.is_cpu and (_FUSES_BF16 or rows.dtype != torch.bfloat16):
+        # torch's default matrix product runs at half the speed of oneDNN's on AMD processors.
+        return torch.ops.mkldnn._linear_pointwise(rows, weight, bias, "relu" if relu else "none", [], "")
+    outputs = torch.nn.functional.linear(rows, weight, bias)
+    return outputs.relu_() if relu else outputs

@@ -19,7 +19,7 @@ from bones.games.marginal.game import MarginalGame
 from bones.games.marginal.perceptron import PerceptronGame
 from bones.modalities.table.plan import table_players
 from bones.models.model import Model
-from bones.models.networks.encode import ColumnEncoder
+from bones.models.networks.tables import ColumnEncoder
 from tests.helpers.common import (
     ROOT,
     TABLE_ESTIMATORS,

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from bones.explainers.base import Estimate, Explainer, Task
 from bones.explainers.neural.base import efficient_values, swapped_players
 from bones.explainers.neural.fastshap import FastSHAPModule, PairBatch
-from bones.explainers.neural.pool import SizeTrend, concatenated, labelled_batches, played_pairs, rows_of
+from bones.explainers.neural.pool import SizeTrend, concatenated, evaluated_pairs, labelled_batches, rows_of
 from bones.games.game import of_class
 from bones.modalities.image.players import Regions
 from bones.models.training.batches import hold_out, shuffled_batches
@@ -108,7 +108,7 @@ class ImageFastSHAP(Explainer, Settings, section="explainer"):
             x = task.train[rows]
             if swapped is not None:
                 x = torch.where(task.players.kept_inputs(swapped)[:, None].to(x.device), x.roll(1, 0), x)
-            return played_pairs(task, x, self.inputs, self.pairs, streams)
+            return evaluated_pairs(task, x, self.inputs, self.pairs, streams)
 
         return labelled
 

@@ -11,8 +11,8 @@ from torch import Tensor, nn
 from bones.modalities.table.accuracy import with_accuracy
 from bones.modalities.table.dataset import TableDataset
 from bones.models.blackbox import BlackBox
-from bones.models.networks.encode import ColumnEncoder
 from bones.models.networks.mlp import Standardise, dense_layers
+from bones.models.networks.tables import ColumnEncoder
 from bones.models.training.batches import shuffled_batches
 from bones.support.cache import cached
 from bones.support.console import progress, say

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from bones.models.networks.linear import fast_linear
+from bones.models.networks.mlp import fast_linear
 
 # These name a layer's query, key, value, projection, first norm, three MLP parts and second norm.
 _BERT_LAYER = (
