@@ -8,10 +8,12 @@ from collections.abc import Sequence
 from types import FrameType
 from typing import NoReturn
 
+from bones.cli.commands import report, sharing
+from bones.cli.commands.arguments import command_parser
 from bones.cli.commands.help import help_text
 from bones.support.collector import collect_garbage_rarely
 from bones.support.errors import BonesError, Terminated, describe
-from bones.support.urls import without_password
+from bones.tracking.store.location import DEFAULT_PORT
 
 
 def command() -> NoReturn:
@@ -37,7 +39,7 @@ def main(isolate: bool = False) -> NoReturn:
     except (BonesError, OSError) as error:
         if traceback:
             raise
-        sys.exit(f"Error: {without_password(describe(error))}")
+        sys.exit(f"Error: {describe(error)}")
 
 
 def _exit_on_signal(number: int, frame: FrameType | None) -> NoReturn:
@@ -46,17 +48,10 @@ def _exit_on_signal(number: int, frame: FrameType | None) -> NoReturn:
 
 
 def _dispatch(arguments: Sequence[str], traceback: bool, isolate: bool = False) -> int:
-    name = arguments[0] if arguments else None
-    if name == "ui":
-        return _ui(arguments[1:])
-    if name == "report":
-        from bones.cli.commands import report
-
-        return report.run(arguments[1:])
-    if name in ("export", "import"):
-        from bones.cli.commands.sharing import run_export, run_import
-
-        return (run_export if name == "export" else run_import)(arguments[1:])
+    name = arguments[0] if arguments else ""
+    commands = {"ui": _ui, "report": report.run, "export": sharing.run_export, "import": sharing.run_import}
+    if name in commands:
+        return commands[name](arguments[1:])
     if name == "rerun":
         from bones.cli.commands import rerun
 
@@ -85,9 +80,6 @@ def _check(arguments: Sequence[str]) -> int:
 
 
 def _ui(arguments: Sequence[str]) -> int:
-    from bones.cli.commands.arguments import command_parser
-    from bones.tracking.store.location import DEFAULT_PORT
-
     parser = command_parser("ui", "Serves MLflow's UI on loopback, and prints a link to the runs.")
     parser.add_argument("--port", type=int, default=DEFAULT_PORT, help="default: %(default)s")
     options = parser.parse_args(arguments)

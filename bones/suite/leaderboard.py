@@ -1,15 +1,19 @@
-"""The suite's tables: the rankings, and one method's errors problem by problem."""
+"""The suite's section of a report, and its tables: the rankings, and one method's errors by problem."""
 
 from collections import defaultdict
 from collections.abc import Callable
 from statistics import median
 
+import pandas as pd
+
 from bones.report.metric_info import column_info
+from bones.report.output.contents import Section
+from bones.report.statistics.comparable import ReadArrays
 from bones.report.tables.text_tables import Cell, TextTable
 from bones.report.words import abbreviated, milliseconds, rank_range, significant
-from bones.suite.definition import Suite
-from bones.suite.entries import SuiteRun, shipped_entries
-from bones.suite.ranking import Ranked, Ranking
+from bones.suite.definition import Suite, load_suite, suite_versions
+from bones.suite.entries import SuiteRun, shipped_entries, stored_entries
+from bones.suite.ranking import Ranked, Ranking, rankings
 from bones.suite.score import (
     LOWEST_RATIO,
     anchor_of,
@@ -28,6 +32,20 @@ _COSTS_APART = {
     "training rows": column_info("train_model_rows", {}).meaning,
     "training s": column_info("train_seconds", {}).meaning,
 }
+
+
+def suite_sections(runs: pd.DataFrame, read: ReadArrays) -> list[Section]:
+    """Returns a section for each version of the suite that some of the `runs` belong to."""
+    sections = []
+    for version in (version for version in suite_versions() if (runs["suite"] == str(version)).any()):
+        suite = load_suite(version)
+        if not (found := rankings(suite, stored_entries(suite, runs, read))):
+            continue
+        own = [row for ranking in found for row in ranking.rows if row.entry.origin != "shipped"]
+        tables = [*map(ranking_table, found), *(problems_table(suite, row) for row in own)]
+        numbers = {"leaderboard": pd.concat(ranking.numbers() for ranking in found)}
+        sections.append(Section(f"Suite {version}", f"suite-{version}", tables, numbers))
+    return sections
 
 
 def ranking_table(ranking: Ranking) -> TextTable:

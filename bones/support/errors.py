@@ -7,6 +7,8 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
+from bones.support.urls import without_password
+
 
 class BonesError(Exception):
     """An error that the user can fix. The command line shows its message as one line, with no traceback.
@@ -44,7 +46,7 @@ def exit_as_error() -> Iterator[None]:
 
 
 def describe(error: BaseException) -> str:
-    """Formats any exception as one line."""
+    """Formats any exception as one line, without the credentials in any URL."""
     if isinstance(error, BonesError):
         text = str(error)
     elif isinstance(error, KeyboardInterrupt | SystemExit):
@@ -53,7 +55,7 @@ def describe(error: BaseException) -> str:
         text = f"{error.strerror}: {error.filename}" if error.filename else str(error.strerror)
     else:
         text = f"{type(error).__name__}: {error}"
-    return " ".join(text.split())
+    return without_password(" ".join(text.split()))
 
 
 @contextmanager

@@ -40,9 +40,8 @@ def run(arguments: Sequence[str]) -> int:
     from bones.report.output.terminal import terminal
     from bones.report.statistics.decision import DeploymentLimits
     from bones.report.tables.formats import printable
-    from bones.suite.section import suite_sections
+    from bones.suite.leaderboard import suite_sections
     from bones.support.console import output_console, progress, warn
-    from bones.tracking.store.artifacts import array_reader
     from bones.tracking.store.store import Store
 
     given = (options.volume, options.max_error, options.max_latency)
@@ -62,17 +61,16 @@ def run(arguments: Sequence[str]) -> int:
         warn(f"the store could not be brought up to date: {describe(error)[:200]}")
 
     runs, console = chosen_runs(runs, options), output_console()
-    with array_reader(store.client, runs) as read:
-        sections = sections_of(runs, read, options.instance, limits)
-        after_overview = int(sections[0].folder == OVERALL)
-        sections[after_overview:after_overview] = suite_sections(runs, read)
-        for section in (section for section in sections if section.tables):
-            tables = (terminal(table, console.width) for table in section.tables if not table.is_prose)
-            console.print(Text(printable(section.title), "bold"), *tables)
-        try:
-            with progress("Plots") as update:
-                page = write_report(sections, options.out, update=update)
-        except OSError as error:
-            raise BonesError(f"Cannot write the report to {options.out}: {error.strerror}.") from error
+    sections = sections_of(runs, store.artifacts.arrays, options.instance, limits)
+    after_overview = int(sections[0].folder == OVERALL)
+    sections[after_overview:after_overview] = suite_sections(runs, store.artifacts.arrays)
+    for section in (section for section in sections if section.tables):
+        tables = (terminal(table, console.width) for table in section.tables if not table.is_prose)
+        console.print(Text(printable(section.title), "bold"), *tables)
+    try:
+        with progress("Plots") as update:
+            page = write_report(sections, options.out, update=update)
+    except OSError as error:
+        raise BonesError(f"Cannot write the report to {options.out}: {error.strerror}.") from error
     print(f"Open {page.resolve().as_uri()}")
     return 0

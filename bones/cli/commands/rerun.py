@@ -3,7 +3,6 @@
 import argparse
 from collections.abc import Sequence
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -19,6 +18,7 @@ from bones.support.console import say
 from bones.support.errors import BonesError, describe
 from bones.support.urls import without_password
 from bones.tracking.migrate import UNKNOWN_VERSION, migrate_config
+from bones.tracking.store.archive import CONFIG
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -40,18 +40,15 @@ def _run_again(options: argparse.Namespace) -> int:
     from bones.cli.config.imported import refuse_interpolations
     from bones.cli.launch.description import Launch
     from bones.cli.launch.job import Job
-    from bones.tracking.store.artifacts import array_reader, artifact_path
     from bones.tracking.store.store import Store
 
     store = Store.existing(options.experiment) if options.run_id.isalnum() else None
     if store is None or (found := store.runs(None, f"attributes.run_id = '{options.run_id}'")).empty:
         raise BonesError(f"The experiment {options.experiment!r} has no run {options.run_id}.")
     old = found.iloc[0]
-    with TemporaryDirectory() as folder:
-        path = artifact_path(store.client, old["run_id"], old["artifact_uri"], "config.yaml", Path(folder))
-        if not path.exists():
-            raise BonesError(f"The run {options.run_id} has no config.yaml to run again.")
-        saved = OmegaConf.load(path)
+    if not (files := store.artifacts.files(old["run_id"], [CONFIG])):
+        raise BonesError(f"The run {options.run_id} has no {CONFIG} to run again.")
+    saved = OmegaConf.create(files[CONFIG].decode())
     assert isinstance(saved, DictConfig)
     if isinstance(old["imported"], str):
         refuse_interpolations(saved)
@@ -65,12 +62,11 @@ def _run_again(options: argparse.Namespace) -> int:
     say(without_password(job.name), style="bold")
     problem_id = job.run()
 
-    new = Store(settings["tracking"]["experiment"]).refresh_scores(problem_id)
-    new = new[new["sweep"] == launch.sweep]
-    values = []
-    for runs in (found, new):
-        with array_reader(store.client, runs) as read:
-            values.append(read(runs["run_id"].iloc[0], ("values",)).get("values"))
+    new_store = Store(settings["tracking"]["experiment"])
+    new = new_store.refresh_scores(problem_id)
+    new_id = new.loc[new["sweep"] == launch.sweep, "run_id"].iloc[0]
+    before = store.artifacts.arrays(old["run_id"], ("values",)).get("values")
+    after = new_store.artifacts.arrays(new_id, ("values",)).get("values")
     if problem_id != old["problem_id"]:
         print(f"The problem is now {problem_id}, not {old['problem_id']}: its data or its model differs.")
     was, now = old["method_version"], job.method.version
@@ -78,12 +74,12 @@ def _run_again(options: argparse.Namespace) -> int:
         print(f"The run records no method_version, so its code may differ from today's, which is {now}.")
     elif was != now:
         print(f"The explainer's code has changed: its method_version is now {now}, not {was}.")
-    if values[0] is None or values[1] is None or values[0].shape != values[1].shape:
+    if before is None or after is None or before.shape != after.shape:
         print("There are no attributions of the same shape to compare.")
         return 1
-    gap = np.abs(values[0] - values[1]).max()
+    gap = np.abs(before - after).max()
     print(f"The attributions differ by at most {gap:.2g}." if gap else "The attributions are identical.")
-    return int(gap > _ROUNDING * max(1, np.abs(values[0]).max()))
+    return int(gap > _ROUNDING * max(1, np.abs(before).max()))
 
 
 def _settings(saved: DictConfig, overrides: list[str], experiment: str, old: "pd.Series") -> dict[str, Any]:

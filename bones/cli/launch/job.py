@@ -57,11 +57,6 @@ class Job:
         config["game"] |= self.spec.plan.settled_game()
         self.name = f"{display_name('dataset', config, launch)} {self.method.label} seed={settings.seed}"
 
-    @property
-    def series(self) -> str:
-        """The method's label without its budget."""
-        return self.method.series
-
     def run(self) -> str:
         """Runs the job unless it is already finished, and returns the problem's id."""
         keep_freed_memory()

@@ -190,7 +190,7 @@ def _run(config: DictConfig) -> None:
                     outcome,
                     experiment=str(job.settings.tracking.experiment),
                     suite=job.settings.suite,
-                    series=job.series,
+                    series=job.method.series,
                     resume=job.settings.resume,
                 )
                 notify_parent(outcome=outcome)
@@ -201,7 +201,7 @@ def _run(config: DictConfig) -> None:
             if context.in_sweep and isinstance(error, LeftOutError):
                 return context.save(replace(outcome, left_out=describe(error)))
             _log.error("The job failed\n%s", without_password(traceback.format_exc()))
-            message = without_password(describe(error))
+            message = describe(error)
             if not isinstance(error, BonesError | OSError):
                 message += f" (traceback in {os.path.relpath(context.log)})"
             failure = context.failure(outcome, message)

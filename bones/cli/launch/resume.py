@@ -9,7 +9,6 @@ from bones.report.statistics.comparable import is_superseded, rescoring_metric
 from bones.support.console import say
 from bones.support.versions import is_built_in, is_of_user_source
 from bones.tracking.migrate import UNKNOWN_VERSION
-from bones.tracking.store.artifacts import array_reader
 from bones.tracking.store.run import RunRecord
 from bones.tracking.store.store import Store, tag_filter
 from bones.tracking.store.table import runs_table, stored_metric_infos, timed_on
@@ -76,8 +75,7 @@ def _has_metrics(tags: Mapping[str, str], stored: Iterable[Mapping[str, Any]]) -
 
 def _has_arrays(store: Store, runs: pd.DataFrame) -> bool:
     """Returns whether the newest run, which is the one that reports read, still has its attributions."""
-    with array_reader(store.client, runs) as read:
-        if read(runs["run_id"].iloc[0], ("values",)):
-            return True
+    if store.artifacts.arrays(runs["run_id"].iloc[0], ("values",)):
+        return True
     say("  Its earlier run has lost its artifacts, so the job runs again")
     return False

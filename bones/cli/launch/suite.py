@@ -14,9 +14,8 @@ from bones.suite.problems import frozen_spec
 from bones.suite.ranking import rankings
 from bones.support.console import output_console, say
 from bones.support.download import MissingDataError
-from bones.tracking.store.artifacts import array_reader
 from bones.tracking.store.store import Store
-from bones.tracking.ui.suite_summary import log_suite_summary
+from bones.tracking.ui.summary import log_suite_summary
 
 # Failed downloads by sweep and problem, so that the problem's other jobs do not wait for them again.
 _missing_data: dict[tuple[str, str], str] = {}
@@ -48,8 +47,7 @@ def summarise_suite(
     for version in sorted({outcome.suite for outcome in outcomes if outcome.suite}):
         suite, runs = load_suite(version), store.runs(None, f"tags.suite = '{version}'")
         runs = runs[runs["series"].isin([outcome.series for outcome in outcomes]) & runs["imported"].isna()]
-        with array_reader(store.client, runs) as read:
-            found = rankings(suite, stored_entries(suite, runs, read))
+        found = rankings(suite, stored_entries(suite, runs, store.artifacts.arrays))
         if len(runs) and not found:
             budgets, seeds = (", ".join(map(str, each)) for each in (suite.budgets, suite.seeds))
             say(

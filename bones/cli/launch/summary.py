@@ -33,8 +33,8 @@ def _summarise_experiment(
     from bones.cli.launch.suite import summarise_suite
     from bones.report.output.terminal import terminal
     from bones.report.tables.leaderboard import leaderboards
-    from bones.tracking.store.artifacts import array_reader
     from bones.tracking.store.store import Store
+    from bones.tracking.ui.summary import log_summary
     from bones.tracking.ui.views import link_to_runs
 
     store, console = Store(experiment), output_console()
@@ -43,13 +43,9 @@ def _summarise_experiment(
     stored = {problem_id: store.refresh_scores(problem_id) for problem_id in is_of_suite}
     tables = [runs for problem_id, runs in stored.items() if len(runs) and not is_of_suite[problem_id]]
     console.print()
-    if tables:
-        with array_reader(store.client, pd.concat(tables, ignore_index=True)) as read:
-            for table in leaderboards(tables, read):
-                console.print(terminal(table, console.width, compact=True))
+    for table in leaderboards(tables, store.artifacts.arrays):
+        console.print(terminal(table, console.width, compact=True))
     if with_summary and tables:
-        from bones.tracking.ui.summary import log_summary
-
         log_summary(store, sweep, started, pd.concat(tables, ignore_index=True))
     summarise_suite(store, outcomes, sweep, started, with_summary)
     link = link_to_runs(store, sweep, resumed=any(outcome.resume for outcome in outcomes))

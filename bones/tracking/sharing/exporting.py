@@ -4,7 +4,6 @@ import json
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 from mlflow.entities import Run as StoredRun
@@ -26,7 +25,6 @@ from bones.tracking.sharing.export_file import (
 from bones.tracking.sharing.privacy import WithData, WithoutData
 from bones.tracking.sharing.public_settings import Placeholders
 from bones.tracking.store.archive import ARRAYS, CONFIG, RefusedError
-from bones.tracking.store.artifacts import artifact_path, is_local
 from bones.tracking.store.opening import placeholder_key, store_errors
 from bones.tracking.store.store import Store
 from bones.tracking.store.table import original_id
@@ -55,16 +53,14 @@ def publishable_entry(store: Store, entry: Entry) -> Entry:
     run = max(
         (run for run in runs if run.data.tags["series"] == entry.name), key=lambda run: len(run.data.params)
     )
-    with store_errors(store.uri, "read"):
-        key = placeholder_key(store.client, store.client.get_experiment(store.experiment_id))
+    key = placeholder_key(store.client, store.experiment())
     return replace(entry.without_reasons(), name=WithoutData(run, Placeholders(key)).series())
 
 
 def _exported(
     store: Store, runs: Sequence[StoredRun], with_data: bool
 ) -> Iterator[tuple[str, dict[str, bytes]]]:
-    with store_errors(store.uri, "read"):
-        experiment = store.client.get_experiment(store.experiment_id)
+    experiment = store.experiment()
     # This distinguishes stores without revealing the machine or its user.
     identity = digest([experiment.experiment_id, experiment.creation_time])
     placeholders = Placeholders(placeholder_key(store.client, experiment))
@@ -76,7 +72,7 @@ def _exported(
                 texts = {"name": privacy.name(), "tags": privacy.tags(), "params": privacy.params()}
             with store_errors(store.uri, "read"):
                 fields = texts | _numbers(store, run, privacy.has_metric)
-                files = _stored_files(store, run, privacy.file_names)
+                files = store.artifacts.files(run.info.run_id, privacy.file_names)
             fields["store"] = run.data.tags.get("imported_from", identity[:8])
             with refused_as(damaged):
                 if CONFIG in files:
@@ -102,14 +98,3 @@ def _numbers(store: Store, run: StoredRun, has_metric: Callable[[str, bool], boo
         "metrics": {name: value for name, value in kept.items() if name not in curves},
         "curves": {each[0].key: sorted((point.step, point.value) for point in each) for each in histories},
     }
-
-
-def _stored_files(store: Store, run: StoredRun, names: Sequence[str]) -> dict[str, bytes]:
-    """Returns the contents of those artifacts in `names` that the run has."""
-    run_id, uri = run.info.run_id, run.info.artifact_uri
-    if not is_local(uri):
-        listed = {each.path for each in store.client.list_artifacts(run_id)}
-        names = [name for name in names if name in listed]
-    with TemporaryDirectory() as downloads:
-        paths = {name: artifact_path(store.client, run_id, uri, name, Path(downloads)) for name in names}
-        return {name: path.read_bytes() for name, path in paths.items() if path.exists()}

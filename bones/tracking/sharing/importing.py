@@ -18,7 +18,6 @@ from bones.tracking.sharing.export_file import RUN, ExportFile, refused_as
 from bones.tracking.sharing.export_schema import ExportedRun
 from bones.tracking.store.agreement import disagreements
 from bones.tracking.store.archive import RefusedError
-from bones.tracking.store.artifacts import array_reader
 from bones.tracking.store.liveness import all_or_nothing
 from bones.tracking.store.run import Run
 from bones.tracking.store.store import Store
@@ -67,8 +66,7 @@ def _add_new_runs(export: ExportFile, experiment: str) -> tuple[Store, ImportOut
         new = {run_id: run for run_id, run in runs.items() if run_id not in present | deleted}
         problems = {run.data.tags["problem_id"] for run in new.values()}
         related = store.agreeing([run for run in active if run.data.tags["problem_id"] in problems])
-        with array_reader(store.client, runs_table(related)) as read:
-            _check_together(export, new, related, read)
+        _check_together(export, new, related, store.artifacts.arrays)
         if new:
             store.close_dead_runs()
             _write(store, export, new)

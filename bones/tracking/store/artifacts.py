@@ -1,21 +1,22 @@
 """Locates and reads the artifacts of stored runs."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+import shutil
+import weakref
+from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import mkdtemp
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 from zipfile import BadZipFile
 from zlib import error as ZlibError
 
 import numpy as np
-import pandas as pd
 from mlflow import MlflowClient
 from mlflow.exceptions import MlflowException
 
-from bones.report.statistics.comparable import Arrays, ReadArrays
-from bones.support.files import temporary_space
+from bones.report.statistics.comparable import Arrays
+from bones.support.files import atomic_write, temporary_space
 from bones.tracking.store.archive import ARRAYS
 from bones.tracking.store.location import ARTIFACT_FOLDER, sqlite_path
 
@@ -31,34 +32,47 @@ def local_path(uri: str) -> Path:
     return Path(url2pathname(parts.path) if parts.scheme else uri)
 
 
-def artifact_path(client: MlflowClient, run_id: str, uri: str, name: str, downloads: Path) -> Path:
-    """Returns the path of a run's artifact, which is downloaded into `downloads` if it is remote."""
-    if is_local(uri):
-        # A store that was moved and cannot be written to still holds its old paths.
-        database = sqlite_path(client.tracking_uri)
-        if database and (beside := database.parent / ARTIFACT_FOLDER / run_id / "artifacts" / name).exists():
-            return beside
-        return local_path(uri) / name
-    if not (path := downloads / run_id / name).exists():
-        with temporary_space():  # A full disk must not look like lost arrays.
-            path.parent.mkdir(exist_ok=True)
-            client.download_artifacts(run_id, name, str(path.parent))
-    return path
+class Artifacts:
+    """Reads the artifacts of runs. `Store` adds each run that it returns to `uris`, by its id."""
 
+    def __init__(self, client: MlflowClient) -> None:
+        self.uris: dict[str, str] = {}
+        self._client = client
 
-@contextmanager
-def array_reader(client: MlflowClient, runs: pd.DataFrame) -> Iterator[ReadArrays]:
-    """Yields a function that reads these runs' arrays. Downloads are deleted when the block ends."""
-    uris = dict(zip(runs["run_id"], runs["artifact_uri"], strict=True))
-
-    def read(run_id: str, prefixes: tuple[str, ...]) -> Arrays:
+    def arrays(self, run_id: str, prefixes: tuple[str, ...]) -> Arrays:
+        """Returns a run's arrays whose names have one of the prefixes, or none if its file is lost."""
         try:
-            with np.load(
-                artifact_path(client, run_id, uris[run_id], ARRAYS, Path(downloads)), allow_pickle=False
-            ) as stored:
+            with np.load(self._path(run_id, ARRAYS), allow_pickle=False) as stored:
                 return {name: stored[name] for name in stored.files if name.startswith(prefixes)}
         except (OSError, ValueError, EOFError, BadZipFile, ZlibError, MlflowException):
             return {}
 
-    with TemporaryDirectory() as downloads:
-        yield read
+    def files(self, run_id: str, names: Sequence[str]) -> dict[str, bytes]:
+        """Returns the contents of those artifacts in `names` that the run has. No download is kept."""
+        if is_remote := not is_local(self.uris[run_id]):
+            listed = {each.path for each in self._client.list_artifacts(run_id)}
+            names = [name for name in names if name in listed]
+        paths = {name: self._path(run_id, name) for name in names}
+        contents = {name: path.read_bytes() for name, path in paths.items() if path.exists()}
+        if is_remote:
+            shutil.rmtree(self._downloads / run_id, ignore_errors=True)
+        return contents
+
+    def _path(self, run_id: str, name: str) -> Path:
+        if is_local(uri := self.uris[run_id]):
+            # A store that was moved and cannot be written to still holds its old paths.
+            database = sqlite_path(self._client.tracking_uri)
+            beside = database and database.parent / ARTIFACT_FOLDER / run_id / "artifacts" / name
+            return beside if beside and beside.exists() else local_path(uri) / name
+        with temporary_space():  # A full disk must not look like lost arrays.
+            if not (path := self._downloads / run_id / name).exists():
+                path.parent.mkdir(exist_ok=True)
+                with atomic_write(path) as scratch:
+                    self._client.download_artifacts(run_id, name, str(scratch.parent))
+        return path
+
+    @cached_property
+    def _downloads(self) -> Path:
+        """A temporary folder that is deleted with this object."""
+        weakref.finalize(self, shutil.rmtree, folder := mkdtemp(), ignore_errors=True)
+        return Path(folder)

@@ -45,8 +45,8 @@ def store_errors(uri: str, doing: str) -> Iterator[None]:
         cause: BaseException = error
         while deeper := cause.__cause__ or cause.__context__:
             cause = deeper
-        store, reason = without_password(uri), without_password(describe(cause))
-        raise StoreError(f"Cannot {doing} the MLflow store {store}: {reason[:400]}") from error
+        store = without_password(uri)
+        raise StoreError(f"Cannot {doing} the MLflow store {store}: {describe(cause)[:400]}") from error
 
 
 def lock_path(uri: str) -> Path:

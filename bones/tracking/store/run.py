@@ -19,7 +19,6 @@ from mlflow.exceptions import MlflowException
 from bones.support.console import warn
 from bones.support.errors import describe
 from bones.support.files import atomic_write, temporary_space
-from bones.support.urls import without_password
 from bones.tracking.migrate import FORMAT_VERSION, RunFields, migrate_run
 from bones.tracking.store.archive import ARRAYS, RefusedError, open_zip, read_member, write_members
 
@@ -95,7 +94,7 @@ class Run:
                 self._points_sent = len(record.curves)
         except Exception as error:
             self._reachable = False
-            warn(f"MLflow does not answer ({without_password(describe(error))[:120]}). The job continues.")
+            warn(f"MLflow does not answer ({describe(error)[:120]}). The job continues.")
 
     def log_results(self, record: RunRecord) -> None:
         """Logs everything that was added to the record after `log_setup`."""

@@ -8,8 +8,8 @@ from typing import Self
 
 import pandas as pd
 from mlflow import MlflowClient
+from mlflow.entities import Experiment, ViewType
 from mlflow.entities import Run as StoredRun
-from mlflow.entities import ViewType
 
 from bones.report.statistics.comparable import ComparableRuns
 from bones.support.console import warn
@@ -26,7 +26,7 @@ from bones.tracking.migrate import (
     require_readable,
 )
 from bones.tracking.store.agreement import contradicted_imports
-from bones.tracking.store.artifacts import array_reader
+from bones.tracking.store.artifacts import Artifacts
 from bones.tracking.store.liveness import close_dead_runs, liveness_lock, unfinished_imports
 from bones.tracking.store.location import is_read_only, sqlite_path, tracking_uri
 from bones.tracking.store.moved import gather_artifacts
@@ -57,6 +57,7 @@ class Store:
         self.uri = tracking_uri()
         self.experiment_id = find_experiment(self.uri, experiment) or create_experiment(self.uri, experiment)
         self.client = MlflowClient(self.uri)
+        self.artifacts = Artifacts(self.client)
         for run in self._search(IN_LATER_FORMAT, limit=1):
             subject = f"The experiment {experiment!r} in {without_password(self.uri)} has runs"
             require_readable(run.data.tags, subject)
@@ -72,11 +73,14 @@ class Store:
         """Opens the experiment if it exists, and otherwise returns None without creating anything."""
         return cls(experiment) if find_experiment(tracking_uri(), experiment) else None
 
+    def experiment(self) -> Experiment:
+        """Returns MLflow's current record of the experiment."""
+        with store_errors(self.uri, "open"):
+            return self.client.get_experiment(self.experiment_id)
+
     def require_shared_artifacts(self) -> None:
         """Raises a `BonesError` if the store's other users would not find the artifacts of a new run."""
-        with store_errors(self.uri, "open"):
-            experiment = self.client.get_experiment(self.experiment_id)
-        check_artifact_location(self.uri, experiment, is_writing=True)
+        check_artifact_location(self.uri, self.experiment(), is_writing=True)
 
     def writing(self) -> AbstractContextManager[None]:
         """Returns a context that raises a failure of the store as a `StoreError`."""
@@ -95,7 +99,7 @@ class Store:
             except BaseException as error:
                 with suppress(Exception):  # If the store failed, the first error reports it.
                     self.client.set_terminated(run.id, "FAILED" if isinstance(error, Exception) else "KILLED")
-                    self.client.set_tag(run.id, "error", without_password(describe(error)))
+                    self.client.set_tag(run.id, "error", describe(error))
                 raise
             with self.writing():
                 self.client.set_terminated(run.id, "FINISHED")
@@ -126,10 +130,9 @@ class Store:
         problem = f"tags.problem_id = '{problem_id}'" if problem_id else _ANY_PROBLEM
         runs = self._without_unfinished_imports(self._search(problem, *conditions, limit=limit))
         search = cache(lambda condition: list(map(_fields, self._search(problem, condition))))
-        locations = {name: [getattr(run.info, name) for run in runs] for name in ("run_id", "artifact_uri")}
-        with array_reader(self.client, pd.DataFrame(locations)) as read:
-            for run in runs:
-                migrate_run(_fields(run), partial(read, run.info.run_id), search)
+        for run in runs:
+            self.artifacts.uris[run.info.run_id] = run.info.artifact_uri
+            migrate_run(_fields(run), partial(self.artifacts.arrays, run.info.run_id), search)
         return runs
 
     def deleted_ids(self) -> set[str]:
@@ -155,8 +158,7 @@ class Store:
         imports = {run_id: own.get("process", run_id) for run_id, own in tags.items() if "imported" in own}
         if not imports:
             return runs
-        with array_reader(self.client, table := runs_table(runs)) as read:
-            contradicted = contradicted_imports(table, imports, read)
+        contradicted = contradicted_imports(runs_table(runs), imports, self.artifacts.arrays)
         for problem_id in sorted(set(contradicted["problem_id"]) - self._contradicted_problems):
             warn(f"imported runs of the problem {problem_id} are left out: their reference or shape differs.")
             self._contradicted_problems.add(problem_id)
@@ -183,8 +185,7 @@ class Store:
                 self.refresh_scores(str(problem_id))
 
     def _outdated_p_scores(self, runs: pd.DataFrame) -> dict[str, dict[str, float]]:
-        with array_reader(self.client, runs) as read:
-            return ComparableRuns(runs, read).outdated_p_scores()
+        return ComparableRuns(runs, self.artifacts.arrays).outdated_p_scores()
 
     def _search(
         self, *conditions: str, view: int = ViewType.ACTIVE_ONLY, limit: int | None = None

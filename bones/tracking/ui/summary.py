@@ -1,4 +1,4 @@
-"""The summary run of a sweep, and tables for the description of a run."""
+"""The summary runs: one for a sweep, and one for each method's score on the suite."""
 
 import re
 from bisect import bisect
@@ -12,10 +12,12 @@ import pandas as pd
 
 from bones.report.output.contents import Section, sections_of
 from bones.report.output.files import MANIFEST, write_report
-from bones.report.tables.formats import markdown, markdown_text, printable
+from bones.report.tables.formats import csv, markdown, markdown_text, printable
 from bones.report.tables.text_tables import TextTable
+from bones.suite.leaderboard import problems_table, ranking_table, verdict
+from bones.suite.ranking import Ranked, Ranking
 from bones.support.console import progress
-from bones.tracking.store.artifacts import array_reader
+from bones.tracking.sharing.exporting import publishable_entry
 from bones.tracking.store.store import Store
 
 _LONGEST_DESCRIPTION = 5000
@@ -29,24 +31,52 @@ def log_summary(store: Store, sweep: str, started: int, runs: pd.DataFrame) -> N
 
     Its start time is the sweep's, `started` in milliseconds, so that the newest run is always a job's.
     """
-    with array_reader(store.client, runs) as read, TemporaryDirectory() as folder:
-        sections = sections_of(runs, read)
-        description = describe_sections(sections)
+    sections = sections_of(runs, store.artifacts.arrays)
+    tags = {"sweep": sweep, "summary": "true", "mlflow.note.content": describe_sections(sections)}
+    with TemporaryDirectory() as folder:
         with progress("Summary") as update:
             write_report(sections, Path(folder), pdf=False, update=update)
         (Path(folder) / MANIFEST).unlink()
-        tags = {"sweep": sweep, "summary": "true", "mlflow.note.content": description}
         with store.start_run(f"summary of sweep {sweep}", tags, started) as run:
             store.client.log_artifacts(run.id, folder)
+
+
+def log_suite_summary(store: Store, sweep: str, started: int, ranking: Ranking, row: Ranked) -> None:
+    """Logs a run whose artifacts are the tables, and the method's results in the format of a baseline."""
+    suite, entry, (low, high) = ranking.suite, row.entry, row.score.interval
+    tables = [ranking_table(ranking), problems_table(suite, row)]
+    opening = f"{markdown_text(verdict(ranking, row))} The full tables are in Artifacts."
+    # The table's sentences would repeat the opening, and give the verdict on every other method.
+    leaderboard = replace(tables[0], answers=())
+    tags = {
+        "sweep": sweep,
+        "summary": "true",
+        "suite": str(suite.version),
+        "method": entry.name,
+        "method_version": entry.method_version,
+        "partial": "true" if ranking.missing else "false",
+        "within_budget": "true" if ranking.within_budget else "false",
+        "mlflow.note.content": _describe_tables(opening, [("Leaderboard", leaderboard)]),
+    }
+    tags |= {"left_out": ranking.missing} if ranking.missing else {}
+    files = {
+        "leaderboard.md": "\n".join(map(markdown, tables)),
+        "leaderboard.csv": csv(ranking.numbers()),
+        "entry.json": publishable_entry(store, entry).to_json(),
+    }
+    name = f"suite {suite.version}{' (partial)' if ranking.missing else ''}: {entry.name}"
+    with store.start_run(name, tags, started) as run:
+        run.log_metrics({"suite_score": row.score.value, "suite_score_low": low, "suite_score_high": high})
+        run.log_files({file: text.encode() for file, text in files.items()})
 
 
 def describe_sections(sections: Sequence[Section]) -> str:
     """Returns a description with the leaderboards that fit in it, and the names of the others."""
     titled = [(each.title, each.tables[0]) for each in sections if each.tables]
-    return describe_tables("The full tables and the plots are in Artifacts, as index.html.", titled)
+    return _describe_tables("The full tables and the plots are in Artifacts, as index.html.", titled)
 
 
-def describe_tables(opening: str, tables: Sequence[tuple[str, TextTable]]) -> str:
+def _describe_tables(opening: str, tables: Sequence[tuple[str, TextTable]]) -> str:
     """Returns the Markdown `opening` and as many (title, table) pairs as fit in a run's description."""
     boards = [(markdown_text(title), _table_for_description(table)) for title, table in tables]
     left_out: list[str] = []

@@ -10,8 +10,7 @@ import bones as library
 from bones.metrics.checks import checked_metric
 from bones.report.statistics.results import problem_results
 from bones.support.errors import BonesError
-from bones.tracking.store.artifacts import array_reader
-from bones.tracking.store.table import runs_table
+from bones.tracking.store.store import Store
 from tests.helpers.common import ROOT, client_of, normal, perceptron, stored_arrays, stored_runs
 
 EXAMPLE = ROOT / "docs/example"
@@ -136,9 +135,8 @@ def test_an_object_ranks_a_comparison_in_its_own_direction(best, order):
 
 def test_no_metric_can_take_the_name_of_another_column(bones, workdir):
     assert bones("-m", "explainer=exact,permutation", "seed=0,1", "instances=3")[0] == 0
-    runs = runs_table(stored_runs(workdir))
-    with array_reader(client_of(workdir), runs) as read:
-        methods = problem_results(runs, read).methods
+    runs = (store := Store("bones")).runs()
+    methods = problem_results(runs, store.artifacts.arrays).methods
     for name in {*runs, *methods} - {"l2", "kendall"}:
         with pytest.raises(BonesError, match="is reserved for a column"):
             checked_metric(name, Total())

@@ -13,7 +13,6 @@ from mlflow.exceptions import MlflowException
 from bones.report.plots.canvas import styles_for
 from bones.report.plots.selection import _stored_plots
 from bones.report.statistics.results import problem_results
-from bones.tracking.store.artifacts import array_reader
 from bones.tracking.store.store import Store
 from tests.helpers.common import ROOT, stored_runs
 from tests.tracking.sharing.exports import (
@@ -49,8 +48,7 @@ def receive(bones, tmp_path):
 
 
 def results(store):
-    with array_reader(store.client, runs := store.runs()) as read:
-        return problem_results(runs, read)
+    return problem_results(store.runs(), store.artifacts.arrays)
 
 
 def p_scores(folder):
@@ -176,9 +174,8 @@ def test_a_server_that_cannot_delete_an_experiments_tag_takes_imports_and_later_
 
 def test_images_are_drawn_from_any_run_that_has_them_and_else_as_bars(receive, workdir):
     def plots():
-        found = results(store)
-        with array_reader(store.client, found.runs) as read:
-            return [plot.name for plot in _stored_plots(found, read, styles_for(found.methods["series"]), 0)]
+        found, read = results(store), store.artifacts.arrays
+        return [plot.name for plot in _stored_plots(found, read, styles_for(found.methods["series"]), 0)]
 
     theirs, mine = made_up("a", 1, modality="image"), made_up("mine", 2, modality="image")
     theirs["arrays"]["without_data"] = True

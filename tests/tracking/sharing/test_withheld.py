@@ -19,7 +19,6 @@ from bones.support.tensor_files import digest
 from bones.tracking.sharing.exporting import publishable_entry
 from bones.tracking.sharing.privacy import WithData, WithoutData
 from bones.tracking.sharing.public_settings import PLACEHOLDER, Placeholders
-from bones.tracking.store.artifacts import array_reader
 from bones.tracking.store.store import Store
 from tests.helpers.common import EXPLAINERS, settings, stored_runs
 from tests.tracking.sharing.exports import enter_new_store, log_made_up, made_up, unpacked
@@ -128,8 +127,8 @@ def test_the_suite_ranks_imported_methods_that_differ_in_a_withheld_setting(
     assert bones(*job, "explainer.token=hush,hushed", "tracking.summary=false")[0] == 0
 
     def entries():
-        with array_reader((store := Store("bones")).client, runs := store.runs()) as read:
-            return sorted([run.l1 for run in each.runs] for each in stored_entries(load_suite(1), runs, read))
+        found = stored_entries(load_suite(1), (store := Store("bones")).runs(), store.artifacts.arrays)
+        return sorted([run.l1 for run in each.runs] for each in found)
 
     sent = entries()
     assert bones("export", "../out.bones")[0] == 0 and "hush" not in str(unpacked(tmp_path / "out.bones"))

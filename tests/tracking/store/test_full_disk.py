@@ -14,7 +14,7 @@ import pytest
 from sqlalchemy import Engine, event
 
 from bones.support.errors import BonesError
-from bones.tracking.store.artifacts import array_reader
+from bones.tracking.store.artifacts import Artifacts
 from bones.tracking.store.store import Store
 from tests.cli.launch.test_faults import OWN_MOUNTS, can_mount
 from tests.helpers.common import COMMAND
@@ -95,8 +95,8 @@ def test_an_import_that_fills_the_disk_adds_nothing_and_can_be_repeated(bones, s
     assert list(store.runs()["method"]) == ["mine"]
     assert {path: path.read_bytes() for path in workdir.glob("mlartifacts/*/*/*")} == files
     assert bones("import", "theirs.bones")[1].startswith("Added 3")
-    with array_reader(store.client, runs := store.runs()) as read:
-        assert len(runs) == 4 and all(read(run_id, ("values",)) for run_id in runs["run_id"])
+    runs = store.runs()
+    assert len(runs) == 4 and all(store.artifacts.arrays(run_id, ("values",)) for run_id in runs["run_id"])
 
 
 def test_an_export_that_fills_the_disk_keeps_the_earlier_one(bones, store, workdir):
@@ -110,13 +110,31 @@ def test_an_export_that_fills_the_disk_keeps_the_earlier_one(bones, store, workd
 
 
 def test_arrays_that_do_not_fit_into_the_temporary_folder_do_not_pass_for_lost(store):
-    runs = store.runs().assign(artifact_uri="mlflow-artifacts:/1")
+    store.artifacts.uris[run_id := store.runs()["run_id"][0]] = "mlflow-artifacts:/1"
     with (
         full_after(store.client, "download_artifacts", 0),
-        array_reader(store.client, runs) as read,
         pytest.raises(BonesError, match=f"{tempfile.gettempdir()} is full"),
     ):
-        read(runs["run_id"][0], ("values",))
+        store.artifacts.arrays(run_id, ("values",))
+
+
+def test_a_broken_download_is_tried_again_and_a_whole_one_is_kept_as_long_as_the_store(store, monkeypatch):
+    run_id, download, folders = store.runs()["run_id"][0], store.client.download_artifacts, []
+
+    def breaks_once(run_id, name, folder):
+        folders.append(Path(folder))
+        if len(folders) == 1:
+            (folders[0] / name).write_bytes(b"PK")
+            raise ConnectionError
+        download(run_id, name, folder)
+
+    monkeypatch.setattr(store.client, "download_artifacts", breaks_once)
+    artifacts = Artifacts(store.client)
+    artifacts.uris[run_id] = "mlflow-artifacts:/1"
+    assert [list(artifacts.arrays(run_id, ("values",))) for _ in range(3)] == [[], ["values"], ["values"]]
+    assert len(folders) == 2 and folders[1].parent.exists()
+    del artifacts
+    assert not folders[1].parent.exists()
 
 
 @pytest.mark.slow
