@@ -14,7 +14,8 @@ from bones.support.discovery import built_in_class, built_in_options
 
 def label_columns(method):
     series, _, budget = method.partition(" budget=")
-    return {"explainer": method.split()[0], "series": series, "method_budget": budget or None}
+    missing = dict.fromkeys(("background_sample", "imported_from"))
+    return {"explainer": method.split()[0], "series": series, "method_budget": budget or None, **missing}
 
 
 def described(names, arrays):

@@ -66,7 +66,7 @@ class ComparableRuns:
 
         self.notes = []
         for method, own in self.superseded.groupby("method"):
-            kind = "another" if _stores(own).notna().any() else "an older"
+            kind = "another" if own["imported_from"].notna().any() else "an older"
             self.notes.append(f"{method}: {len(own)} run(s) of {kind} version of its code are left out.")
         for name, own in self.runs[self.runs["status"] == "FINISHED"].groupby("explainer"):
             if own["method_version"].nunique() > 1:
@@ -84,7 +84,7 @@ class ComparableRuns:
                     self.notes.append(note)
         return self.runs
 
-    def with_medians(self) -> pd.DataFrame:
+    def rescore_all(self) -> pd.DataFrame:
         """Returns `runs` with the mean and the median of every metric in its newest version."""
         self._add_stored_distances()
         return self.rescore(self.measures)
@@ -136,14 +136,9 @@ class ComparableRuns:
         return stored is not None and stored["version"] != self.measures[name].version
 
 
-def _stores(runs: pd.DataFrame) -> pd.Series:
-    """Returns the store that each run was imported from, which is missing for this store's own runs."""
-    return runs.get("imported_from", pd.Series(None, runs.index, object))
-
-
 def _with_authors(runs: pd.DataFrame) -> pd.DataFrame:
     """Appends the store to a method's name if several stores use that name for different code."""
-    stores, runs = _stores(runs), runs.copy()
+    stores, runs = runs["imported_from"], runs.copy()
     if stores.nunique() < 2:
         return runs
     for series, own in runs[runs["status"] == "FINISHED"].groupby("series"):

@@ -88,7 +88,7 @@ def one_per_series(methods: pd.DataFrame) -> pd.DataFrame:
 def problem_results(stored: pd.DataFrame, read: ReadArrays) -> ProblemResults:
     """Computes the results from all the stored runs of one problem."""
     comparable = ComparableRuns(stored, read)
-    runs, metrics, notes = comparable.with_medians(), comparable.measures, comparable.notes
+    runs, metrics, notes = comparable.rescore_all(), comparable.measures, comparable.notes
     counted = counted_runs(runs)
     methods = method_table(runs, metrics).drop(columns=[*TIMES, "reference_seconds"], errors="ignore")
     if methods.empty:

@@ -14,6 +14,15 @@ STORED_DISTANCE = ["stored_l1", "stored_rounding"]
 """For a run that did not score `l1`: the L1 error of its stored values, and the rounding tolerance."""
 P_BOUND = "p_l1_bound"
 """The metric that marks a stored run which its reference cannot resolve. It holds the bound on the L1."""
+_TRAITS = [
+    "explainer",
+    "method_version",
+    "series",
+    "method_budget",
+    "background_sample",
+    "family",
+    "estimand",
+]
 
 
 def counted_runs(runs: pd.DataFrame) -> pd.DataFrame:
@@ -50,9 +59,7 @@ def method_table(runs: pd.DataFrame, metrics: MetricInfos) -> pd.DataFrame:
     Each metric is the mean over the method's seeds, from the newest run per seed that measured it.
     """
     by_method = counted_runs(runs).groupby(["method", "seed"]).last().groupby("method")
-    traits = by_method[
-        ["explainer", "method_version", "series", "method_budget", "family", "estimand"]
-    ].last()
+    traits = by_method[_TRAITS].last()
     methods = by_method.mean(numeric_only=True).join(traits).assign(seeds=by_method.size())
     found = methods.reindex(columns=["l1", *STORED_DISTANCE]).astype(float)
     rounding = metrics["l1"].tolerance if "l1" in metrics else found["stored_rounding"].max()

@@ -75,7 +75,7 @@ def are_errors(info: MetricInfo, scores: Mapping[str, Floats]) -> bool:
 def is_trained(methods: pd.DataFrame) -> pd.Series:
     """Marks the methods whose scores all depend on one random draw: a training, or a background sample."""
     is_network = (methods["family"] == "neural") & (methods["train_model_rows"] > 0)
-    return is_network | methods["series"].str.contains(" background_rows=", regex=False)
+    return is_network | methods["background_sample"].notna()
 
 
 def _as_losses(scores: Floats, mean: float, info: MetricInfo) -> Floats:

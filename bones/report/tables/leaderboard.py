@@ -126,7 +126,7 @@ def leaderboards(problems: Sequence[pd.DataFrame], read: ReadArrays) -> Iterator
     """Yields a short leaderboard for each problem's runs, and then a table of nmse if several have it."""
     yield from (leaderboard(stored, read) for stored in problems)
     compared = [ComparableRuns(stored, read) for stored in problems if "nmse" in stored]
-    scored = ((each.runs, method_table(each.with_medians(), each.measures)) for each in compared)
+    scored = ((each.runs, method_table(each.rescore_all(), each.measures)) for each in compared)
     if len(found := nmse_by_dataset(scored)):
         yield nmse_table(found)
 
@@ -134,7 +134,7 @@ def leaderboards(problems: Sequence[pd.DataFrame], read: ReadArrays) -> Iterator
 def leaderboard(stored: pd.DataFrame, read: ReadArrays) -> TextTable:
     """Returns one problem's means without intervals, best first. Times are from the newest run's setup."""
     comparable = ComparableRuns(stored, read)
-    runs, metrics = comparable.with_medians(), comparable.measures
+    runs, metrics = comparable.rescore_all(), comparable.measures
     methods, counted = method_table(runs, metrics), counted_runs(runs)
     notes = caveats(methods) + comparable.notes
     setups = list(counted[::-1].drop_duplicates(["method", "seed"])["timed_on"].unique())

@@ -13,8 +13,11 @@ _TAGS = (
     *("sweep", "suite", "skipped", "error", "imported", "imported_from"),
 )
 _PARAMS = ("seed", "instances", "players", "components", "precision", "reference_kind")
-_INFO = ("run_id", "status", "start_time", "artifact_uri")
-_DERIVED = ("budget", "removal", "measures", "timed_on", "problem_settings", "library_versions")
+_INFO = ("run_id", "status", "start_time")
+_DERIVED = (
+    *("budget", "background_sample", "removal", "measures"),
+    *("timed_on", "problem_settings", "library_versions"),
+)
 _PROBLEM_PARAMS = ("dataset.", "blackbox.", "game.", "reference_kind")
 
 
@@ -23,7 +26,8 @@ def runs_table(runs: Sequence[Run]) -> pd.DataFrame:
 
     `series` is the method's label without its budget. `method_budget` is the budget as the label has it, such
     as `8d`, and `budget` is the number of coalitions. Both are missing if the method uses no budget.
-    `imported` is missing for the store's own runs.
+    `background_sample` is missing unless the explainer uses a sample of the background, and `imported` is
+    missing for the store's own runs.
     """
     if not runs:
         return pd.DataFrame(columns=(*_TAGS, *_PARAMS, *_INFO, *_DERIVED))
@@ -71,12 +75,14 @@ def _coalitions(budget: str, params: Mapping[str, str]) -> object:
 
 def _row(run: Run) -> dict[str, object]:
     tags, params = run.data.tags, run.data.params
+    background_rows = params.get("explainer.background_rows")
     return {
         **run.data.metrics,
         **{name: tags.get(name) for name in _TAGS},
         **{name: params.get(name) for name in _PARAMS},
         **{name: getattr(run.info, name) for name in _INFO},
         "budget": _coalitions(tags["method_budget"], params) if "method_budget" in tags else None,
+        "background_sample": None if background_rows == "None" else background_rows,
         "removal": params.get("game.removal"),
         "measures": stored_metric_infos(tags),
         "timed_on": timed_on(params, tags.get("imported_from")),

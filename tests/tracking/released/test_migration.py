@@ -27,7 +27,7 @@ from tests.tracking.released.stores import STORES, copy_store, identity, unpack
 from tests.tracking.sharing.exports import log_made_up, made_up, members_of, npz, write_zip
 
 READ = """from bones.tracking.store.store import Store
-print(Store("bones").runs().drop(columns="artifact_uri").sort_index(axis=1).to_csv())"""
+print(Store("bones").runs().sort_index(axis=1).to_csv())"""
 SAMPLED = "monks permutation budget=16 seed=0"
 
 

@@ -13,6 +13,7 @@ from omegaconf import OmegaConf
 
 from bones.cli.config.settings import flattened
 from bones.explainers.method import as_text
+from bones.report.statistics.results import problem_results
 from bones.suite.definition import load_suite
 from bones.suite.entries import Entry, SuiteRun, stored_entries
 from bones.support.tensor_files import digest
@@ -264,3 +265,21 @@ def test_a_suite_entry_withholds_the_settings_that_an_export_does(workdir, targe
         store, Entry(1, run["tags"]["series"], "1", "", "", (failed,), "local")
     ).to_json()
     assert ("4711471147114711" in text) == is_kept and '"name": "mine ' in text and "hush" not in text
+
+
+@pytest.mark.parametrize(("rows", "is_significant"), [("None", True), ("10", False)])
+def test_a_sample_of_the_background_still_counts_when_its_setting_is_withheld(
+    bones, workdir, rows, is_significant
+):
+    """One sample affects every instance, so one seed cannot show that a 10% lower error is a real lead."""
+    store = Store("bones")
+    for method, l1 in ((f"mine background_rows={rows} budget=8", 1), ("other budget=8", 1.1)):
+        run = made_up(method, l1)
+        run["params"] |= {"explainer._target_": "own.Even", "explainer.background_rows": rows}
+        log_made_up(store, run)
+    assert bones("export", "sent.bones")[0] == 0
+    assert bones("import", "sent.bones", "--experiment", "theirs")[0] == 0
+    for each in (store, Store("theirs")):
+        assert (
+            problem_results(each.runs(), each.artifacts.arrays).ties.differ.any(axis=None) == is_significant
+        )
