@@ -1,4 +1,4 @@
-"""`"auto"`: exact values where they are cheap, and else the row-wise estimator, run to a tolerance."""
+"""Chooses the explainer for `"auto"`: exact values if they are cheap, or else row-wise sampling."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -95,8 +95,5 @@ def choose(problem: Problem, sampler: RowWise, budget: int | str | None) -> Choi
 
 
 def _advice(seconds: float, settings: str) -> str:
-    return (
-        f". To shorten it, give {settings}fewer rows in x or the background"
-        if seconds > _LONG_SECONDS
-        else ""
-    )
+    advice = f". To shorten it, give {settings}fewer rows in x or the background"
+    return advice if seconds > _LONG_SECONDS else ""

@@ -105,13 +105,8 @@ def baseline_ranking(suite: Suite, within_budget: bool) -> Ranking:
 
 
 def _ranking(suite: Suite, trials: tuple[Trial, ...], within_budget: bool, own: list[Entry]) -> Ranking:
-    peers = [
-        each for each in shipped_entries(suite.version) if is_within_budget(suite, each) == within_budget
-    ]
-    rows = []
-    for entry in [*own, *peers]:
-        runs = runs_by_trial(suite, entry)
-        rows.append(
-            Ranked(entry, {trial: runs[trial] for trial in trials}, suite_score(suite, entry, trials))
-        )
+    shipped, rows = shipped_entries(suite.version), []
+    for entry in [*own, *(each for each in shipped if is_within_budget(suite, each) == within_budget)]:
+        runs, score = runs_by_trial(suite, entry), suite_score(suite, entry, trials)
+        rows.append(Ranked(entry, {trial: runs[trial] for trial in trials}, score))
     return Ranking(suite, trials, within_budget, sorted(rows, key=lambda row: row.score.value))

@@ -4,7 +4,7 @@ import json
 import math
 import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from contextvars import ContextVar
 from functools import cache
 from pathlib import Path
@@ -154,8 +154,5 @@ def progress(
         else:
             say(f"  {description}: {count or f'{done:.0%}'}, {left}")
 
-    if not has_bar:
-        yield update
-        return
-    with bar:
+    with bar if has_bar else nullcontext():
         yield update

@@ -127,10 +127,8 @@ def _version(group: str, option: str, section: Mapping[str, Any], component: obj
 
     If a built-in class runs under another built-in option's name, a suffix keeps their runs apart.
     """
-    version, target = (
-        code_version(component, declared, _targets(section)),
-        migrate_target(section["_target_"]),
-    )
+    version = code_version(component, declared, _targets(section))
+    target = migrate_target(section["_target_"])
     if option not in built_in_options(group) or target in built_in_targets(f"{group}*/**/{option}.yaml"):
         return version
     return version if is_of_user_source(version) else f"{version}-{digest(target)}"

@@ -53,10 +53,8 @@ def _bars(estimates: Estimates, arrays: Arrays, title: str, instance: int | None
     what += f", the {len(shown)} largest of {len(sizes)}" if len(shown) < len(sizes) else ""
 
     across = min(len(estimates), 2 if text_width(players) < 0.4 * WIDTH else 1)
-    down, titles = (
-        math.ceil(len(estimates) / across),
-        [wrap_text(name, 40 // across, 4) for name in estimates],
-    )
+    down = math.ceil(len(estimates) / across)
+    titles = [wrap_text(name, 40 // across, 4) for name in estimates]
     above = LINE * max(len(each.splitlines()) for each in titles)
     figure = new_figure(f"{what}\n{title}", 0.1 + down * (0.45 + above + LINE * len(shown)))
     for index, (_, colour) in enumerate(estimates.values()):

@@ -134,10 +134,8 @@ def styles_for(series: Iterable[str]) -> Styles:
 
 def _colours(count: int) -> list[str]:
     """Returns the fixed colours, and after them always the colour farthest from all earlier ones."""
-    colours, levels = (
-        [*_OKABE_ITO, *_MORE_COLOURS],
-        np.linspace(0.05, 0.85, 12 + math.ceil(2 * count ** (1 / 3))),
-    )
+    colours = [*_OKABE_ITO, *_MORE_COLOURS]
+    levels = np.linspace(0.05, 0.85, 12 + math.ceil(2 * count ** (1 / 3)))
     grid = np.array(list(product(levels, repeat=3)))
     grid = grid[grid @ [0.3, 0.59, 0.11] < 0.6]  # Lighter colours are hard to see on white.
     distances, taken = np.full(len(grid), np.inf), [*colours, REFERENCE_COLOUR, NOTE_COLOUR]

@@ -15,11 +15,8 @@ _REFERENCE_STYLE = {"color": NOTE_COLOUR, "marker": "*"}
 
 def total_time(results: ProblemResults, styles: Styles, setup: str) -> Plot:
     """Plots training plus inference time against the number of instances, on one setup."""
-    costs, timed, instances = (
-        results.costs[setup],
-        results.timed_methods(setup),
-        int(results.shared["instances"]),
-    )
+    costs, timed = results.costs[setup], results.timed_methods(setup)
+    instances = int(results.shared["instances"])
     other_budgets = timed.index.difference([*one_per_series(timed).index, *costs.break_even.index])
     methods = costs.methods.drop(other_budgets)
     counts = costs.break_even.get("seconds_break_even", pd.Series(dtype=float)).dropna()

@@ -121,11 +121,8 @@ def overall_table(table: pd.DataFrame, problems: Sequence[ProblemResults]) -> Te
     title = f"Mean P over {', '.join(sorted({each.shared['data'] for each in problems}))}"
     versions = pd.concat([each.methods["method_version"] for each in problems]).groupby(level=0).nunique()
     mixed = ", ".join(versions.index[versions > 1])
-    notes = (
-        [f"These are left out, as the problems have different versions of their code: {mixed}."]
-        if mixed
-        else []
-    )
+    left_out = f"These are left out, as the problems have different versions of their code: {mixed}."
+    notes = [left_out] if mixed else []
     if table.empty:
         reason = "Mean P needs two methods that ran on all of these problems. The overview ranks the methods."
         return TextTable(title, notes=[reason, *notes])

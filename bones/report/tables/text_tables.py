@@ -96,10 +96,8 @@ def scores_table(
 ) -> TextTable:
     """Returns a table of the methods' numbers in those columns, each with its heading and its meaning."""
     infos = [column_info(name, metrics) for name in columns]
-    headings, meanings = (
-        ["method", *(each.heading for each in infos)],
-        ["", *(each.meaning for each in infos)],
-    )
+    headings = ["method", *(each.heading for each in infos)]
+    meanings = ["", *(each.meaning for each in infos)]
     return TextTable(title, headings, method_rows(methods, columns, metrics), notes, meanings=meanings)
 
 

@@ -8,13 +8,7 @@ from collections.abc import Collection
 from typing import Annotated, Any, Literal
 
 import yaml
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    ConfigDict,
-    Field,
-    field_validator,
-)
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, field_validator
 
 from bones.explainers.budget import PATTERN
 from bones.metrics.checks import is_reserved

@@ -108,10 +108,8 @@ class WithoutData:
         tags |= {"data": self._data(), "problem": self._problem()}
         tags |= {"method": self._label(), "series": self.series()}
         tags |= {f"metric.{name}": self._metric_info(name) for name in self._metrics}
-        version, is_built_in = (
-            self._tags["method_version"],
-            is_built_in_class(self._settings.get("explainer")),
-        )
+        version = self._tags["method_version"]
+        is_built_in = is_built_in_class(self._settings.get("explainer"))
         return tags | {"method_version": version if is_built_in else self._version(version)}
 
     def params(self) -> dict[str, str]:

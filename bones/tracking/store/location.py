@@ -1,4 +1,4 @@
-"""Locates the store and builds links to it. This module imports quickly, without MLflow."""
+"""Locates the store. This module imports quickly, without MLflow."""
 
 import os
 import re
@@ -36,8 +36,3 @@ def is_read_only(uri: str) -> bool:
 def is_server(uri: str) -> bool:
     """Returns whether the store has its own UI and keeps the artifacts itself."""
     return uri.startswith(("http://", "https://", "databricks://")) or uri == "databricks"
-
-
-def runs_link(server: str, experiment_id: str) -> str:
-    """Returns a link to the runs. Without `workflowType`, MLflow would open its GenAI overview instead."""
-    return f"{server.rstrip('/')}/#/experiments/{experiment_id}/runs?workflowType=machine_learning"

@@ -19,12 +19,7 @@ from bones.support.files import atomic_write, locked
 from bones.support.tensor_files import digest
 from bones.support.urls import without_password
 from bones.tracking.store.artifacts import is_local, local_path
-from bones.tracking.store.location import (
-    ARTIFACT_FOLDER,
-    is_server,
-    sqlite_path,
-    sqlite_uri,
-)
+from bones.tracking.store.location import ARTIFACT_FOLDER, is_server, sqlite_path, sqlite_uri
 
 _KEY_TAG = "bones.stand_in_key"
 

@@ -11,7 +11,7 @@ from bones.report.metric_info import TIMES, measured, ranking_metric
 from bones.report.statistics.comparable import ComparableRuns
 from bones.report.statistics.scores import distances, sampling_error
 from bones.support.urls import without_password
-from bones.tracking.store.location import DEFAULT_PORT, is_server, runs_link
+from bones.tracking.store.location import DEFAULT_PORT, is_server
 from bones.tracking.store.store import Store
 
 HOST = "127.0.0.1"
@@ -32,7 +32,8 @@ def link_to_runs(
     server = without_password(store.uri) if is_server(store.uri) else f"http://{HOST}:{port}"
     key, view = sweep or "bones", _view(store, sweep, resumed)
     store.client.set_experiment_tag(store.experiment_id, f"mlflow.sharedViewState.{key}", json.dumps(view))
-    return f"{runs_link(server, store.experiment_id)}&viewStateShareKey={key}"
+    query = f"workflowType=machine_learning&viewStateShareKey={key}"  # The default is the GenAI overview.
+    return f"{server.rstrip('/')}/#/experiments/{store.experiment_id}/runs?{query}"
 
 
 def _view(store: Store, sweep: str | None, resumed: bool) -> dict[str, object]:
