@@ -31,7 +31,7 @@ plugins:
             docstring_section_style: list
             docstring_options: {warnings: false}
             # Members that only BONES itself calls are not public.
-            filters: ["!^_[^_]", "!^(traits_of|metered|totals|copy|task|facts)$"]
+            filters: ["!^_[^_]", "!^(traits_of|metered|totals|copy|task|facts|origin|__init_subclass__)$"]
 
 nav:
   - Get started:
