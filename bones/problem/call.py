@@ -13,6 +13,7 @@ from bones.problem.plan import ProblemSpec
 from bones.problem.problem import Problem, build_problem
 from bones.problem.removal import Removal
 from bones.problem.settings import ColumnGroups, ReferenceMode, ReferenceSettings
+from bones.support.errors import BonesError
 from bones.support.schema import DeviceName, check_value
 
 OutputName = Literal["auto", "probability", "logit", "margin"]
@@ -39,7 +40,9 @@ class ModelInputs:
     device: DeviceName
 
     def __post_init__(self) -> None:
-        if not isinstance(self.output, Output):
+        if not isinstance(self.output, Output | str):
+            raise BonesError(f"output must be a name or an instance of a bones.Output, not {self.output!r}.")
+        if isinstance(self.output, str):
             check_value("output", self.output, OutputName)
 
 

@@ -21,9 +21,10 @@ from bones.models.user_models.recipes import OwnModel
 from bones.problem.plan import BuiltGame, Plan, ProblemSpec
 from bones.problem.removal import Removal, RemovalContext
 from bones.support.console import say
-from bones.support.errors import BonesError, as_list, not_known
+from bones.support.errors import BonesError, as_list, not_known, reworded
 from bones.support.runtime import CPU, seeded_torch, stream
 from bones.support.schema import Count, check_value
+from bones.support.tensor_files import digest
 
 _VERSION = 1
 _SPELLINGS = {True: ("true", "yes", "on"), False: ("false", "no", "off")}
@@ -137,7 +138,10 @@ class ModelPlan(Plan):
     def prepare_removal(self, blackbox: BlackBox) -> list[object]:
         """Lets the rule fit what it needs, and returns what that adds to the problem's key."""
         with seeded_torch(stream(self.spec.seed, "removal")):
-            return as_list(self.removal.prepare(self.context, blackbox))
+            fitted = as_list(self.removal.prepare(self.context, blackbox))
+        with reworded(f"{self.removal.name}.prepare must return None, tensors or JSON values"):
+            digest(fitted)
+        return fitted
 
     def describe_game(self) -> list[str]:
         named = [] if self.target_class is None else [f"class {self.dataset.classes[self.target_class]}"]

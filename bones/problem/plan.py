@@ -73,7 +73,8 @@ class ProblemSpec:
         # Only a rule that is not the default needs every modality to be imported.
         if removal not in _DEFAULT_REMOVALS and not any(removal in _rules(name) for name in modality_names()):
             known = {"auto", *(rule for name in modality_names() for rule in _rules(name))}
-            raise not_known("game.removal", removal, known)
+            advice = "Name a class of your own as in 'game.removal={_target_:module.Class}'."
+            raise BonesError(f"{not_known('game.removal', removal, known)} {advice}")
         source = self.source.load(stream(self.seed, "split"))
         if (rules := _rules(source.modality)) and removal not in ("auto", *rules):
             other = next(name for name in modality_names() if removal in _rules(name))

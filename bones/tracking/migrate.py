@@ -1,9 +1,12 @@
 """Converts the runs and configurations of earlier releases to the current layout.
 
 No other module knows those layouts. A run is converted in memory whenever it is read from a store, an export
-or a saved `RunRecord`, and the result is never written back. MLflow cannot change a run's params in any case.
-So an interruption or a second process can do no harm, a read-only store works, and a colleague's older BONES
-still reads its own runs on a shared server. Format 2 keeps format 1's names, so MLflow's UI can compare them.
+or a saved `RunRecord`, and the result is not written back, since MLflow cannot change a run's params. An
+interruption or a second process can therefore do no harm, and a read-only store works. Format 2 keeps format
+1's names, so MLflow's UI can compare them.
+
+A run whose code cannot be identified gets `UNKNOWN_VERSION`. Only a later job has the source files that can
+identify it, so `Store.fill_unknown_versions` then stores that one tag.
 
 Format 1 had several layouts, so each step fills in only what a run lacks.
 """

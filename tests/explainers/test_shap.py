@@ -42,6 +42,16 @@ def test_it_stays_within_any_budget_and_uses_most_of_it(algorithm, players, back
     assert min(budget, 2**players) * background / 2 <= rows <= budget * background
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_sampling_stays_within_the_budget_when_players_are_null(seed):
+    network, x, target = perceptron(8, 16, 2), normal(2, 8), torch.zeros(2).long()
+    next(network.parameters()).data[:, :3] = 0
+    task = make_task(network, normal(10, 8, seed=1), budget=600)
+    found, rows = explain_in_batches(Shap("sampling"), task, x, target, rng(seed), 1)
+    truth = of_class(task.game.shapley_values(x), target)
+    assert 0.99 * 12000 < rows <= 12000 and (found.values - truth).abs().sum() < 0.15 * truth.abs().sum()
+
+
 @pytest.mark.parametrize("budget", [20, 24])
 def test_an_underdetermined_regression_stays_near_the_truth(budget):
     x, target = normal(40, 10), torch.zeros(40).long()

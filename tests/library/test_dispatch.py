@@ -127,7 +127,7 @@ def test_a_users_output_and_removal_rule_define_the_game(explainer):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"output": Squared}, "output=.* is not known"),
+        ({"output": Squared}, "an instance of a bones.Output"),
         ({"output": type("Odd", (Squared,), {"base": "odds"})()}, "Odd.base=odds is not known"),
         ({"output": Squared(), "returns": "logits"}, "for regression"),
         ({"removal": "ones"}, "must be an instance of a bones.Removal"),

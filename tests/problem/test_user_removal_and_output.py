@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pytest
 import torch
+from sklearn.linear_model import LinearRegression
 from torch.testing import assert_close
 
 import bones
@@ -344,7 +345,8 @@ class NotTheMean(bones.Game):
         ({"output": output_with(torch.log, name="logit")}, "name of the built-in output"),
         ({"output": output_with(lambda values: values[:, 0])}, "Mine.transform must return a tensor"),
         ({"output": output_with(lambda values: values / values.sum(0))}, "different values"),
-        ({"output": output_with(lambda values: values / 0)}, "NaN or infinity"),
+        ({"output": output_with(lambda values: values / 0)}, "Mine.transform returned NaN"),
+        ({"removal": rule_with(prepare=lambda self, *_: self)}, "Mine.prepare must return None, tensors"),
     ],
 )
 def test_a_faulty_rule_or_output_is_refused(parts, message):
@@ -368,6 +370,9 @@ def test_a_problem_that_cannot_take_them_is_refused_before_any_training(setting,
 def test_a_function_of_probabilities_is_refused_for_regression():
     with pytest.raises(bones.BonesError, match="is for classification"):
         regression(lambda rows: rows.sum(1), normal(2, 3), normal(5, 3), output=Cubed())
+    model = LinearRegression().fit(normal(9, 3), normal(9))
+    with pytest.raises(bones.BonesError, match=r"Cubed\.base='probability' is for classifiers"):
+        bones.explain(model, normal(2, 3).numpy(), normal(5, 3).numpy(), output=Cubed())
 
 
 def test_a_built_in_output_cannot_be_subclassed():

@@ -68,7 +68,7 @@ def _run_again(options: argparse.Namespace) -> int:
     before = store.artifacts.arrays(old["run_id"], ("values",)).get("values")
     after = new_store.artifacts.arrays(new_id, ("values",)).get("values")
     if problem_id != old["problem_id"]:
-        print(f"The problem is now {problem_id}, not {old['problem_id']}: its data or its model differs.")
+        print(f"The problem is now {problem_id}, not {old['problem_id']}: its data, model or code differs.")
     was, now = old["method_version"], job.method.version
     if was == UNKNOWN_VERSION:
         print(f"The run records no method_version, so its code may differ from today's, which is {now}.")
@@ -96,7 +96,8 @@ def _settings(saved: DictConfig, overrides: list[str], experiment: str, old: "pd
     try:
         saved.merge_with_dotlist(overrides)
     except OmegaConfBaseException as error:
-        raise BonesError(f"Cannot apply the overrides: {describe(error)[:200]}") from error
+        advice = "Give each setting by its full dotted key"
+        raise BonesError(f"Cannot apply the overrides. {advice}. {describe(error)[:200]}") from error
     if isinstance(old["imported"], str):
         require_named(saved, overrides, old["explainer"])
     path = str(OmegaConf.select(saved, "blackbox.path"))

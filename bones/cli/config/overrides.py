@@ -106,6 +106,8 @@ def _error_message(error: Exception, arguments: Sequence[str], folder: Path | No
 def _unknown_key(key: str, arguments: Sequence[str], folder: Path | None) -> str:
     if key.startswith("game.groups."):
         return f"{key} is a new key, so it takes a plus: +{key}=[...]."
+    if key.startswith(("game.removal.", "game.output.")):
+        return f"{key} is a new key, so it takes a plus: +{key}=VALUE."
     if options_of(key, BUILT_IN):
         return f"{key} has no default, so it takes a plus: +{key}=NAME."
     return _missing_setting(key, arguments, folder) or f"{key} is not a setting. bones --cfg job lists them."

@@ -91,9 +91,29 @@ def _sampling(evaluate: ValueFunction, task: Task) -> Floats:
 
     game = task.game
     background = np.arange(1.0, game.components + 1)[:, None].repeat(game.players, axis=1)
-    samples = (task.row_budget - game.components - 1) // 2 - _SPARE_SAMPLES
+    samples = (task.row_budget - game.components - 1) // 2
     explainer = shap.SamplingExplainer(evaluate, background)
-    return np.ravel(explainer.shap_values(np.zeros(game.players), nsamples=samples, silent=True))
+    explainer.sampling_estimate = _limited(explainer.sampling_estimate, samples)
+    instance = np.zeros(game.players)
+    return np.ravel(explainer.shap_values(instance, nsamples=samples - _SPARE_SAMPLES, silent=True))
+
+
+def _limited(estimate: Callable[..., Any], samples: int) -> Callable[..., Any]:
+    """Limits SamplingExplainer's estimates of single players to that many `samples` in all.
+
+    Its second round can allocate -2 samples to a player without variance, and spends those on the others.
+    A player for whom no samples remain keeps its estimate from the first round.
+    """
+    latest: dict[int, Any] = {}
+
+    def limited(player: int, *arguments: Any, nsamples: int) -> Any:
+        nonlocal samples
+        if count := min(nsamples, samples - samples % 2):
+            samples -= count
+            latest[player] = estimate(player, *arguments, nsamples=count)
+        return latest[player]
+
+    return limited
 
 
 def _evaluate(game: Game, x: Tensor, target: Tensor, rows: Floats) -> Floats:

@@ -43,7 +43,8 @@ def _prepare(inputs: ModelInputs) -> PreparedCall:
     regression = None if asked is None or asked.uses_margin else asked.is_for_regression
     takes, returns = inputs.takes, inputs.returns
     outputs, estimator = probe_model(inputs.model, dataset, rows, takes, returns, regression, user)
-    output, targets = _output(asked, outputs), _target_indices(inputs.target, len(x), outputs)
+    setting = f"{inputs.output}.base" if isinstance(inputs.output, Output) else "output"
+    output, targets = _output(setting, asked, outputs), _target_indices(inputs.target, len(x), outputs)
     outputs.require_output(output)
     say(f"  {outputs.describe(output)}")
 
@@ -67,9 +68,9 @@ def _prepare(inputs: ModelInputs) -> PreparedCall:
     return PreparedCall(spec, ResultLabels(data.index, data, outputs.names, user.in_shape_of_x))
 
 
-def _output(asked: BuiltInOutput | None, outputs: ModelOutputs) -> BuiltInOutput:
+def _output(setting: str, asked: BuiltInOutput | None, outputs: ModelOutputs) -> BuiltInOutput:
     if asked and outputs.returns == "values" and not (asked.uses_margin or asked.is_for_regression):
-        raise BonesError(f"output={asked.name!r} is for classifiers, and this model returns plain values.")
+        raise BonesError(f"{setting}={asked.name!r} is for classifiers, and this model returns plain values.")
     return asked or _DEFAULT_OUTPUTS[outputs.returns]
 
 

@@ -179,8 +179,9 @@ def _missing(results: ProblemResults, groups: Sequence[_Group], ties: Ties) -> l
 
 def overview_answers(overview: Overview) -> list[str]:
     """Returns sentences on the methods that rank first across problems, overall and at each budget."""
+    problems = f"{overview.problems[0].shared['modality']} problem"
     if (ranked := overview.entrants.dropna(subset="rank")).empty:
-        return ["No two methods have a score on the same problem, so none is ranked."]
+        return [f"No two methods have a score on the same {problems}, so none is ranked on those problems."]
     first, total, names = _leaders(ranked, overview), len(overview.problems), []
     for name, row in first.iterrows():
         count = (overview.scores["entrant"] == name).sum()
@@ -188,7 +189,6 @@ def overview_answers(overview: Overview) -> list[str]:
             with_proxy_mark(name, row) + (f" (scored on {count} of {total})" if count < total else "")
         )
     verb = "ranks first" if len(first) == 1 else "share the first rank"
-    problems = f"{overview.problems[0].shared['modality']} problem"
     scope = f"Over the {total} {problems}s" if total > 1 else f"On the one {problems}"
     # Budgets are grouped as they were given, since 8d is another number of coalitions on each problem.
     by_leaders = defaultdict(list)

@@ -23,6 +23,8 @@ CASES = {
     "-m explainer=fastshap,exact explainer.steps=3": "not a setting of explainer=exact",
     "+explainer.n_samples=3": "explainer.n_samples is not a setting",
     "+blackbox.droput=0": "Did you mean dropout?",
+    "game.removal=mine.Rule": "game.removal={_target_:module.Class}",
+    "game.output._target_=mine.Output": "+game.output._target_=VALUE",
     "+metric.l1.root=true": "metric.l1.root is not a setting",
     "game.output=logits": "Did you mean logit?",
     "game=baseline": "game",
