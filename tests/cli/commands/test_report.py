@@ -73,7 +73,7 @@ def test_a_store_of_an_earlier_release_is_reported_whole(bones, workdir, archive
     subprocess.run([sys.executable, "-m", "mlflow", "db", "upgrade", "sqlite:///mlflow.db"], check=True)
     runs = stored_runs(workdir)
     status, out, err = bones("report")
-    assert status == 0 and "Warning" not in err and "lack of stored arrays" not in out
+    assert status == 0 and "Warning" not in err and "no stored arrays" not in out
     table = leaderboards(workdir / "report").reset_index().dropna(subset="problem_id")  # Not the suite's.
     table = table.set_index(["problem_id", "method"]).sort_index()
     finished = [run for run in runs if "l1" in run.data.metrics]

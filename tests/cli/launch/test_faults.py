@@ -180,9 +180,7 @@ def test_a_server_serves_a_sweep_and_its_report_and_may_go_away(
         assert [run.info.status for run in runs] == ["FINISHED", "KILLED", "FINISHED"]
         assert len(MlflowClient(uri).get_metric_history(runs[2].info.run_id, "train_loss")) == 4
         status, out, _ = bones("report")
-    assert (
-        status == 0 and "lack of stored arrays" not in out and list(workdir.glob("report/*/attributions.pdf"))
-    )
+    assert status == 0 and "no stored arrays" not in out and list(workdir.glob("report/*/attributions.pdf"))
     assert len(list((tmp_path / "server/served").rglob("attributions.npz"))) == 2 and not stored_runs(workdir)
 
 
@@ -231,7 +229,7 @@ def test_an_awkward_working_directory(tmp_path):
     (folder := tmp_path / "été 50%20? #1").mkdir()
     subprocess.run([*COMMAND, *SAMPLED], cwd=folder, check=True)
     out = subprocess.check_output([*COMMAND, "report"], cwd=folder, text=True)
-    assert "permutation budget=32" in out and "lack of stored arrays" not in out
+    assert "permutation budget=32" in out and "no stored arrays" not in out
     assert (
         list(tmp_path.iterdir()) == [folder] and len(list(folder.glob("mlartifacts/*/artifacts/*.npz"))) == 2
     )

@@ -193,7 +193,7 @@ def test_images_are_drawn_from_any_run_that_has_them_and_else_as_bars(receive, w
     ids=lambda path: path.name,
 )
 @pytest.mark.slow
-def test_the_runs_of_an_earlier_release_travel(
+def test_the_runs_of_an_earlier_release_are_exported_whole(
     bones, tmp_path, workdir, empty_database, monkeypatch, archive
 ):
     from mlflow.db import upgrade
@@ -211,4 +211,7 @@ def test_the_runs_of_an_earlier_release_travel(
         for runs in (stored_runs(workdir), stored_runs(there))
     )
     own_curve = "loss"  # A plug-in reported it.
-    pd.testing.assert_frame_equal(sent.drop(columns=own_curve, errors="ignore"), received, check_like=True)
+    # The migration adds the medians, and finds that the user's metric `absolute` is L1, which has a P-score.
+    migrated = [name for name in set(received) - set(sent) if name.endswith(("_median", "p_absolute"))]
+    sent, received = sent.drop(columns=own_curve, errors="ignore"), received.drop(columns=migrated)
+    pd.testing.assert_frame_equal(sent, received, check_like=True)

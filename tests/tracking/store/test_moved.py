@@ -55,11 +55,9 @@ def test_files_that_are_out_of_reach_are_fetched_once_they_are_back(bones, workd
     database_alone(workdir, new := tmp_path / "new")
     monkeypatch.chdir(new)
     workdir.rename(tmp_path / "unplugged")
-    assert "lack of stored arrays" in bones("report")[1]
+    assert "no stored arrays" in bones("report")[1]
     (tmp_path / "unplugged").rename(workdir)
-    assert "lack of stored arrays" not in bones("report")[1] and list(
-        new.glob("mlartifacts/*/artifacts/*.npz")
-    )
+    assert "no stored arrays" not in bones("report")[1] and list(new.glob("mlartifacts/*/artifacts/*.npz"))
 
 
 def test_a_run_that_lost_its_artifacts_is_made_again_by_resuming(bones, workdir):
@@ -68,8 +66,8 @@ def test_a_run_that_lost_its_artifacts_is_made_again_by_resuming(bones, workdir)
     shutil.rmtree(workdir / "mlartifacts" / stored_runs(workdir)[1].info.run_id)
     assert "command again with resume=true" in " ".join(bones("report")[1].split())
     _, out, err = bones(*sweep, "resume=true")
-    assert err.count("Already finished") == err.count("runs again") == 1 and "lack of stored" not in out
-    assert "lack of stored" not in bones("report")[1]
+    assert err.count("Already finished") == err.count("runs again") == 1 and "no stored arrays" not in out
+    assert "no stored arrays" not in bones("report")[1]
     assert bones(*sweep, "resume=true")[2].count("Already finished") == 2
 
 
