@@ -50,7 +50,7 @@ def main(arguments: list[str] | None = None) -> int:
     except BonesError as error:
         parser.exit(2, f"There is no GPU to check. {error}\n")
     with TemporaryDirectory() as folder:
-        os.environ["BONES_CACHE"] = folder  # A cached result would stand in for the GPU's own.
+        os.environ["BONES_CACHE"] = folder  # A cached result would replace the GPU's own.
         context = Context(chosen, options.small, Path(folder))
         return 0 if run_checks(checks, context, options.output, 60 * options.minutes) else 1
 

@@ -31,7 +31,7 @@ def reviews_problem(precision: str, texts: int, device: torch.device) -> Problem
 def shap_runners(problem: Problem, counts: list[int]) -> dict[str, Callable[[int], Any]]:
     """Times shap on a pipeline, as its documentation shows, and on a function that takes whole batches.
 
-    It may stop short of its budget, so the coalitions that it played on each text are put in `counts`.
+    It may stop short of its budget, so the number of coalitions for each text is put in `counts`.
     """
     import shap
     import transformers

@@ -15,7 +15,7 @@ from gpu_checks.synthetic import mlp, normal, table_game
 
 
 def without_tf32(operation: Callable[..., Tensor], shapes: list[list[int]], context: Context) -> Measurement:
-    """The user has switched TF32 on. BONES must work without it, and then switch it on again."""
+    """Checks that BONES disables the user's TF32 while it works, and enables it again afterwards."""
     operands = [normal(f"operand {at}", *shape).float() for at, shape in enumerate(shapes)]
     expected, before = operation(*(each.double() for each in operands)), torch.get_float32_matmul_precision()
     torch.set_float32_matmul_precision("high")
@@ -29,7 +29,7 @@ def without_tf32(operation: Callable[..., Tensor], shapes: list[list[int]], cont
 
 
 def clock(context: Context) -> Measurement:
-    """The stopwatch against CUDA's events. It must wait for its own work, and leave out earlier work."""
+    """Compares the stopwatch with CUDA's events. It must wait for its own work, and omit earlier work."""
     context.require_gpu()
     matrix = normal("clock", 4096, 4096).float().to(context.device)
     start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))

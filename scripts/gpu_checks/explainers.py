@@ -18,7 +18,7 @@ COLUMNS = 12
 
 
 def built_in(name: str, **settings: Any) -> Explainer:
-    """The explainer of that name. The imports are here, since some need more than torch."""
+    """Returns the explainer of that name. Imports are local, since some need more than torch."""
     match name:
         case "monte_carlo":
             from bones.explainers.traditional.permutation import MonteCarlo as Chosen
@@ -64,7 +64,7 @@ def on_table(name: str, tolerance: float, context: Context, **settings: Any) -> 
 
 
 def at_least_budget(name: str, context: Context) -> Measurement:
-    """So few samples give no standard errors, which are the only part of a sampler that needs SciPy."""
+    """Checks a sampler at its minimum budget, where it has no standard errors and so needs no SciPy."""
     x, background, explainer = normal("x", 16, COLUMNS), normal("b", 3, COLUMNS), built_in(name)
     budget = explainer.minimum_budget(COLUMNS, len(background))
 

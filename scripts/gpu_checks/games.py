@@ -54,7 +54,7 @@ def _triton_kernel(layers: Layers, context: Context) -> Kernel:
 def kernel(
     make: Callable[[Layers, Context], Kernel], widths: tuple[int, ...], context: Context
 ) -> Measurement:
-    """Against the layers in float64. A game would hide a faulty kernel, since it falls back on torch."""
+    """Compares a kernel with float64 layers. A game would hide a fault by falling back on torch."""
     network, games = mlp(widths), context.size(32, 2)
     layers = [(w.float().to(context.device), b.float().to(context.device)) for w, b in affine_layers(network)]
     made = make(layers, context)
@@ -70,7 +70,7 @@ def kernel(
 
 
 def _every_call(game: Game, x: Tensor, coalitions: int) -> Tensor:
-    """The results of every method that explainers call, on the instances `x` [B, ...], flattened."""
+    """Returns the flattened results on `x` [B, ...] of every method that explainers call."""
     rng, shape = stream(0, "coalitions"), (len(x), coalitions)
     keep = torch.from_numpy(rng.random((*shape, game.players)) < 0.5).to(x.device)
     index = torch.from_numpy(rng.integers(game.components, size=shape)).to(x.device)
@@ -89,7 +89,7 @@ def _evaluator(game: Game) -> str:
 def table(
     make: Callable[[], Model], kind: type[Game], context: Context, players: Players | None = None
 ) -> Measurement:
-    """The evaluator that BONES picks, which must be of that `kind`, against the general path on the CPU."""
+    """Compares the chosen game, which must be of that `kind`, with the general path on the CPU."""
     x, background = normal("x", context.size(4, 2), _COLUMNS), normal("b", context.size(25, 2), _COLUMNS)
     background[0, :5] = x[0, :5]  # Enumeration skips these null players.
     coalitions, names = context.size(500, 50), {}
@@ -105,7 +105,7 @@ def table(
 
 
 def enumeration(activation: type[nn.Module], players: int, context: Context) -> Measurement:
-    """Exact values of one instance against 100 background rows, on an MLP with the default hidden layers."""
+    """Checks one instance's exact values against 100 background rows, on the default MLP."""
     players, names = context.size(players, 13), {}
     x, background = normal("x", 1, players), normal("b", context.size(100, 2), players)
 
@@ -119,7 +119,7 @@ def enumeration(activation: type[nn.Module], players: int, context: Context) -> 
 
 
 def covered_pixels(bf16: bool, context: Context) -> Measurement:
-    """Exact values of a convolutional network. Those in bf16 are compared with float32's."""
+    """Checks a convolutional network's exact values. bf16 values are compared with float32's."""
     size = context.size(64, 16)
     x = images(context.size(4, 1), size)
 

@@ -54,7 +54,7 @@ def _without_dropout(parent: nn.Module, name: str, module: nn.Module) -> None:
 def run(
     source: Source, removal: str, make: Callable[[], Explainer], tolerance: float, context: Context
 ) -> Measurement:
-    """An explainer's values. Dropout is off, since each kind of device draws other numbers for it."""
+    """Checks an explainer's values. Dropout is off, since its random numbers depend on the device."""
     from bones.experiment.run import Skipped, run_experiment
 
     def values(problem: Any) -> Tensor:
@@ -74,7 +74,7 @@ def run(
 
 
 def in_bf16(source: Source, removal: str, context: Context) -> Measurement:
-    """Exact values in bf16 on the device, against those in float32 on the CPU."""
+    """Compares exact values in bf16 on the device with float32 values on the CPU."""
     context.require_bf16()
 
     def prepare(precision: str, device: torch.device) -> Callable[[], Tensor]:
@@ -86,7 +86,7 @@ def in_bf16(source: Source, removal: str, context: Context) -> Measurement:
 
 
 def library(explainer: str, is_function: bool, context: Context) -> Measurement:
-    """`bones.explain` on a user's module or NumPy function. The module must stay where the user left it."""
+    """Checks `bones.explain` on a module or a NumPy function. The module must stay on its own device."""
     x, background, network = normal("x", 4, 8).numpy(), normal("b", 20, 8).numpy(), mlp((8, 32, 3))[1:]
     model = (lambda rows: network(torch.tensor(rows).float()).numpy()) if is_function else network
 

@@ -67,7 +67,7 @@ Prepare = Callable[[torch.device], Callable[[], Tensor]]
 def against_cpu(
     context: Context, prepare: Prepare, tolerance: float, expected: Tensor | None = None
 ) -> Measurement:
-    """The device's error against the CPU's values, or the worse of their errors against `expected`."""
+    """Returns the device's error against the CPU, or the larger of their errors against `expected`."""
     found, seconds = timed(prepare, context.device)
     on_cpu, cpu_seconds = (found, seconds) if context.device == CPU else timed(prepare, CPU)
     if expected is None:
@@ -78,7 +78,7 @@ def against_cpu(
 
 
 def timed(prepare: Prepare, device: torch.device) -> tuple[Tensor, float]:
-    """The work's values on the CPU, and its warm time. Two calls must agree bit for bit."""
+    """Returns the values, moved to the CPU, and the warm time. Two calls must agree bit for bit."""
     with strict_arithmetic(device):
         work = prepare(device)
         first = work()
@@ -90,7 +90,7 @@ def timed(prepare: Prepare, device: torch.device) -> tuple[Tensor, float]:
 
 
 def relative_error(found: Tensor, expected: Tensor) -> float:
-    """The largest difference, as a share of the largest expected value. It is NaN if all are zero."""
+    """Returns the largest difference relative to the largest expected value, or NaN if all are zero."""
     require(found.shape == expected.shape, f"the shape is {list(found.shape)}, not {list(expected.shape)}")
     return ((found.double() - expected).abs().max() / expected.abs().max()).item()
 
@@ -105,7 +105,7 @@ def require(condition: bool, failure: str) -> None:
 
 
 def run_checks(checks: Mapping[str, Check], context: Context, output: Path, most_seconds: float) -> bool:
-    """Whether all went well. `output` gets a JSON line for the machine, each check and the totals."""
+    """Returns whether no check failed. It writes the machine, each result and the totals to `output`."""
     started, counts = time.monotonic(), Counter[str]()
     output.parent.mkdir(parents=True, exist_ok=True)
     with output.open("w", encoding="utf-8", buffering=1) as file:
@@ -137,7 +137,7 @@ def _machine(context: Context) -> dict[str, Any]:
 
 
 def _result(check: Check, context: Context) -> dict[str, Any]:
-    """BONES's status lines go to a file, since printing them needs rich. Its warnings are kept."""
+    """Runs a check and records its warnings. Status lines go to a file, since printing needs rich."""
     log, started = context.folder / "status.jsonl", time.monotonic()
     log.write_text("", encoding="utf-8")
     with warnings.catch_warnings(record=True, action="always") as caught, relayed(log, ""):
@@ -161,7 +161,7 @@ def _outcome(check: Check, context: Context) -> dict[str, Any]:
 
 
 def _missing_package(error: BaseException | None) -> str | None:
-    """A missing module of a package that is installed, such as BONES, is a failure instead."""
+    """Returns the uninstalled package that caused the error. A missing module of BONES is a failure."""
     while error is not None and not isinstance(error, ModuleNotFoundError):
         error = error.__cause__
     package = (error.name or "").partition(".")[0] if error else ""

@@ -71,7 +71,7 @@ def forest(columns: int, output: str, count: int = 20, depth: int = 4) -> Model:
 def table_game(
     model: Model, background: Tensor, device: torch.device, players: Players | None = None
 ) -> MarginalGame:
-    """The marginal game on `device`, by the evaluator that BONES picks. The network moves there."""
+    """Moves the network to `device`, and returns the marginal game that BONES chooses for it."""
     model.network.to(device)
     return marginal_game(model, background.to(device), players=players)
 

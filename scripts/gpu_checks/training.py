@@ -53,7 +53,7 @@ def soap(context: Context) -> Measurement:
 
 
 def _trained(device: torch.device, dropout: float, folder: Path | None, stop: int | None = None) -> Tensor:
-    """A classifier's weights after training, which is interrupted at the step `stop`."""
+    """Returns a classifier's weights after training, which is interrupted at the step `stop`."""
     from bones.models.training.loop import Schedule, SupervisedLearner
     from bones.support.checkpoints import resumable
 
@@ -75,7 +75,7 @@ def _trained(device: torch.device, dropout: float, folder: Path | None, stop: in
 
 
 def checkpoint(starts_on_cpu: bool, ends_on_cpu: bool, context: Context) -> Measurement:
-    """A resumed run against an unbroken one. On one device, even dropout's numbers must be the same."""
+    """Compares a resumed run with an uninterrupted one. Even dropout's random numbers must be equal."""
     first, second = (CPU if on_cpu else context.device for on_cpu in (starts_on_cpu, ends_on_cpu))
     dropout, folder = 0.5 if first == second else 0, Path(mkdtemp(dir=context.folder))
     with patch.dict(os.environ, BONES_CHECKPOINT_SECONDS="1e-9"), suppress(InterruptedError):
