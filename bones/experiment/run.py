@@ -90,6 +90,8 @@ def run_experiment(
             estimate, inference_costs = timed_explain(explainer, task, problem.x, problem.target, seed)
         if sample is not None:  # The method's errors omit the larger error from sampling the components.
             estimate = replace(estimate, standard_errors=None)
+        if problem.plan.spec.removal is not None:  # Its imputations need not be a sample of the background.
+            estimate = replace(estimate, background_errors=None)
         scores, curves = scored(estimate, problem, metrics)
         facts = problem.facts()
     if rows_to_decide > _FREE_PROBE_ROWS:

@@ -299,7 +299,10 @@ class _SomeComponents(Game):
 def finite(values: Tensor) -> Tensor:
     """Returns the values, and raises an error if any is NaN or infinite."""
     if not values.sum().isfinite():
-        raise BonesError("The black box returned NaN or infinity for a row in which features are removed.")
+        raise BonesError(
+            "The black box returned NaN or infinity for a row in which features are removed. If you explain "
+            "an output of your own, its transform may be the cause."
+        )
     return values
 
 

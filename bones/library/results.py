@@ -32,7 +32,7 @@ class Explanation:
         standard_errors: The standard errors [n, d] that are due to the explainer's sampling, or None if it
             reports none.
         background_errors: The standard errors [n, d] that are due to sampling the background from the data,
-            or None if they were not estimated.
+            or None if they were not estimated. They are not defined under your own removal rule.
         at_cap: Whether each instance [n] used its whole budget before its error was shown to be within the
             tolerance, or None if there was no tolerance.
         array: The attributions in the shape of `x`. A group's value is divided evenly among its features.

@@ -72,8 +72,6 @@ class Output(ABC):
         if not isinstance(values, Tensor) or values.shape not in (rows.shape, (len(rows), 1)):
             found = list(values.shape) if isinstance(values, Tensor) else type(values).__name__
             raise BonesError(f"{self.name}.transform must return a tensor {list(rows.shape)}, not {found}.")
-        if not values.isfinite().all() and rows.isfinite().all():
-            raise BonesError(f"{self.name}.transform returned NaN or infinity for a finite {self.base}.")
         return values.double().expand_as(rows).reshape(base.shape)
 
 

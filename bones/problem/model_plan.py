@@ -16,6 +16,7 @@ from bones.games.players import Players
 from bones.games.validation import validated_fingerprint
 from bones.models.blackbox import NO_MARGIN, BlackBox
 from bones.models.dataset import Dataset, Source, Split
+from bones.models.model import Model
 from bones.models.output import OUTPUTS, PROBABILITY, VALUE, Output
 from bones.models.user_models.recipes import OwnModel
 from bones.problem.plan import BuiltGame, Plan, ProblemSpec
@@ -93,6 +94,10 @@ class ModelPlan(Plan):
         if asked is not None and asked.origin.uses_margin:
             raise BonesError(NO_MARGIN)
         return self.prediction if asked is None or (asked.is_built_in and self.dataset.regression) else asked
+
+    def model_for_own_rule(self, model: Model) -> Model:
+        """Returns the model that a user's removal rule calls, which may first validate the imputed inputs."""
+        return model
 
     def exact_work(self) -> float:
         """Returns the work of exact values in model rows, as far as it is known before the game is built."""
@@ -216,11 +221,19 @@ class ModelPlan(Plan):
         if spec.removal is None:
             return context
         # A user's rule gets copies, so that an operation in place cannot change the problem.
-        train = self.train.to(CPU, copy=True)
-        return replace(context, x=self.x.clone(), background=self.background.clone(), train=train)
+        train, validation = (
+            Split(split.x.to(CPU, copy=True), split.labels.clone())
+            for split in (self.dataset.train, self.dataset.validation)
+        )
+        dataset = replace(self.dataset, train=train, validation=validation)
+        x, background = self.x.clone(), self.background.clone()
+        return replace(context, x=x, background=background, train=train.x, dataset=dataset)
 
     def _game(self, blackbox: BlackBox, output: Output) -> Game:
-        game = self.removal.game(self.context, blackbox.model(output))
+        model = blackbox.model(output)
+        if self.spec.removal is not None:
+            model = self.model_for_own_rule(model)
+        game = self.removal.game(self.context, model)
         expected = len(self.players), self.components
         if not isinstance(game, Game) or (game.players, game.components) != expected:
             raise BonesError(

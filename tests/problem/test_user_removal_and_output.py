@@ -6,6 +6,7 @@ import zipfile
 from dataclasses import dataclass, replace
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from sklearn.linear_model import LinearRegression
@@ -241,7 +242,7 @@ def test_rowwise_samples_the_draws_if_it_knows_their_totals():
 def test_a_rule_cannot_change_the_data_or_the_scores():
     class Careless(Constant):
         def prepare(self, context, blackbox):
-            for rows in (context.x, context.background, context.train):
+            for rows in (context.x, context.background, context.train, context.dataset.train.x):
                 rows.zero_()
 
         def facts(self, context, blackbox, game, target):
@@ -252,6 +253,47 @@ def test_a_rule_cannot_change_the_data_or_the_scores():
     metrics = run_experiment(problem, configured_explainer("exact"), {"l1": L1()}, 8, 0).metrics
     assert (metrics["l1"], metrics["removal_l1"]) == (0, 7)
     assert torch.equal(problem.plan.train, train) and problem.x.all() and problem.plan.background.all()
+
+
+@pytest.mark.parametrize(
+    ("cells", "imputed"),
+    [
+        ([False, True], 0.05),
+        (["a", "b"], -1),
+        (["a", "b"], 7),
+        (["a", "b"], torch.nan),
+        (pd.to_datetime(["2020-01-01", "2020-01-05"]), 18263),
+    ],
+)
+def test_an_imputed_value_that_encodes_no_cell_is_refused(cells, imputed):
+    frame = pd.DataFrame({"coded": cells, "z": [1.0, 3.0]})
+
+    def explain(choose):
+        class Rule(bones.Removal):
+            def prepare(self, context, blackbox):
+                self.row = torch.tensor([choose(context.dataset.column_types[0].keys), 0.5]).double()
+
+            def impute(self, x, keep, component):
+                return self.row.expand_as(x)
+
+        def model(rows):
+            return 100.0 * (rows["coded"] == cells[1]) + rows["z"]
+
+        return bones.explain(model, frame, frame, "exact", removal=Rule()).array
+
+    with pytest.raises(bones.BonesError, match=r"Rule imputed .* column 'coded'"):
+        explain(lambda keys: imputed)
+    np.testing.assert_allclose(explain(lambda keys: keys[0]), [[0, 0.5], [100, 2.5]])
+
+
+@pytest.mark.parametrize("method", ["auto", "rowwise", "exact"])
+def test_fixed_imputations_have_no_background_errors(method):
+    rule = rule_with(components=lambda *_: 5, impute=lambda _, x, keep, component: component[:, None] + 0 * x)
+    x, background = normal(2, 3).numpy(), normal(9, 3).numpy()
+    found = bones.explain(
+        lambda rows: rows.prod(1), x, background, method, removal=rule, background_errors=True
+    )
+    assert found.background_errors is None
 
 
 class Cubed(bones.Output):
@@ -345,7 +387,7 @@ class NotTheMean(bones.Game):
         ({"output": output_with(torch.log, name="logit")}, "name of the built-in output"),
         ({"output": output_with(lambda values: values[:, 0])}, "Mine.transform must return a tensor"),
         ({"output": output_with(lambda values: values / values.sum(0))}, "different values"),
-        ({"output": output_with(lambda values: values / 0)}, "Mine.transform returned NaN"),
+        ({"output": output_with(lambda values: values / 0)}, "NaN or infinity.*its transform"),
         ({"removal": rule_with(prepare=lambda self, *_: self)}, "Mine.prepare must return None, tensors"),
     ],
 )

@@ -1,9 +1,10 @@
 """The plan for a table, and its players."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
-from torch import Tensor
+from torch import Tensor, nn
 
 from bones.explainers.base import Estimate, Explainer
 from bones.explainers.traditional.exact import describe_cost
@@ -14,9 +15,10 @@ from bones.games.players import Groups, Players
 from bones.modalities.table.background_error import background_l1
 from bones.modalities.table.dataset import TableDataset
 from bones.modalities.table.reader.grid import find_column
-from bones.modalities.table.removals import Baseline, Marginal, Surrogate
+from bones.modalities.table.removals import Baseline, Marginal, RequireKnownCodes, Surrogate
 from bones.modalities.table.user_models.adapter import ProbedModel, UserTableModel
 from bones.models.blackbox import TreeOutline
+from bones.models.model import Model
 from bones.models.output import MARGIN, PROBABILITY, Output
 from bones.problem.model_plan import ModelPlan
 from bones.problem.plan import BuiltGame
@@ -69,6 +71,10 @@ class TablePlan(ModelPlan):
             return self.dataset.typical_row()
         asked = self.spec.game.background
         return self.draw("training", len(self.train) if asked == "all" else asked, "game.background").x
+
+    def model_for_own_rule(self, model: Model) -> Model:
+        check = RequireKnownCodes(self.dataset.column_types, self.removal.name)
+        return replace(model, network=nn.Sequential(check, model.network), trees=None)
 
     def choose_output(self) -> Output:
         if isinstance(self.recipe, ProbedModel):

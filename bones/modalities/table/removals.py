@@ -1,12 +1,15 @@
 """The removal rules for tables."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from bones.games.game import Game
 from bones.games.marginal.evaluators import marginal_game
 from bones.games.masked import MaskedGame
+from bones.modalities.table.columns import Column
 from bones.models.blackbox import BlackBox
 from bones.models.model import Model
 from bones.models.networks.link import Link
@@ -14,7 +17,32 @@ from bones.models.networks.tables import TableSurrogate
 from bones.problem.removal import Removal, RemovalContext
 from bones.problem.surrogate import SurrogateRemoval
 from bones.support.console import Report
+from bones.support.errors import BonesError
 from bones.support.runtime import seeded_torch, stream, threads
+
+
+class RequireKnownCodes(nn.Module):
+    """Rejects rows in which a user's rule has imputed a value that encodes no cell of its column.
+
+    The black box would otherwise receive another cell in its place, such as True for 0.05.
+    """
+
+    def __init__(self, columns: Sequence[Column], rule: str) -> None:
+        super().__init__()
+        self._columns, self._rule = columns, rule
+
+    def forward(self, rows: Tensor) -> Tensor:
+        """Returns the rows [N, columns] unchanged."""
+        for column, values in zip(self._columns, rows.numpy(force=True).T, strict=True):
+            if column.keys is None:
+                continue
+            is_known = np.isin(values, column.keys) | (np.isnan(values) & np.isnan(column.keys).any())
+            if not is_known.all():
+                raise BonesError(
+                    f"The removal rule {self._rule} imputed {values[~is_known][0]:g} in the {column.kind} "
+                    f"column {column.name!r}. That column is encoded, and takes only values that occur in it."
+                )
+        return rows
 
 
 class Marginal(Removal):
