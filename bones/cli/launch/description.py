@@ -23,6 +23,7 @@ from bones.report.metric_info import MetricInfos
 from bones.support.discovery import requires_path
 from bones.support.gpu import gpu_names
 from bones.support.runtime import device_name, processor_name
+from bones.tracking.store.archive import CONFIG, INFERRED
 from bones.tracking.store.run import RunRecord
 
 _PACKAGES = (
@@ -74,10 +75,10 @@ def new_record(
     params |= {"device": device_name(problem.x.device), "processor": processor_name()}
     params |= {"budget": plan.workload(method.budget).budget, "budget_asked": method.budget}
     params["threads"] = torch.get_num_threads()
-    files = {"config.yaml": OmegaConf.to_yaml(config).encode()}
+    files = {CONFIG: OmegaConf.to_yaml(config).encode()}
     if source.inferred:
         params |= {f"inferred.{key}": value for key, value in source.inferred.items() if key != "columns"}
-        files["inferred.yaml"] = yaml.safe_dump(source.inferred, allow_unicode=True, sort_keys=False).encode()
+        files[INFERRED] = yaml.safe_dump(source.inferred, allow_unicode=True, sort_keys=False).encode()
     texts = {key: str(value) for key, value in params.items()}
     return RunRecord(name, tags | provenance(), texts, (data, source.digest, source.url), files)
 
