@@ -30,14 +30,15 @@ class RequireKnownCodes(nn.Module):
     def __init__(self, columns: Sequence[Column], rule: str) -> None:
         super().__init__()
         self._columns, self._rule = columns, rule
+        self._keys = {index: each.keys for index, each in enumerate(columns) if each.keys is not None}
 
     def forward(self, rows: Tensor) -> Tensor:
         """Returns the rows [N, columns] unchanged."""
-        for column, values in zip(self._columns, rows.numpy(force=True).T, strict=True):
-            if column.keys is None:
-                continue
-            is_known = np.isin(values, column.keys) | (np.isnan(values) & np.isnan(column.keys).any())
+        encoded = rows[:, list(self._keys)].numpy(force=True)
+        for (index, keys), values in zip(self._keys.items(), encoded.T, strict=True):
+            is_known = np.isin(values, keys) | (np.isnan(values) & np.isnan(keys).any())
             if not is_known.all():
+                column = self._columns[index]
                 raise BonesError(
                     f"The removal rule {self._rule} imputed {values[~is_known][0]:g} in the {column.kind} "
                     f"column {column.name!r}. That column is encoded, and takes only values that occur in it."
