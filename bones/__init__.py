@@ -19,6 +19,8 @@ if TYPE_CHECKING:
         compare,
         compare_games,
         explain,
+        explain_game,
+        explain_prompt,
         fit,
         load,
     )
@@ -47,6 +49,8 @@ __all__ = [
     "compare",
     "compare_games",
     "explain",
+    "explain_game",
+    "explain_prompt",
     "fit",
     "load",
     "per_row",

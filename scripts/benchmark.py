@@ -12,8 +12,10 @@ from pathlib import Path
 
 import torch
 from benchmarks.memory import memory
+from benchmarks.one_call import beside_shap, one_call
 from benchmarks.pairs import pairs
 from benchmarks.perceptron import credit, exact, kernelshap
+from benchmarks.prompts import prompts
 from benchmarks.readme import readme
 from benchmarks.rowwise import rowwise
 from benchmarks.serving import amortized, serving
@@ -31,8 +33,10 @@ from bones.support.runtime import (
 
 
 def main() -> None:
-    in_games = credit, exact, kernelshap, pairs, rowwise, text, text_bf16, trees, vit
-    parts = {part.__name__: part for part in (*in_games, serving, amortized, readme, memory)}
+    in_games = credit, exact, kernelshap, pairs, prompts, rowwise, text, text_bf16, trees, vit
+    parts = {
+        part.__name__: part for part in (*in_games, serving, amortized, readme, memory, one_call, beside_shap)
+    }
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(parts)} (default: all)")
     parser.add_argument("--device", default="cpu", choices=["cpu", "gpu"])

@@ -83,11 +83,11 @@ def timed_fit(
 
 
 def timed_explain(
-    explainer: Explainer, task: Task, x: Tensor, target: Tensor, seed: int
+    explainer: Explainer, task: Task, x: Tensor, target: Tensor, seed: int, warms_up: bool = True
 ) -> tuple[Estimate, Numbers]:
     """Returns the estimate for `x` [n, ...] and its classes `target` [n], and the costs per instance."""
     row, row_target, warm_up_rng = _warm_up(task, x, target, seed)
-    rows_each, count = (explainer.expected_rows(task, x) or 0) / len(x), 1 + len(x)
+    rows_each, count = (explainer.expected_rows(task, x) or 0) / len(x), warms_up + len(x)
     _announce_explaining(task.game, row, count * rows_each)
     clock, finished, shown = Stopwatch(task.device), 0.0, 0.0
     with progress("Explaining") as update:
@@ -103,10 +103,12 @@ def timed_explain(
 
         def on_batch(done: float) -> None:
             nonlocal finished
-            show(finished := 1 + done * len(x))
+            show(finished := warms_up + done * len(x))
 
         with task.game.meter.watched(show_rows):
-            _, rows = explain_in_batches(explainer, task, row, row_target, warm_up_rng, size=1)
+            rows: float = rows_each or task.row_budget
+            if warms_up:
+                _, rows = explain_in_batches(explainer, task, row, row_target, warm_up_rng, size=1)
             rng, size = stream(seed, "explain"), explainer.instances_at_once(task, rows)
             on_batch(0)
             with clock.running():

@@ -375,6 +375,16 @@ class _SomeComponents(Game):
         return self._whole.component(x, keep, self._indices.to(index.device)[index])
 
 
+def with_players(game: Game, players: Players) -> Game:
+    """Returns a shallow copy with only the first few `players`, for the instances that have no others.
+
+    Its `_evaluate` must take coalitions of any width.
+    """
+    game = copy.copy(game)
+    game.named_players, game.players = players, len(players)
+    return game
+
+
 def finite(values: Tensor) -> Tensor:
     """Returns the values, and raises an error if any is NaN or infinite."""
     if not math.isfinite(values.sum().item()):

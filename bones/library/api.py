@@ -1,32 +1,30 @@
-"""The public functions. Each passes its inputs to their modality, and runs explainers on the problem."""
+"""The public functions on a model and its inputs. Each passes those to their modality."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from copy import deepcopy
-from dataclasses import fields
 from typing import Any
 
 import numpy as np
 
 from bones.explainers.base import Explainer
-from bones.explainers.budget import Budget
 from bones.explainers.intervals import NORMAL_95
-from bones.explainers.method import checked_explainer
 from bones.games.index import Index
-from bones.library.comparison import Budgets, ComparisonRunner, Explainers, Metrics
+from bones.library.arguments import compared, requested, validated
+from bones.library.comparison import Budgets, Explainers, Metrics
 from bones.library.comparison_results import Comparison
-from bones.library.components import built_components
 from bones.library.fitted import GLOBAL_STATE, FittedExplainer
+from bones.library.one_by_one import FittedPerInstance, Request
 from bones.library.plots.terms import terms_in
-from bones.library.preparation import prepared, problem_and_choice
+from bones.library.preparation import modality_call, problem_and_choice
 from bones.library.results import Explanation
 from bones.models.output import Output
 from bones.models.user_models.probe import Returns, Takes
-from bones.problem.call import GameInputs, Inputs, ModelInputs, OutputName
+from bones.problem.call import ModelInputs, OutputName
 from bones.problem.removal import Removal
 from bones.problem.settings import ColumnGroups, ReferenceMode
 from bones.support.console import say
 from bones.support.errors import BonesError, reworded
-from bones.support.schema import DeviceName, Flag, NonNegative, check_value
+from bones.support.schema import Count, DeviceName, Flag, NonNegative
 
 _NO_ROWS = "x must have the shape [rows, columns], and is None."
 
@@ -44,10 +42,13 @@ def explain(
     background_weights: Any = None,
     target: Any = None,
     groups: ColumnGroups | None = None,
+    grid: Count | None = None,
+    segments: Any = None,
+    preprocess: Callable[[Any], Any] | None = None,
     index: str | Index = "shapley",
     order: int | None = None,
     output: Output | OutputName = "auto",
-    removal: Removal | None = None,
+    removal: Removal | str | None = None,
     returns: Returns = "auto",
     takes: Takes = "auto",
     background_errors: Flag = False,
@@ -61,14 +62,18 @@ def explain(
 
     Args:
         model: A fitted estimator in scikit-learn's style, a booster, a bound method of either, a torch
-            module, or a function of rows. It is never modified.
+            module, or a function of rows. It is never modified. For texts it is a text-classification
+            pipeline or a function of a list of texts, and for images a torch module or a pipeline.
         x: The rows to explain: a frame, array, tensor, sparse matrix or list [n, ...], or a single row.
+            It may also hold texts, or Pillow images, their paths or a prepared tensor [n, 3, H, W].
         background: The rows [b, ...] from which removed features take their values. A coalition's value is
-            the mean output over all of them. A table requires a background.
+            the mean output over all of them. A table requires a background. An image takes one optional
+            image, and a text none.
         explainer: The name of a built-in explainer, or an `Explainer`. `"auto"` computes exact values where
             they are cheap, and otherwise samples with `"rowwise"` until it reaches the `tolerance`.
             On up to four background rows, a `budget` from 2d + 2 to under 5d selects `"neural_sampler"`,
-            and for interactions a small `budget` selects `"even_gp"`.
+            and for interactions a small `budget` selects `"even_gp"`. On a text or an image it takes about
+            half a minute at most, and samples with `"odd_gp"` if exact values would take longer.
         budget: The coalitions per row, as a number, as a multiple of the players such as `"8d"`, or as
             model rows such as `"20000rows"`. The default is 128, or 4 per player (32 for interactions) if
             that is more. With `"auto"` it caps the sampling, by default at a million model rows, or 4,000
@@ -85,13 +90,17 @@ def explain(
             for each row's predicted class. The default is the only output, the second of two classes, or
             the predicted one of more classes.
         groups: A mapping from a player's name to the columns that are kept or removed together.
+        grid: For images, the number of regions along each side. The default is 3.
+        segments: For images, a map [H, W] of each pixel's region, or one for each image, in place of a grid.
+        preprocess: For pictures, a function from a Pillow image to the model's input [C, H, W]. The default
+            is a pipeline's or a timm model's own, and otherwise RGB values from 0 to 1.
         index: What to estimate: `"shapley"` or `"banzhaf"` values, or the interactions `"k-sii"`, `"sii"`,
             `"stii"`, `"fsii"`, `"bii"` or `"fbii"`. Interactions have a column for each term.
         order: The number of players in the largest interactions, up to 4. The default is 2.
         output: The quantity to explain: a classifier's `"probability"` or `"logit"`, a booster's
             `"margin"`, or an `Output` of yours. `"auto"` explains what the model returns.
         removal: A `Removal` of yours that imputes the removed features. The default is marginal removal,
-            which takes them from each background row in turn.
+            which takes them from each background row in turn. For texts it may be `"mask"` or `"delete"`.
         returns: Whether the model returns `"probabilities"`, `"logits"` or `"values"`. `"auto"` infers it.
         takes: The format in which the model receives rows: `"frame"`, `"array"`, `"sparse"` or `"tensor"`,
             which lets gradients through a function. `"auto"` prefers the format of `x`.
@@ -115,12 +124,14 @@ def explain(
            pair   x2
         0   3.0  3.0
     """
-    inputs = _validated(explain, ModelInputs, **locals(), reference="none")
+    inputs = validated(explain, ModelInputs, **locals(), reference="none")
     if x is None:
         raise BonesError(_NO_ROWS)
+    request = requested(explainer, settings, tolerance, budget, seed)
     with GLOBAL_STATE:
-        fitted = _fit(inputs, explainer, settings, tolerance, budget, seed, background_errors)
-        found = fitted._explain(x, target, shows_progress=True)
+        if separate := modality_call(inputs).separate:
+            return request.one_by_one(separate(inputs)[1])
+        found = _fit(inputs, request, background_errors)._explain(x, target, shows_progress=True)
     if (capped := found.at_cap) is not None and capped.any():
         say(f"  {capped.sum()} of {len(capped)} row(s) did not show the tolerance within the budget")
         if found.order > 1 and found.standard_errors is not None:
@@ -144,10 +155,13 @@ def fit(
     background_weights: Any = None,
     target: Any = None,
     groups: ColumnGroups | None = None,
+    grid: Count | None = None,
+    segments: Any = None,
+    preprocess: Callable[[Any], Any] | None = None,
     index: str | Index = "shapley",
     order: int | None = None,
     output: Output | OutputName = "auto",
-    removal: Removal | None = None,
+    removal: Removal | str | None = None,
     returns: Returns = "auto",
     takes: Takes = "auto",
     background_errors: Flag = False,
@@ -159,13 +173,16 @@ def fit(
 
     Args:
         model: A fitted estimator in scikit-learn's style, a booster, a bound method of either, a torch
-            module, or a function of rows. It is never modified.
+            module, or a function of rows. It is never modified. For texts it is a text-classification
+            pipeline or a function of a list of texts, and for images a torch module or a pipeline.
         background: The rows [b, ...] from which removed features take their values. A coalition's value is
-            the mean output over all of them. A table requires a background.
+            the mean output over all of them. A table requires a background. An image takes one optional
+            image, and a text none.
         explainer: The name of a built-in explainer, or an `Explainer`. `"auto"` computes exact values where
             they are cheap, and otherwise samples with `"rowwise"` until it reaches the `tolerance`.
             On up to four background rows, a `budget` from 2d + 2 to under 5d selects `"neural_sampler"`,
-            and for interactions a small `budget` selects `"even_gp"`.
+            and for interactions a small `budget` selects `"even_gp"`. On a text or an image it takes about
+            half a minute at most, and samples with `"odd_gp"` if exact values would take longer.
             An `Explainer` is copied.
         sample: Rows [n, ...] like those of a later request. The model is checked on them, and `"auto"`
             chooses for that many rows. By default it chooses for 100 rows like the background's.
@@ -185,13 +202,17 @@ def fit(
             predicted class. The default is the only output, the second of two classes, or
             the predicted one of more classes.
         groups: A mapping from a player's name to the columns that are kept or removed together.
+        grid: For images, the number of regions along each side. The default is 3.
+        segments: For images, a map [H, W] of each pixel's region, or one for each image, in place of a grid.
+        preprocess: For pictures, a function from a Pillow image to the model's input [C, H, W]. The default
+            is a pipeline's or a timm model's own, and otherwise RGB values from 0 to 1.
         index: What to estimate: `"shapley"` or `"banzhaf"` values, or the interactions `"k-sii"`, `"sii"`,
             `"stii"`, `"fsii"`, `"bii"` or `"fbii"`. Interactions have a column for each term.
         order: The number of players in the largest interactions, up to 4. The default is 2.
         output: The quantity to explain: a classifier's `"probability"` or `"logit"`, a booster's
             `"margin"`, or an `Output` of yours. `"auto"` explains what the model returns.
         removal: A `Removal` of yours that imputes the removed features. The default is marginal removal,
-            which takes them from each background row in turn.
+            which takes them from each background row in turn. For texts it may be `"mask"` or `"delete"`.
         returns: Whether the model returns `"probabilities"`, `"logits"` or `"values"`. `"auto"` infers it.
         takes: The format in which the model receives rows: `"frame"`, `"array"`, `"sparse"` or `"tensor"`,
             which lets gradients through a function. `"auto"` prefers the background's format.
@@ -215,14 +236,17 @@ def fit(
         array([[1., 1.],
                [6., 6.]])
     """
-    inputs = _validated(fit, ModelInputs, **locals(), x=sample, reference="none")
+    inputs = validated(fit, ModelInputs, **locals(), x=sample, reference="none")
     if np.ndim(target):
         raise BonesError("fit takes one target for all rows. Give one for each row to the fitted explain.")
     if isinstance(explainer, Explainer):  # Fitting the same object again must not change this result.
         with reworded("The explainer cannot be copied"):
             explainer = deepcopy(explainer)
+    request = requested(explainer, settings, tolerance, budget, seed)
     with GLOBAL_STATE:
-        fitted = _fit(inputs, explainer, settings, tolerance, budget, seed, background_errors)
+        if separate := modality_call(inputs).separate:
+            return FittedPerInstance(separate(inputs)[0], request)
+        fitted = _fit(inputs, request, background_errors)
         fitted._warm_up()
     return fitted
 
@@ -230,18 +254,21 @@ def fit(
 def compare(
     model: Any,
     x: Any,
-    background: Any,
-    explainers: Explainers,
+    background: Any = None,
+    explainers: Explainers = (),
     *,
     budget: Budgets = None,
     train: Any = None,
     background_weights: Any = None,
     target: Any = None,
     groups: ColumnGroups | None = None,
+    grid: Count | None = None,
+    segments: Any = None,
+    preprocess: Callable[[Any], Any] | None = None,
     index: str | Index = "shapley",
     order: int | None = None,
     output: Output | OutputName = "auto",
-    removal: Removal | None = None,
+    removal: Removal | str | None = None,
     returns: Returns = "auto",
     takes: Takes = "auto",
     reference: ReferenceMode = "auto",
@@ -255,10 +282,12 @@ def compare(
 
     Args:
         model: A fitted estimator in scikit-learn's style, a booster, a bound method of either, a torch
-            module, or a function of rows. It is never modified.
+            module, or a function of rows. It is never modified. For texts it is a text-classification
+            pipeline or a function of a list of texts, and for images a torch module or a pipeline.
         x: The rows to explain: a frame, array, tensor, sparse matrix or list [n, ...], or a single row.
+            It may also hold texts, or Pillow images, their paths or a prepared tensor [n, 3, H, W].
         background: The rows [b, ...] from which removed features take their values. A coalition's value is
-            the mean output over all of them.
+            the mean output over all of them. An image takes one optional image, and a text none.
         explainers: The names of built-in explainers, or a mapping from a name to that explainer's settings
             or to an `Explainer`.
         budget: The coalitions per row, as a number, as a multiple of the players such as `"8d"`, or as
@@ -272,13 +301,17 @@ def compare(
             for each row's predicted class. The default is the only output, the second of two classes, or
             the predicted one of more classes.
         groups: A mapping from a player's name to the columns that are kept or removed together.
+        grid: For images, the number of regions along each side. The default is 3.
+        segments: For images, a map [H, W] of each pixel's region, or one for each image, in place of a grid.
+        preprocess: For pictures, a function from a Pillow image to the model's input [C, H, W]. The default
+            is a pipeline's or a timm model's own, and otherwise RGB values from 0 to 1.
         index: What to estimate: `"shapley"` or `"banzhaf"` values, or the interactions `"k-sii"`, `"sii"`,
             `"stii"`, `"fsii"`, `"bii"` or `"fbii"`. Interactions have a column for each term.
         order: The number of players in the largest interactions, up to 4. The default is 2.
         output: The quantity to explain: a classifier's `"probability"` or `"logit"`, a booster's
             `"margin"`, or an `Output` of yours. `"auto"` explains what the model returns.
         removal: A `Removal` of yours that imputes the removed features. The default is marginal removal,
-            which takes them from each background row in turn.
+            which takes them from each background row in turn. For texts it may be `"mask"` or `"delete"`.
         returns: Whether the model returns `"probabilities"`, `"logits"` or `"values"`. `"auto"` infers it.
         takes: The format in which the model receives rows: `"frame"`, `"array"`, `"sparse"` or `"tensor"`,
             which lets gradients through a function. `"auto"` prefers the format of `x`.
@@ -304,124 +337,14 @@ def compare(
         >>> found.scores["l1"].round(3).to_dict()
         {'exact': 0.0, 'random': 1.0}
     """
-    inputs = _validated(compare, ModelInputs, **locals())
+    inputs = validated(compare, ModelInputs, **locals())
     if x is None:
         raise BonesError(_NO_ROWS)
-    return _compare(inputs, explainers, metrics, budget, seed, background_errors)
+    if explainers == ():
+        raise BonesError("compare needs explainers, as in explainers=['kernelshap', 'odd_gp'].")
+    return compared(inputs, explainers, metrics, budget, seed, background_errors)
 
 
-def compare_games(
-    games: Callable[..., Any] | Iterable[Callable[..., Any]] | Mapping[Any, Callable[..., Any]],
-    players: int | Iterable[str],
-    explainers: Explainers,
-    *,
-    budget: Budgets = None,
-    index: str | Index = "shapley",
-    order: int | None = None,
-    reference: Any = "auto",
-    metrics: Metrics = ("l1", "l2", "kendall"),
-    seed: NonNegative = 0,
-    problem_seed: NonNegative = 0,
-) -> Comparison:
-    """Runs several explainers on cooperative games, and scores them against reference values.
-
-    Args:
-        games: A value function, a list of them, or a mapping from a name to one. Each maps a boolean array
-            of coalitions [M, d] to their values [M].
-        players: The number of players d, at most 10,000, or their names.
-        explainers: The names of built-in explainers, or a mapping from a name to that explainer's settings
-            or to an `Explainer`.
-        budget: The coalitions per game, as a number or as a multiple of the players such as `"8d"`. With a
-            list, each explainer runs at each budget. The default is 128, or 4 per player (32 for
-            interactions) if that is more.
-        index: What to estimate: `"shapley"` or `"banzhaf"` values, or the interactions `"k-sii"`, `"sii"`,
-            `"stii"`, `"fsii"`, `"bii"` or `"fbii"`. Interactions have a column for each term.
-        order: The number of players in the largest interactions, up to 4. The default is 2.
-        reference: `"exact"`, `"sampled"`, `"none"`, or the known values [games, terms]. `"auto"` is
-            exact up to 5e7 coalitions in all, and sampled beyond that.
-        metrics: The names of built-in metrics and `Metric` objects, or a mapping from a name to that
-            metric's settings or to a `Metric`.
-        seed: The seed of the explainers.
-        problem_seed: The seed of a sampled reference, and of the order of ties in the area metrics.
-
-    Returns:
-        The scores and explanations, in which each game is a row.
-
-    Raises:
-        BonesError: If an argument is invalid, a game is not deterministic, or known values do not sum to
-            the full coalition's value minus the empty one's.
-
-    Examples:
-        >>> import bones
-        >>> found = bones.compare_games([lambda kept: kept[:, 0] & kept[:, 1]], 3, ["kernelshap"])
-        >>> found.explanations["kernelshap"].values.round(6).abs()
-            x0   x1   x2
-        0  0.5  0.5  0.0
-    """
-    return _compare(_validated(compare_games, GameInputs, **locals()), explainers, metrics, budget, seed)
-
-
-def _validated(function: Callable[..., Any], kind: type[Inputs], /, **arguments: Any) -> Inputs:
-    """Validates the arguments against the function's annotations, and returns those that `kind` holds."""
-    for name, value in arguments.items():
-        check_value(name, value, function.__annotations__.get(name))
-    if isinstance(index := arguments["index"], Index):
-        arguments |= {
-            "index": index.name,
-            "order": index.order if arguments["order"] is None else arguments["order"],
-        }
-    return kind(**{field.name: arguments[field.name] for field in fields(kind)})
-
-
-def _compare(
-    inputs: ModelInputs | GameInputs,
-    explainers: Explainers,
-    metrics: Metrics,
-    budget: Budgets,
-    seed: int,
-    background_errors: bool = False,
-) -> Comparison:
-    with GLOBAL_STATE:
-        runner, call = ComparisonRunner(explainers, metrics, budget, seed), prepared(inputs)
-        runner.validate(call.spec.plan)
-        return runner.run(call.build(call.spec), call.labels, background_errors)
-
-
-def _fit(
-    inputs: ModelInputs,
-    explainer: str | Explainer,
-    settings: Mapping[str, Any] | None,
-    tolerance: float | None,
-    budget: int | str | None,
-    seed: int,
-    background_errors: bool,
-) -> FittedExplainer:
-    if isinstance(budget, Iterable) and not isinstance(budget, str):
-        raise BonesError("explain and fit take one budget. compare takes a list of them.")
-    if not isinstance(explainer, str | Explainer):
-        kind = type(explainer).__name__
-        raise BonesError(
-            f"explainer must be a name or an instance of your bones.Explainer, not a {kind}. "
-            "The arguments start with explain(model, x, background) and fit(model, background)."
-        )
-    settings = _with_tolerance(settings, tolerance)
-    budget = None if budget is None else Budget.of(budget).asked
-    named = None if explainer == "auto" else _named_explainer(explainer, settings)
-    call, problem, choice = problem_and_choice(inputs, named, settings, budget)
-    return FittedExplainer(inputs, call, problem, choice, seed, background_errors)
-
-
-def _named_explainer(explainer: str | Explainer, settings: Mapping[str, Any]) -> tuple[str, Explainer]:
-    if settings and not isinstance(explainer, str):
-        raise BonesError("settings and tolerance apply only to an explainer that is given by name.")
-    given = {explainer: settings} if isinstance(explainer, str) else [explainer]
-    return built_components("explainer", given, Explainer, checked_explainer).popitem()
-
-
-def _with_tolerance(settings: Mapping[str, Any] | None, tolerance: float | None) -> dict[str, Any]:
-    if not isinstance(settings, Mapping | None):
-        raise BonesError(f"settings must be a dict from a setting's name to its value, not {settings!r}.")
-    merged = dict(settings or {})
-    if tolerance is not None and merged.setdefault("tolerance", tolerance) != tolerance:
-        raise BonesError("tolerance is given twice, as an argument and in settings.")
-    return merged
+def _fit(inputs: ModelInputs, request: Request, background_errors: bool) -> FittedExplainer:
+    built = problem_and_choice(inputs, request.named, request.settings, request.budget)
+    return FittedExplainer(inputs, *built, request.seed, background_errors)

@@ -11,6 +11,7 @@ from bones.explainers.neural.sampler.explainer import MOST_PLAYERS, NeuralSample
 from bones.explainers.traditional.banzhaf import KernelBanzhaf
 from bones.explainers.traditional.even_gp.explainer import EvenGP, can_estimate
 from bones.explainers.traditional.exact_in_parts import ExactInParts
+from bones.explainers.traditional.odd_gp.with_errors import OddGPWithErrors
 from bones.explainers.traditional.rowwise import RowWise
 from bones.explainers.traditional.rowwise.allocation import least_rows, too_wide
 from bones.explainers.traditional.rowwise.explainer import evidence_pairs
@@ -27,6 +28,9 @@ _CHEAP_SECONDS, _LONG_SECONDS = 10, 60
 _FIRST_ROUND_ROWS, _SPARE_PAIRS = 100, 20
 _USUAL_INSTANCES = 100
 _DESIGN_SECONDS, _SECONDS_PER_ROW = 10, 1e-6
+_SAMPLING_SECONDS, _EXACT_SECONDS = 30, 35
+_FIRST_TRIAL_ROWS, _FEWEST_COALITIONS, _MOST_ENUMERATED = 16, 256, 2**22
+_MOST_MODELLED = 8192  # Beyond this many coalitions, Odd GP's own work outweighs that of a fast model.
 _FEW_COMPONENTS = 4  # With more background rows, their own coalitions gain more than the network does.
 
 
@@ -65,9 +69,13 @@ def choose(
 ) -> Choice:
     """Chooses by the model's measured speed. Unless it is very small, the `budget` caps only the sampler.
 
-    With a sample, the choice is made for explaining its rows. Otherwise it is made for a hundred rows.
+    A game without a background has a rule of its own, unless there is a tolerance. With a sample,
+    the choice is made for explaining its rows. Otherwise it is made for a hundred rows.
     """
     game, sampler = problem.game, sampler_for(settings)
+    is_slow = problem.plan.limits_time and game.components == 1 and not game.has_closed_form
+    if is_slow and settings.get("tolerance") is None:
+        return _within_time(problem, budget)
     budget = budget or f"{default_cap(game.players)}rows"
     if game.has_closed_form:
         has_trees = problem.blackbox.model(problem.plan.output).trees is not None
@@ -112,6 +120,41 @@ def choose(
     if problem.plan.spec.removal is None and problem.blackbox.tree_outline().is_sum.get(MARGIN.name):
         advice += ". For these trees, output='margin' would be exact and quick"
     return Choice("rowwise", sampler, budget, settings, f"{enumeration}. {sampling}{advice}")
+
+
+def _within_time(problem: Problem, budget: int | str | None) -> Choice:
+    """Chooses for a game whose coalitions may be slow calls. A given `budget` is never exceeded."""
+    index, players, time = problem.index, problem.game.players, ""
+    every, is_given = enumerated_rows(1, players), budget is not None
+    if budget is None:
+        budget, time = _affordable_budget(problem)
+    coalitions = Budget.of(budget).coalitions(players, 1)
+    if every <= coalitions:
+        reason = f"all {every:,.0f} coalitions of {players} player(s) are affordable{time}"
+        return Choice("exact", ExactInParts(), budget, {}, reason)
+    reason = f"{players} players have too many coalitions, so it samples within budget={budget!r}{time}"
+    if index == SHAPLEY and 2 * players + 2 <= coalitions <= _MOST_MODELLED and players <= MOST_PLAYERS:
+        if uses_network(players, coalitions):
+            return Choice("neural_sampler", NeuralSampler(), budget, {}, reason)
+        return Choice("odd_gp", OddGPWithErrors(), budget, {}, reason)
+    if is_given and (choice := _for_few_calls(index, players, coalitions, budget)):
+        return choice
+    return Choice("rowwise", sampler_for({}), budget, {}, reason)
+
+
+def _affordable_budget(problem: Problem) -> tuple[int, str]:
+    """Returns a power of two, which seldom changes from run to run, and a phrase with its expected time."""
+    game, every = problem.game, enumerated_rows(1, problem.game.players)
+    if every <= 2 * _FEWEST_COALITIONS:
+        return int(every), ""
+    speed = rows_per_second(game, problem.x[:1], _FIRST_TRIAL_ROWS)
+    if speed * _SAMPLING_SECONDS > _FEWEST_COALITIONS:  # A slower model would take long over a larger trial.
+        speed = rows_per_second(game, problem.x[:1])
+    if every <= min(speed * _EXACT_SECONDS, _MOST_ENUMERATED):
+        return int(every), f", in about {duration(every / speed)}"
+    least = max(_FEWEST_COALITIONS, 2 * game.players + 2, least_rows(problem.index, game.players))
+    budget = max(least, min(2 ** math.floor(math.log2(speed * _SAMPLING_SECONDS)), default_cap(game.players)))
+    return budget, f", in about {duration(budget / speed)}"
 
 
 def _for_few_calls(index: Index, players: int, coalitions: int, budget: int | str) -> Choice | None:

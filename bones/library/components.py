@@ -14,7 +14,7 @@ T = TypeVar("T")
 
 def default_budget(plan: Plan) -> int:
     """Returns the coalitions per instance of an explainer that is given no budget."""
-    return max(128, (4 if plan.index.order == 1 else 32) * len(plan.players))
+    return max(plan.usual_budget, (4 if plan.index.order == 1 else 32) * len(plan.players))
 
 
 def built_components(group: str, given: Any, kind: type, check: Callable[[Any, Any], T]) -> dict[str, T]:

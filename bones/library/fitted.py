@@ -22,7 +22,7 @@ from bones.library.results import Explanation
 from bones.library.routing import Router, in_order
 from bones.library.saving.archive import FITTED, FilePath, write_archive
 from bones.library.saving.fitted_file import Fit, stored_fit
-from bones.problem.call import ModelInputs, NeedsRefit, Part, PreparedCall
+from bones.problem.call import ModelInputs, NeedsRefit, OwnInstances, Part, PreparedCall
 from bones.problem.problem import Problem
 from bones.support.console import quietly
 from bones.support.errors import BonesError
@@ -59,7 +59,7 @@ class FittedExplainer:
         """Fits the explainer. Call `bones.fit` or `bones.load` instead of this constructor.
 
         Args:
-            inputs: The arguments that define the problem, or None if a run defined it.
+            inputs: The arguments that define the problem, or None if it is not to be saved.
             call: What their modality made of them.
             problem: The game, with the rows on which its shortcuts were tested.
             choice: The explainer and its budget.
@@ -67,8 +67,8 @@ class FittedExplainer:
             background_errors: Whether `rowwise` estimates those errors if the explainer does not.
             state: The state of the trained explainer, which replaces training.
         """
-        assert call.reader is not None
-        self._problem, self._reader, self._lock = problem, call.reader(problem), RLock()
+        self._problem, self._lock = problem, RLock()
+        self._reader = call.reader(problem) if call.reader else OwnInstances(call.labels, problem)
         self._fit = Fit(inputs, call, problem, choice, seed, background_errors)
         self._labeller = Labeller(problem.plan, choice.name, choice.reason)
         with strict_arithmetic(problem.x.device), seeded_torch(stream(seed, "torch")):

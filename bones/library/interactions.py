@@ -16,7 +16,7 @@ from bones.support.errors import BonesError
 _ERRORS = {"standard_error": "standard_errors", "background_error": "background_errors"}
 
 
-def strongest_pairs_table(explanation: ExplanationLike, k: int, row: int | None) -> pd.DataFrame:
+def strongest_pairs_table(explanation: ExplanationLike, row: int | None, k: int) -> pd.DataFrame:
     """Returns the table that `Explanation.strongest_pairs` describes."""
     terms, names = terms_with_pairs(explanation), explanation.values.columns
     sizes = np.abs(explanation.values.to_numpy(float)[slice(None) if row is None else [row]]).mean(0)

@@ -8,6 +8,7 @@ import pandas as pd
 from torch import Tensor
 
 from bones.explainers.base import Estimate
+from bones.library.instances import instance_of, joined
 from bones.library.results import Explanation
 from bones.problem.call import LazyFrame, ResultLabels
 from bones.problem.plan import Plan
@@ -46,7 +47,7 @@ class Labeller:
         by_feature = estimate.values.numpy().take(self._owners, axis=1)
         if self._members:
             by_feature /= self._sizes[self._owners]
-        return Explanation(
+        whole = Explanation(
             values=table(estimate.values),
             target=array(target),
             empty=array(empty),
@@ -61,3 +62,6 @@ class Labeller:
             classes=labels.classes,
             **self._names,
         )
+        if not labels.shown:
+            return whole
+        return joined([instance_of(whole, *each) for each in enumerate(labels.shown)], list(index))

@@ -78,7 +78,10 @@ def load(
             raise BonesError(f"{path} holds an Explanation, which needs no model. Use bones.load(path).")
         _require_known(path, contents, Explanation)
         with reported_as_damage(path):
-            return Explanation(**contents)
+            instances = tuple(
+                Explanation(**each | {"instances": ()}) for each in contents.pop("instances", ())
+            )
+            return Explanation(**contents, instances=instances)
     if kind != FITTED:
         raise BonesError(f"{path} holds a {kind}, which bones.load of this release does not read.")
     if model is None:

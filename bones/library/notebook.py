@@ -1,12 +1,20 @@
 """Builds the tables that display the library's results in a notebook."""
 
+from base64 import b64encode
+from collections.abc import Sequence
+from io import BytesIO
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
 from bones.library.plots.captions import (
+    COLOUR_KEY,
     counted,
     errors_of,
     fell_back,
+    instance_notes,
+    instance_title,
     label_text,
     largest_and_rest,
     mixed_targets,
@@ -15,14 +23,17 @@ from bones.library.plots.captions import (
     target_name,
     titled,
     unattributed,
+    value_labels,
 )
 from bones.library.plots.protocols import ComparisonLike, ExplanationLike
 from bones.library.refinement import REFINE_IN_LIBRARY
 from bones.report.metric_info import MetricInfo, column_info, measured
+from bones.report.output.templates import rendered
 from bones.report.statistics.bounds import shown_score
 from bones.report.tables.formats import shortened
-from bones.report.tables.text_tables import Cell, TextTable, caveats, marked_name
+from bones.report.tables.text_tables import Cell, Highlight, TextTable, caveats, marked_name
 
+MOST_SHOWN = 10
 _MAX_ROWS, _MAX_PLAYERS = 10, 8
 _COSTS = ("train_seconds", "inference_seconds", "inference_model_rows")
 _NOT_SCORES = (
@@ -74,6 +85,24 @@ def _explanation_notes(explanation: ExplanationLike) -> list[str]:
         notes.append(".strongest_pairs() lists the pairs. .plot_matrix() and .plot_network() draw them.")
     first = f"These are the first {_MAX_ROWS} rows. " if len(explanation.values) > _MAX_ROWS else ""
     return [*notes, f"{first}.values holds all the values. .plot() draws every row, and .plot(0) the first."]
+
+
+def instances_html(instances: Sequence[ExplanationLike]) -> str:
+    """Shows the first few texts, prompts or pictures, each of which is the explanation of one row."""
+    # These load matplotlib, which is slow.
+    from bones.library.plots.instances import instances_plot
+    from bones.modalities.text.figure import on_one_line, shades
+
+    shown: list[dict[str, Any]] = []
+    for each in instances[:MOST_SHOWN]:
+        values, about = each.values.to_numpy(float)[0], {"title": instance_title(each), "instance": each}
+        if each.pieces:
+            words = map(Highlight, map(on_one_line, each.pieces), value_labels(each), shades(values, values))
+            shown.append(about | {"words": list(words), "notes": [COLOUR_KEY, *instance_notes(each)]})
+        else:
+            instances_plot([each]).savefig(png := BytesIO(), format="png", dpi=100)
+            shown.append(about | {"png": b64encode(png.getvalue()).decode()})
+    return rendered("instances.html", shown=shown, total=len(instances))
 
 
 def comparison_table(comparison: ComparisonLike) -> TextTable:

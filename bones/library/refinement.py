@@ -12,7 +12,7 @@ from bones.explainers.traditional.exact import Exact
 from bones.explainers.traditional.rowwise import RowWise
 from bones.explainers.traditional.rowwise.allocation import least_rows
 from bones.metrics.distances import tie_tolerance
-from bones.problem.problem import Problem
+from bones.problem.problem import Problem, joined_values, parts_of
 from bones.problem.reference import mean_of_two
 from bones.report.statistics.bounds import RESOLUTION
 from bones.support.console import progress, say
@@ -33,7 +33,7 @@ def refined(problem: Problem, estimates: Sequence[Tensor], largest_rows: float) 
     `largest_rows` is the largest cost, in model rows per instance, of an explainer with a budget. Each round
     adds two row-wise estimates, from random streams that no explainer uses. The total cost is capped.
     """
-    game, instances = problem.game, len(problem.x)
+    game, instances, parts = problem.game, len(problem.x), parts_of(problem)
     cap = max(_CAP_IN_BUDGETS * largest_rows, _MIN_CAP_IN_COALITIONS * game.components)
     cap = min(cap, _MAX_ROWS / instances)
     first_rows = 2 * problem.plan.spec.reference.budget * game.components
@@ -41,17 +41,21 @@ def refined(problem: Problem, estimates: Sequence[Tensor], largest_rows: float) 
     while (growth := _growth_needed(best, estimates)) > 1:
         wanted = spent * (growth - 1) if spent else max(first_rows, _MIN_RATIO * largest_rows)
         rows = int(min(wanted, cap - spent))
-        if (work := game.exact_work(problem.x)) <= instances * min(_EXACT_PREMIUM * rows, cap - spent):
+        if (work := sum(each.game.exact_work(each.x) for each in parts)) <= instances * min(
+            _EXACT_PREMIUM * rows, cap - spent
+        ):
             say(f"  {_TOO_ROUGH} Computing exact values, for the work of {work:.2g} model rows")
-            return replace(problem, reference=_exact_values(problem), reference_l1=0.0), True
+            exact = joined_values([_exact_values(each) for each in parts], problem)
+            return replace(problem, reference=exact, reference_l1=0.0), True
         if rows < 2 * least_rows(problem.index, game.players) or rows < spent / 20:
             break
         cost = f"{rows * instances:.2g} more model rows, of at most {cap * instances:.2g}"
         say(f"  {_TOO_ROUGH} Refining it with {cost}")
-        new_values, new_error = _sampled_values(problem, rows // 2, f"reference after {spent}")
+        sampled = [_sampled_values(each, rows // 2, f"reference after {spent}") for each in parts]
+        new_values, errors = (joined_values(each, problem) for each in zip(*sampled, strict=True))
         share, spent = rows / (spent + rows), spent + rows
         values = (1 - share) * values + share * new_values
-        error = math.hypot((1 - share) * error, share * new_error)
+        error = math.hypot((1 - share) * error, share * errors.mean().item())
         if error < (problem.reference_l1 or 0):
             best = replace(problem, reference=values, reference_l1=error)
     return best, False
@@ -71,8 +75,8 @@ def _growth_needed(problem: Problem, estimates: Sequence[Tensor]) -> float:
     return max(_MIN_GROWTH, (_TARGET_RATIO * error) ** 2 / estimate_squared)
 
 
-def _sampled_values(problem: Problem, rows: int, name: str) -> tuple[Tensor, float]:
-    """Returns the mean [n, d] of two estimates of `rows` model rows per instance, and its mean L1 error."""
+def _sampled_values(problem: Problem, rows: int, name: str) -> tuple[Tensor, Tensor]:
+    """Returns the mean [n, d] of two estimates of `rows` model rows per instance, and its L1 error [n]."""
     task, sampler, halves = problem.task(f"{rows}rows"), RowWise(), list[Tensor]()
     size = sampler.instances_at_once(task, rows)
     with strict_arithmetic(problem.x.device), progress("Reference") as update:
@@ -88,8 +92,7 @@ def _sampled_values(problem: Problem, rows: int, name: str) -> tuple[Tensor, flo
                 lambda done: update((len(halves) + done) / 2),
             )
             halves.append(found.values)
-    values, errors = mean_of_two(halves[0], halves[1], task.terms.top)
-    return values, errors.mean().item()
+    return mean_of_two(halves[0], halves[1], task.terms.top)
 
 
 def _exact_values(problem: Problem) -> Tensor:

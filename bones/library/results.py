@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field, fields
+from itertools import takewhile
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
@@ -11,7 +12,7 @@ from numpy.typing import NDArray
 
 from bones.library.importance import importance_table
 from bones.library.interactions import shapiq_values, strongest_pairs_table
-from bones.library.notebook import explanation_table
+from bones.library.notebook import MOST_SHOWN, explanation_table, instances_html
 from bones.library.plots.terms import pair_matrix, terms_in, terms_with_pairs
 from bones.library.reasons import reasons_table
 from bones.library.saving.archive import EXPLANATION, FilePath, write_archive
@@ -75,6 +76,16 @@ class Explanation:
         groups: For each player that is a group, the names of its columns in `data`.
         index: The name of the index, such as `"shapley"` or `"k-sii"`.
         order: The number of players in its largest terms.
+        instances: For texts and pictures, the explanation of each one alone. If their players differ,
+            `values` has NaN for those that a row lacks, and names a text's words by position.
+        removal: What became of a removed word, source or region: `"mask"`, `"delete"` or `"baseline"`.
+        pieces: One text's words, or one prompt's sources, with their white space.
+        image: One picture [H, W, 3] as the model sees it, without its normalisation.
+        regions: The position [H, W] among the players of each of its pixels' region.
+        question: A prompt's question.
+        answer: A prompt's answer.
+        answer_span: The start and the end of the answer's explained characters, or None for all of it.
+        explain_span: The function behind `span`. It is neither saved nor pickled.
 
     Examples:
         >>> import bones
@@ -100,6 +111,15 @@ class Explanation:
     groups: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     index: str = "shapley"
     order: int = 1
+    instances: tuple["Explanation", ...] = field(default=(), repr=False)
+    removal: str = ""
+    pieces: tuple[str, ...] = field(default=(), repr=False)
+    image: NDArray[np.uint8] | None = field(default=None, repr=False)
+    regions: NDArray[np.int16] | None = field(default=None, repr=False)
+    question: str | None = None
+    answer: str | None = None
+    answer_span: tuple[int, int] | None = None
+    explain_span: Callable[[Any, Any], "Explanation"] | None = field(default=None, repr=False, compare=False)
 
     @property
     def players(self) -> tuple[str, ...]:
@@ -125,7 +145,24 @@ class Explanation:
 
     def __getstate__(self) -> dict[str, Any]:
         """A pickle gets the decoded `data`, and not the codebook with the cells of other rows."""
-        return {name: getattr(self, name) for name in list(vars(self))}
+        return {name: getattr(self, name) for name in list(vars(self)) if name != "explain_span"}
+
+    def span(self, start: str | int, end: int | None = None) -> "Explanation":
+        """Explains a part of a prompt's answer from the scores that were kept, without running the model.
+
+        Args:
+            start: A text that stands once in the answer, or the position of the span's first character.
+            end: The position after its last character, if `start` is a position.
+
+        Returns:
+            The attributions of the log-probability of the span's tokens, given the answer before them.
+
+        Raises:
+            BonesError: If there is no such span, or this is not a result of `explain_prompt` in memory.
+        """
+        if self.explain_span is None:
+            raise BonesError("span needs the result of explain_prompt itself, not a saved or pickled copy.")
+        return self.explain_span(start, end)
 
     def importance(self, *, fixed_rows: bool = False, fixed_background: bool = False) -> pd.DataFrame:
         """Returns each player's mean absolute attribution, with a 95% interval.
@@ -149,6 +186,7 @@ class Explanation:
             >>> found.importance()["importance"].to_dict()
             {'x1': 4.0, 'x0': 2.0}
         """
+        self._require_common_players()
         return importance_table(self, fixed_rows, fixed_background)
 
     def reasons(self, k: int = 3, *, fixed_background: bool = False) -> pd.DataFrame:
@@ -179,6 +217,11 @@ class Explanation:
         """
         k = int(k) if isinstance(k, np.integer) else k
         check_value("k", k, Count)
+        if len(self.instances) > 1:
+            each = enumerate(self.instances)
+            return pd.concat(
+                one.reasons(k, fixed_background=fixed_background).assign(row=at) for at, one in each
+            )
         return reasons_table(self, k, fixed_background)
 
     def strongest_pairs(self, k: int = 10, row: Hashable = None, *, label: Hashable = None) -> pd.DataFrame:
@@ -207,10 +250,13 @@ class Explanation:
         """
         k = int(k) if isinstance(k, np.integer) else k
         check_value("k", k, Count)
-        return strongest_pairs_table(self, k, _optional_position(self.values.index, row, label))
+        return strongest_pairs_table(*self._at(row, label), k)
 
     def plot(self, row: Hashable = None, *, label: Hashable = None, players: int = 12) -> "Figure":
         """Draws a waterfall plot of one row, or a beeswarm plot of all rows if none is given.
+
+        A text or a prompt is drawn as shaded text instead, and a picture under an overlay, unless there are
+        interactions.
 
         Args:
             row: The row to draw. An integer is always a position, and anything else is a label of the index.
@@ -224,7 +270,11 @@ class Explanation:
             BonesError: If `row` and `label` are both given, or do not identify exactly one row.
         """
         from bones.library.plots.attributions import attribution_plot
+        from bones.library.plots.instances import instances_plot
 
+        if shown := self._shown():
+            position = _optional_position(self.values.index, row, label)
+            return instances_plot(shown if position is None else [shown[position]])
         return self._drawn(attribution_plot, row, label, players)
 
     def plot_dependence(self, column: Hashable) -> "Figure":
@@ -244,6 +294,7 @@ class Explanation:
         from bones.library.plots.dependence import dependence
         from bones.report.plots.canvas import plot_style
 
+        self._require_common_players()
         with plot_style():
             return dependence(self, column)
 
@@ -296,9 +347,10 @@ class Explanation:
         Raises:
             BonesError: If shapiq is not installed, or there is no such row.
         """
-        if (position := _optional_position(self.values.index, row, label)) is None and len(self.values) > 1:
+        if row is None and label is None and len(self.values) > 1:
             raise BonesError("to_shapiq converts one row. Give its position, as in to_shapiq(0).")
-        return shapiq_values(self, position or 0)
+        explanation, position = self._at(row, label)
+        return shapiq_values(explanation, position or 0)
 
     def to_shap(self, *, mixed_targets: bool = False) -> Any:
         """Converts the values, base values and feature values for shap's plots.
@@ -315,6 +367,7 @@ class Explanation:
             BonesError: If shap is not installed, the targets differ and `mixed_targets` is false, or the
                 interactions are of another index or order.
         """
+        self._require_common_players()
         return shap_explanation(self, mixed_targets)
 
     def save(self, path: FilePath) -> None:
@@ -327,17 +380,44 @@ class Explanation:
             BonesError: If `data` or the index holds objects that only a pickle could store, or the file
                 cannot be written.
         """
-        write_archive(path, EXPLANATION, {each.name: getattr(self, each.name) for each in fields(self)})
+        write_archive(path, EXPLANATION, self._stored())
 
     def _repr_html_(self) -> str:
-        return rendered("notebook.html", table=explanation_table(self))
+        if shown := self._shown():
+            return instances_html(shown)
+        tables = map(explanation_table, self.instances[:MOST_SHOWN] or [self])
+        return "".join(rendered("notebook.html", table=table) for table in tables)
+
+    def _stored(self) -> dict[str, Any]:
+        """Leaves out the fields of texts and pictures from a table's file, which older releases read."""
+        stored = {each.name: getattr(self, each.name) for each in fields(self) if each.name != "explain_span"}
+        stored["instances"] = [each._stored() for each in self.instances]
+        return (
+            stored if self.removal else dict(takewhile(lambda item: item[0] != "instances", stored.items()))
+        )
+
+    def _shown(self) -> tuple["Explanation", ...]:
+        """Returns the texts or pictures to shade. The singles of interactions would mislead on their own."""
+        return self.instances or (self,) if self.removal and self.order == 1 else ()
+
+    def _at(self, row: Hashable, label: Hashable) -> tuple["Explanation", int | None]:
+        """Returns the explanation that holds the row, and its position there, which is None for all rows."""
+        if (position := _optional_position(self.values.index, row, label)) is None:
+            self._require_common_players()
+        elif self.instances:
+            return self.instances[position], 0
+        return self, position
+
+    def _require_common_players(self) -> None:
+        if len(self.instances) > 1 and (self.instances[0].pieces or self.values.isna().any(axis=None)):
+            raise BonesError("Each row has players of its own. Choose one row, as in .instances[0].")
 
     def _drawn(self, draw: Callable[..., "Figure"], row: Hashable, label: Hashable, players: int) -> "Figure":
         from bones.report.plots.canvas import plot_style
 
         check_value("players", players, Count)
         with plot_style():
-            return draw(self, _optional_position(self.values.index, row, label), players)
+            return draw(*self._at(row, label), players)
 
 
 def _optional_position(index: pd.Index, row: Hashable, label: Hashable) -> int | None:

@@ -117,7 +117,7 @@ class Router:
     def _run(self, bound: BoundExplainer, x: Tensor, target: Tensor, shows_progress: bool) -> Estimate:
         explainer, task = bound.explainer, bound.task
         if shows_progress:
-            estimate, _ = timed_explain(explainer, task, x, target, self.seed)
+            estimate, _ = timed_explain(explainer, task, x, target, self.seed, warms_up=len(x) > 1)
         else:
             rows_each = self._rows_each if bound is self.bound else max(self._rows_each, task.row_budget)
             rng, size = self._unused_rng(), explainer.instances_at_once(task, rows_each)

@@ -39,10 +39,11 @@ def shap_explanation(explanation: ExplanationLike, may_mix_targets: bool) -> Any
         spread = None if spread is None else np.column_stack([spread, np.zeros(rows)])
         columns.append(pd.Series(np.full(rows, np.nan)))
     data, shown = zip(*(_exported(cells, rows) for cells in columns), strict=True)
+    words = [[*explanation.pieces, *[""] * (len(names) - len(explanation.pieces))]]  # For shap's text plot.
     return shap.Explanation(
         values,
         base_values=explanation.empty.copy(),
-        data=np.column_stack(data) if has_cells else None,
+        data=np.array(words, object) if explanation.pieces else np.column_stack(data) if has_cells else None,
         display_data=np.column_stack(shown) if has_cells else None,
         feature_names=names,
         error_std=spread,

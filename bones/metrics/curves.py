@@ -38,7 +38,7 @@ class CurveArea(Metric):
 
     def curve(self, values: Tensor, problem: Problem) -> Tensor:
         """Maps attributions [B, d] to the prediction [B, K] at each of the `fractions`."""
-        moved = _ranks(values, problem.seed)[:, None] < player_counts(values.shape[1])[:, None]
+        moved = player_ranks(values, problem.seed)[:, None] < player_counts(values.shape[1])[:, None]
         keep = moved if self.adds_players else ~moved
         return problem.curve_game.worth(problem.x, keep.to(problem.x.device), problem.target).cpu()
 
@@ -64,8 +64,8 @@ class ExclusionAUC(CurveArea):
     adds_players = False
 
 
-def _ranks(values: Tensor, seed: int) -> Tensor:
-    """Ranks the players. Ties are broken by the problem's seed, since position would favour some images."""
+def player_ranks(values: Tensor, seed: int) -> Tensor:
+    """Ranks the players [B, d] from 0. The seed breaks ties, since position would favour some images."""
     shuffle = torch.from_numpy(stream(seed, "ties").random(tuple(values.shape)).argsort())
     order = values.gather(1, shuffle).argsort(dim=1, descending=True, stable=True)
     return shuffle.gather(1, order).argsort(dim=1)

@@ -1,12 +1,13 @@
 """The interface through which a modality turns the inputs of a library call into a problem."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, Literal, NamedTuple, TypeVar
 
 import numpy as np
 import pandas as pd
+import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -39,7 +40,7 @@ class ModelInputs:
     target: Any
     groups: ColumnGroups | None
     output: Output | OutputName
-    removal: Removal | None
+    removal: Removal | str | None
     returns: str
     takes: str
     reference: ReferenceMode
@@ -47,6 +48,15 @@ class ModelInputs:
     device: DeviceName
     index: str = "shapley"
     order: int | None = None
+    grid: int | None = None
+    segments: Any = None
+    preprocess: Callable[[Any], Any] | None = None
+
+    def refuse(self, names: Iterable[str], kind: str) -> None:
+        """Raises an error if any of these arguments is given, since they do not apply to this `kind`."""
+        for name in names:
+            if (given := getattr(self, name)) is not None and not (name == "takes" and given == "auto"):
+                raise BonesError(f"{name} does not apply to {kind}. Leave it out.")
 
     def __post_init__(self) -> None:
         Index.of(self.index, self.order)
@@ -58,7 +68,7 @@ class ModelInputs:
 
 @dataclass(frozen=True, kw_only=True)
 class GameInputs:
-    """The arguments of `compare_games` that define the problem. That function describes them."""
+    """The arguments of `explain_game` and `compare_games` that define the problem. They describe them."""
 
     games: Any
     players: Any
@@ -66,6 +76,25 @@ class GameInputs:
     problem_seed: int
     index: str = "shapley"
     order: int | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class PromptInputs:
+    """The arguments of `explain_prompt` that define the problem. That function describes them."""
+
+    model: Any
+    sources: Any
+    question: str
+    answer: str | None
+    tokenizer: Any
+    template: str | None
+    max_new_tokens: int
+    device: DeviceName
+    index: str = "shapley"
+    order: int | None = None
+
+
+AnyInputs = ModelInputs | GameInputs | PromptInputs
 
 
 @dataclass(frozen=True)
@@ -85,12 +114,14 @@ class ResultLabels:
         data: The feature values [n, columns] of the instances.
         classes: The names of the model's outputs.
         reshape: Maps attributions per input [n, inputs] to the shape of the call's `x`.
+        shown: For each text or picture, the fields of its `Explanation` that show it.
     """
 
     index: Any = None
     data: pd.DataFrame | LazyFrame | None = None
     classes: tuple[str, ...] = ()
     reshape: Callable[[NDArray[np.float64]], NDArray[np.float64]] = np.asarray
+    shown: Sequence[Mapping[str, Any]] = ()
 
 
 class Part(NamedTuple):
@@ -141,11 +172,22 @@ class RowReader(ABC):
         """Tests the game's shortcut beyond the problem's rows, so that most later rows need no test."""
 
 
+class OwnInstances(RowReader):
+    """The reader of a problem that explains only its own instances, with their own targets."""
+
+    def __init__(self, labels: ResultLabels, problem: Problem) -> None:
+        self._labels, self._problem = labels, problem
+
+    def read(self, x: Any, target: Any) -> Request:
+        whole = Part(torch.arange(len(self._problem.x)), self._problem.x)
+        return Request(self._problem.target.cpu(), self._labels, (each for each in [whole]))
+
+
 @dataclass(frozen=True)
 class PreparedCall:
     """A call's problem and labels. The library validates budgets against `spec` before it calls `build`.
 
-    `reader` returns the reader of later rows for the built problem. Only `compare` can do without it.
+    `reader` returns the reader of later rows for the built problem. The default is `OwnInstances`.
     `stored` returns what a saved explainer keeps of the rows, which `restored_inputs` in the modality's
     `saving.py` takes back. Its argument tells whether the model can evaluate some encoded rows.
     """
@@ -157,7 +199,7 @@ class PreparedCall:
     stored: Callable[[Callable[[Tensor], bool]], dict[str, Any]] | None = None
 
 
-Inputs = TypeVar("Inputs", ModelInputs, GameInputs)
+Inputs = TypeVar("Inputs", ModelInputs, GameInputs, PromptInputs)
 
 
 @dataclass(frozen=True)
@@ -169,11 +211,14 @@ class LibraryCall(Generic[Inputs]):
         prepare: Validates the inputs, and returns their problem.
         recognises: Returns whether the inputs belong to this modality. Every call runs it, so it must be
             cheap. The modality that has None gets the inputs that no other one recognises.
+        separate: For a modality whose instances have players of their own. It converts the model once, and
+            returns those inputs, and the inputs of each instance of `x` alone, by its label.
     """
 
     inputs: type[Inputs]
     prepare: Callable[[Inputs], PreparedCall]
     recognises: Callable[[Inputs], bool] | None = None
+    separate: Callable[[Inputs], tuple[Inputs, Sequence[tuple[Any, Inputs]]]] | None = None
 
 
 def reference_settings(mode: ReferenceMode, players: int, index: Index = SHAPLEY) -> ReferenceSettings:

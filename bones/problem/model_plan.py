@@ -60,12 +60,12 @@ class ModelPlan(Plan):
             )
         self.target_class = None if asked is None else class_index(asked, dataset.classes)
         self.removal = self._removal(source.modality)
-        self.players = self.choose_players()
         if isinstance(spec.instances, Split):
             self.instances = spec.instances
         else:
             self.instances = self.draw("validation", spec.instances, "instances")
         self.x, self.train = self.instances.x, self.dataset.train.x
+        self.players = self.choose_players()
         self.background = self.choose_background() if spec.background is None else spec.background
         if spec.background_weights is not None:
             self._weigh_background(spec.background_weights)
@@ -87,7 +87,7 @@ class ModelPlan(Plan):
 
     @abstractmethod
     def choose_players(self) -> Players:
-        """Returns the players. The dataset, the recipe and the removal rule are known by then."""
+        """Returns the players. The dataset, the recipe, the removal rule and `x` are known by then."""
 
     @abstractmethod
     def choose_background(self) -> Tensor:
@@ -106,7 +106,8 @@ class ModelPlan(Plan):
 
     def exact_work(self) -> float:
         """Returns the work of exact values in model rows, as far as it is known before the game is built."""
-        return enumerated_rows(len(self.x), len(self.players)) * self.components
+        sizes = [len(self.players)] * len(self.x) if self.sizes is None else self.sizes.tolist()
+        return sum(enumerated_rows(self.components, size) for size in sizes)
 
     def draw(self, split_name: str, count: int | None, key: str) -> Split[Tensor]:
         """Draws the first instances of one shuffle, so that a larger count extends a smaller one."""
@@ -253,6 +254,10 @@ class ModelPlan(Plan):
     def _game(self, blackbox: BlackBox, output: Output) -> Game:
         model = blackbox.model(output)
         if self.spec.removal is not None:
+            if self.sizes is not None:
+                raise BonesError(
+                    f"The removal rule {self.removal.name} needs the same players in every instance."
+                )
             model = self.model_for_own_rule(model)
         game = self.removal.game(self.context, model)
         expected = len(self.players), self.components

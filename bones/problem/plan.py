@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from copy import deepcopy
+from copy import copy, deepcopy
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, ClassVar
@@ -17,6 +17,7 @@ from bones.explainers.traditional.exact import MOST_EXACT_ROWS
 from bones.explainers.traditional.kernelshap import KernelSHAP
 from bones.explainers.traditional.rowwise import RowWise
 from bones.explainers.traditional.rowwise.allocation import least_rows, too_wide
+from bones.games.enumeration import enumerated_rows
 from bones.games.game import Game
 from bones.games.index import SHAPLEY, Index
 from bones.games.marginal.game import MarginalGame
@@ -50,6 +51,7 @@ class ProblemSpec:
         output: A user's output, which replaces `game.output`.
         code: A digest of the source files and the settings of that rule and that output.
         background_weights: Positive numbers [b] of any scale on the CPU, one for each row of `background`.
+        plan_type: The plan of a library call, if it is not the modality's usual one.
     """
 
     source: Loader
@@ -65,6 +67,7 @@ class ProblemSpec:
     output: Output | None = None
     code: str = ""
     background_weights: Tensor | None = None
+    plan_type: "type[Plan] | None" = None
 
     @property
     def has_background_errors(self) -> bool:
@@ -96,7 +99,7 @@ class ProblemSpec:
             raise BonesError(f"game.removal={removal} is for {other}s. {advice}")
         # The plan gets a copy, since a reference cycle would keep the data alive after the job.
         module: Any = modality_module(source.modality, "plan")
-        return module.PLAN(replace(self, game=game), source)
+        return (self.plan_type or module.PLAN)(replace(self, game=game), source)
 
 
 @dataclass(frozen=True)
@@ -120,10 +123,16 @@ class Plan(ABC):
     instances. `background` and `train` are for explainers, and may be empty. `background_weights` [b] sum to
     1, or are None. `exact_rows` is the work of exact values, and `components` the work of one coalition, both
     in model rows.
+
+    If the instances differ in their number of players, `sizes` [n] holds those numbers, and an instance has
+    the first so many of `players`. `relevant` [n, d] marks the players that a dataset's labels point to.
     """
 
     removals: ClassVar[Sequence[type[Removal]]] = ()
     takes_groups: ClassVar[bool] = False
+    usual_budget: ClassVar[int] = 128
+    limits_time: ClassVar[bool] = True
+    """Whether the library's `"auto"` fits its budget to a time, since each coalition may be a slow call."""
 
     players: Players
     x: Tensor
@@ -133,12 +142,16 @@ class Plan(ABC):
     exact_rows: float
     components: int = 1
     output: Output = VALUE
+    sizes: Tensor | None = None
+    relevant: Tensor | None = None
 
     def __init__(self, spec: ProblemSpec, source: Source) -> None:
         self.spec, self.source = spec, source
         if spec.game.groups and not self.takes_groups:
             raise BonesError("game.groups joins a table's columns, and this problem has none.")
         self.index.require_few_terms(len(self.players))
+        if self.sizes is not None and (fewest := int(self.sizes.min())) < self.index.order:
+            raise BonesError(f"An instance has only {fewest} player(s), which is too few for {self.index}.")
         self.term_names = self.terms.names(self.players.names)
         self.reference_mode = self.choose_reference()
 
@@ -151,6 +164,26 @@ class Plan(ABC):
     def terms(self) -> Terms:
         """The columns of the values."""
         return terms_of(len(self.players), self.index.order)
+
+    def set_sizes(self, sizes: Sequence[int], noun: str) -> None:
+        """Sets the players, which are numbered under that `noun`, and the cost of enumerating them."""
+        self.players = Players(tuple(f"{noun} {number}" for number in range(1, max(sizes) + 1)))
+        self.sizes = torch.tensor(sizes) if min(sizes) < max(sizes) else None
+        self.exact_rows = sum(enumerated_rows(1, size) for size in sizes)
+
+    def of_size(self, size: int) -> "Plan":
+        """Returns the plan of the instances that have that many players."""
+        assert self.sizes is not None
+        rows, part = self.sizes == size, copy(self)
+        part.x, part.sizes, part.players = self.x[rows], None, Players(self.players.names[:size])
+        part.relevant = None if self.relevant is None else self.relevant[rows, :size]
+        part.term_names = part.terms.names(part.players.names)
+        part.exact_rows = enumerated_rows(len(part.x), size)
+        return part
+
+    def counted_players(self, noun: str) -> str:
+        """Returns the number of players or its range, as in "8 to 10 sources"."""
+        return f"{'' if self.sizes is None else f'{int(self.sizes.min())} to '}{len(self.players)} {noun}s"
 
     @abstractmethod
     def build(self) -> BuiltGame:
@@ -195,7 +228,7 @@ class Plan(ABC):
 
     def describe_game(self) -> list[str]:
         """Returns phrases for the `problem` tag."""
-        return [f"{len(self.players)} players"]
+        return [self.counted_players("player")]
 
     def describe_cost(self) -> str:
         """Describes the cost of exact values, for an error message."""

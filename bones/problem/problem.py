@@ -1,12 +1,14 @@
 """The frozen problem, and the one function that builds it."""
 
+from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
 
+import torch
 from torch import Tensor
 
 from bones.explainers.base import Task
-from bones.games.game import of_class
+from bones.games.game import of_class, with_players
 from bones.games.index import Index
 from bones.games.players import Players
 from bones.problem.plan import BuiltGame, Plan, ProblemSpec
@@ -93,17 +95,72 @@ class Problem(BuiltGame):
         return self.plan.task(self, budget, components)
 
 
+def parts_of(problem: Problem) -> list[Problem]:
+    """Splits a problem into one for each number of players, so no explainer or metric sees any padding."""
+    if (sizes := problem.plan.sizes) is None:
+        return [problem]
+    parts = []
+    for size in sizes.unique().tolist():
+        plan, rows = problem.plan.of_size(size), sizes == size
+        games = {name: with_players(getattr(problem, name), plan.players) for name in ("game", "curve_game")}
+        arrays = {name: getattr(problem, name)[rows] for name in ("x", "target", "empty", "full")}
+        reference = None if problem.reference is None else cut_to(problem.reference, problem, size)
+        parts.append(replace(problem, plan=plan, reference=reference, **games, **arrays))  # type: ignore[arg-type]
+    return parts
+
+
+def cut_to(values: Tensor, problem: Problem, size: int) -> Tensor:
+    """Selects from `values` [n] or [n, terms] the instances that have `size` players, and their terms."""
+    if problem.plan.sizes is None:
+        return values
+    values = values[problem.plan.sizes == size]
+    return values if values.ndim == 1 else values[:, terms_within(problem.plan, size)]
+
+
+def joined_rows(parts: Sequence[Tensor], problem: Problem) -> Tensor:
+    """Joins a tensor [k, ...] from each of `parts_of(problem)`, in the order of the problem's instances."""
+    if problem.plan.sizes is None:
+        return parts[0]
+    return torch.cat(list(parts))[problem.plan.sizes.argsort(stable=True).argsort()]
+
+
+def joined_values(parts: Sequence[Tensor], problem: Problem) -> Tensor:
+    """Reverses `cut_to`. A term that an instance lacks gets zero, as that of a null player would."""
+    if problem.plan.sizes is None or parts[0].ndim == 1:
+        return joined_rows(parts, problem)
+    padded = [part.new_zeros(len(part), len(problem.plan.terms)) for part in parts]
+    for whole, part, size in zip(padded, parts, problem.plan.sizes.unique().tolist(), strict=True):
+        whole[:, terms_within(problem.plan, size)] = part
+    return joined_rows(padded, problem)
+
+
+def terms_within(plan: Plan, size: int) -> Tensor:
+    """Returns which terms [terms] consist of the first `size` players alone."""
+    return plan.terms.products(torch.arange(len(plan.players)) < size)
+
+
 def build_problem(spec: ProblemSpec) -> Problem:
     """Builds the problem. The black box, the surrogate and the reference come from the cache if possible."""
-    plan, problem = spec.plan, without_reference(spec)
-    if plan.reference_mode == "none":
+    problem = without_reference(spec)
+    if spec.plan.reference_mode == "none":
         return problem
-    x, target, task = problem.x, problem.target, problem.task(plan.reference_sampler()[1])
+    with cache_in_use(spec.use_cache), strict_arithmetic(spec.device):
+        values, errors, seconds = zip(*map(_reference, parts_of(problem)), strict=True)
+    shares = [len(each) / len(problem.x) for each in values]
+    error, time = (
+        None if None in each else sum(share * part for share, part in zip(shares, each, strict=True))
+        for each in (errors, seconds)
+    )
+    return replace(
+        problem, reference=joined_values(values, problem), reference_l1=error, reference_seconds=time
+    )
+
+
+def _reference(problem: Problem) -> tuple[Tensor, float, float | None]:
+    plan, x = problem.plan, problem.x
     # The id names the game. The cached values also depend on how it was evaluated, and on the user's code.
     key = [_key(problem, x, plan), type(problem.game).__name__, problem.blackbox.code]
-    with cache_in_use(spec.use_cache), strict_arithmetic(spec.device):
-        reference, error, seconds = cached_reference(plan, task, x, target, key)
-    return replace(problem, reference=reference, reference_l1=error, reference_seconds=seconds)
+    return cached_reference(plan, problem.task(plan.reference_sampler()[1]), x, problem.target, key)
 
 
 def without_reference(spec: ProblemSpec) -> Problem:

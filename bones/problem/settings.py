@@ -31,7 +31,7 @@ class GameSettings(Settings, section="game"):
     grid: Count | None = 3
     groups: ColumnGroups | None = None
     target_class: ClassName | None = None
-    spans: Count = 10
+    spans: Count | None = 10
     index: str = "shapley"
     order: int | None = None
 

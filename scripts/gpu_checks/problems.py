@@ -5,6 +5,7 @@ The device builds each problem first, so it does the training, and the CPU gets 
 
 from collections.abc import Callable
 from functools import partial
+from itertools import chain, compress, product
 from typing import Any
 
 import torch
@@ -12,7 +13,7 @@ from torch import Tensor, nn
 
 import bones
 from bones.explainers.base import Explainer
-from bones.support.runtime import CPU
+from bones.support.runtime import CPU, seeded_torch, stream
 from gpu_checks.explainers import built_in
 from gpu_checks.runner import (
     BF16,
@@ -28,7 +29,7 @@ from gpu_checks.runner import (
     timed,
 )
 from gpu_checks.sources import monks, pictures, texts
-from gpu_checks.synthetic import mlp, normal
+from gpu_checks.synthetic import frozen, images, mlp, normal
 
 Source = Callable[..., tuple[Any, Any]]
 _VIT, _RESNET = partial(pictures, "vit_tiny_patch16_224"), partial(pictures, "resnet18")
@@ -99,6 +100,55 @@ def library(explainer: str, is_function: bool, context: Context) -> Measurement:
     return against_cpu(context, lambda device: partial(values, device), FLOAT32)
 
 
+def shared_prefixes(context: Context) -> Measurement:
+    """Checks the tree walk on an untrained Llama of SmolLM2-135M's shape against plain passes on the CPU."""
+    import transformers
+
+    from bones.modalities.prompt.scoring import plain_scores, shared_scores
+
+    sizes = {
+        "hidden_size": 576,
+        "intermediate_size": 1536,
+        "num_attention_heads": 9,
+        "num_key_value_heads": 3,
+    }
+    config = transformers.LlamaConfig(vocab_size=1000, num_hidden_layers=context.size(30, 1), **sizes)
+    with seeded_torch(rng := stream(0, "prompts")):
+        model = transformers.LlamaForCausalLM(config).eval()
+    head, *sources, answer = rng.integers(1000, size=(context.size(8, 4), 30)).tolist()
+    coalitions = product([False, True], repeat=len(sources))
+    prompts = [[*head, *chain(*compress(sources, keep)), *head] for keep in coalitions]
+    expected = plain_scores(model, prompts, answer)
+    return against_cpu(
+        context,
+        lambda device: partial(shared_scores, model.to(device), prompts, answer),
+        DEEP_FLOAT32,
+        expected,
+    )
+
+
+def one_call(is_text: bool, context: Context) -> Measurement:
+    """Checks `bones.explain` on two texts of different lengths, or on a picture."""
+    if is_text:
+        import transformers
+
+        model: Any = transformers.pipeline(
+            "text-classification", texts(context, "fp32")[1].path, device="cpu"
+        )
+        x: Any = ["a good film", "the plot was very bad"]
+    else:
+        model, x = (
+            frozen(lambda: nn.Sequential(nn.Conv2d(3, 4, 5, 4), nn.Tanh(), nn.Flatten(), nn.Linear(196, 3))),
+            images(1, 32),
+        )
+
+    def values(device: torch.device) -> Tensor:
+        found = bones.explain(model, x, target=0, device="cpu" if device == CPU else "gpu")
+        return torch.tensor(found.values.fillna(0).to_numpy())
+
+    return against_cpu(context, lambda device: partial(values, device), DEEP_FLOAT32)
+
+
 def _unet() -> Explainer:
     from bones.modalities.image.explainers.unet_fastshap import UNetFastSHAP
 
@@ -117,6 +167,9 @@ _VIT_SHAPLEY = partial(built_in, "vit_shapley", **_BRIEF, labelled_images=16)
 CHECKS: dict[str, Check] = {
     "library/module": partial(library, "auto", False),
     "library/function": partial(library, "kernelshap", True),
+    "library/texts": partial(one_call, True),
+    "library/picture": partial(one_call, False),
+    "prompt/shared prefixes": shared_prefixes,
     "table/trained MLP": partial(run, monks, "marginal", _EXACT, DEEP_FLOAT32),
     "table/surrogate": partial(run, monks, "surrogate", _EXACT, DEEP_FLOAT32),
     "image/ViT, dropped tokens": partial(run, _VIT, "drop", _EXACT, DEEP_FLOAT32),

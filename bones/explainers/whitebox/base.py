@@ -8,6 +8,7 @@ from torch import Tensor
 
 from bones.explainers.base import Estimate, Explainer, Task
 from bones.games.players import Players, split_encoder
+from bones.models.dataset import LazyInstances
 from bones.models.networks.numpy_module import NumpyModule
 
 NO_MODEL = "{} looks inside a network, and a plain game has none"
@@ -42,6 +43,11 @@ class DifferentiablePart:
     def __init__(self, task: Task) -> None:
         self.task = task
         self._encode, self.model, self._players = split_encoder(task.blackbox, task.players)
+
+    @property
+    def samples(self) -> Tensor | LazyInstances:
+        """Instances on which to try the model."""
+        return self.task.train if len(self.task.train) else self.task.background
 
     def batches(self, x: Tensor) -> Iterator[EncodedBatch]:
         """Yields all instances `x` in order, encoded as the model takes them."""

@@ -26,7 +26,7 @@ class DeepSHAP(WhiteBoxExplainer):
             return reason
         if not part.has_few_shapes:
             return "deepshap traces the black box for each shape of input, and this one takes too many"
-        model, last = _in_full_precision(part.model), next(part.batches(task.train[-4:]))
+        model, last = _in_full_precision(part.model), next(part.batches(part.samples[-4:]))
         try:
             traced = Multipliers(model, last.background[:1]).module
         except NoRuleError as error:

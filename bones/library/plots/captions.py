@@ -17,6 +17,7 @@ from bones.report.statistics.bootstrap import Floats
 from bones.support.errors import first_few
 
 ERRORS_IN_95_PERCENT = 1.96
+COLOUR_KEY = "Red raises the output, and blue lowers it."
 _NEGLIGIBLE_SHARE, _ROUNDING_SHARE = 1e-3, 1e-5
 
 
@@ -72,6 +73,42 @@ def errors_of(explanation: ExplanationLike, field: str) -> Floats | None:
     """Returns the standard errors [n, d] in `field`, or None if they are absent or all zero."""
     table = getattr(explanation, field)
     return table.to_numpy(float) if table is not None and table.any(axis=None) else None
+
+
+def likely_error(explanation: ExplanationLike) -> list[str]:
+    """Returns a note on how far the top order's values are likely to be off, or none if they are exact."""
+    if (errors := errors_of(explanation, "standard_errors")) is None:
+        return ["This method reports no errors."] if explanation.standard_errors is None else []
+    top = terms_in(explanation).top
+    size = np.abs(explanation.values.to_numpy(float)[:, top]).sum()
+    share = math.sqrt(2 / math.pi) * errors[:, top].sum() / size if size else math.inf
+    by = f"up to about {math.ceil(100 * share)}% of" if share < 1 else "as much as"
+    return [f"These are estimates, which may be off by {by} their total size."]
+
+
+def instance_title(instance: ExplanationLike) -> str:
+    """Says what one text's, prompt's or picture's values explain, from its base value to its output."""
+    empty, full = instance.empty[0], instance.full[0]
+    show, player = number_format(max(abs(empty), abs(full))), "word" if instance.pieces else "region"
+    subject = quantity(instance, 0)
+    if instance.answer is not None:
+        player, subject = "source", f"{subject} of the {'span' if instance.answer_span else 'answer'}"
+    removed = {"mask": "masked", "delete": "deleted", "baseline": "filled"}.get(instance.removal, "removed")
+    return f"The {subject} is {show(full)}, and {show(empty)} with every {player} {removed}"
+
+
+def instance_notes(instance: ExplanationLike) -> list[str]:
+    """Returns the notes under a shaded text or picture."""
+    errors = "" if errors_of(instance, "standard_errors") is None else ", ± one standard error"
+    return [f"{index_of(instance)} by {instance.method}{errors}.", *likely_error(instance)]
+
+
+def value_labels(instance: ExplanationLike) -> list[str]:
+    """Formats one instance's values, each with its standard error if it has one."""
+    values, errors = instance.values.to_numpy(float)[0], errors_of(instance, "standard_errors")
+    show = number_format(np.abs(values).max())
+    suffixes = [""] * len(values) if errors is None else [f" ±{show(each)}" for each in errors[0]]
+    return [show(value, "+") + suffix for value, suffix in zip(values, suffixes, strict=True)]
 
 
 def cells_of(explanation: ExplanationLike, player: int) -> pd.Series | None:

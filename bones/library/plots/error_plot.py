@@ -53,5 +53,5 @@ def error_plot(comparison: ComparisonLike, metric: str | None, cost: str) -> Fig
 
 
 def _errors(metric: str, found: ExplanationLike, reference: ExplanationLike) -> np.ndarray:
-    parts = found.values.to_numpy(float), reference.values.to_numpy(float), reference.empty
+    parts = *(each.values.fillna(0).to_numpy(float) for each in (found, reference)), reference.empty
     return np.asarray(built_in_class("metric", metric)().compare(*map(torch.tensor, parts)))

@@ -33,6 +33,13 @@ class ExplanationLike(Protocol):
     reason: str
     index: str
     order: int
+    removal: str
+    pieces: tuple[str, ...]
+    image: NDArray[np.uint8] | None
+    regions: NDArray[np.int16] | None
+    question: str | None
+    answer: str | None
+    answer_span: tuple[int, int] | None
 
 
 @dataclass(frozen=True, match_args=False)

@@ -15,7 +15,10 @@ from bones.problem.removal import Removal
 from bones.support.errors import BonesError
 
 # The modality stores the rows and the groups, and the others are arguments of `load`.
-_NOT_OPTIONS = ("model", "x", "background", "background_weights", "train", "groups", "device", "reference")
+_NOT_OPTIONS = (
+    *("model", "x", "background", "background_weights", "train", "groups", "device", "reference"),
+    *("grid", "segments", "preprocess"),  # These are for images, whose explainers are not saved.
+)
 
 
 @dataclass(frozen=True)

@@ -41,7 +41,7 @@ def _heat_maps(estimates: Mapping[str, Floats], arrays: Arrays, title: str, firs
         sizes = np.abs((arrays["reference"] if has_reference else values)[chosen])
         scales = np.maximum(np.quantile(sizes, 0.98, axis=1), 3 * sizes.mean(1))  # Equal values stay pale.
         shares = (values[chosen] / np.where(scales, scales, 1)[:, None])[:, arrays["regions"]]
-        axes.imshow(_overlaid(images, np.hstack([*shares])), extent=(0, len(chosen), 0, 1))
+        axes.imshow(overlaid(images, np.hstack([*shares])), extent=(0, len(chosen), 0, 1))
         axes.set_title(name, loc="left", pad=3)
     for axes in figure.axes:
         axes.vlines(range(1, len(chosen)), 0, 1, color="white", linewidth=2)
@@ -51,7 +51,7 @@ def _heat_maps(estimates: Mapping[str, Floats], arrays: Arrays, title: str, firs
     return Plot("heat_maps", caption, figure)
 
 
-def _overlaid(image: Floats, shares: Floats) -> Floats:
+def overlaid(image: Floats, shares: Floats) -> Floats:
     """Returns the RGB image [H, W, 3] in pale grey, under colours at `shares` [H, W] of full strength."""
     grey = 0.35 + 0.65 * image.mean(2, keepdims=True) / 255
     colours = colormaps["RdBu_r"](0.5 + 0.42 * shares.clip(-1, 1))[..., :3]

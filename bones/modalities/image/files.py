@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -98,13 +99,13 @@ class ImageFiles:
         return np.asarray(self.preprocessing.apply(read_image(path)))
 
 
-def read_image(path: Path) -> Image.Image:
+def read_image(source: Path | Image.Image) -> Image.Image:
     """Reads an image as RGB, rotated by its EXIF tag and with transparency composited on white.
 
     The format is detected from the contents, not from the file's name.
     """
     try:
-        with Image.open(path) as stored:
+        with nullcontext(source) if isinstance(source, Image.Image) else Image.open(source) as stored:
             image = ImageOps.exif_transpose(stored)
             if image.mode.startswith(("I", "F")):
                 image = _to_eight_bits(image)
@@ -114,7 +115,7 @@ def read_image(path: Path) -> Image.Image:
             return image.convert("RGB")
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
         reason = "it is in no known format" if isinstance(error, Image.UnidentifiedImageError) else None
-        raise BonesError(f"Cannot read the image {path}: {reason or describe(error)}.") from error
+        raise BonesError(f"Cannot read the image {source}: {reason or describe(error)}.") from error
 
 
 def _to_eight_bits(image: Image.Image) -> Image.Image:

@@ -55,3 +55,35 @@ class Regions(Players):
     def per_input(self, parts: Tensor) -> Tensor:
         """Sums attributions [..., 3, H, W] over the colour channels: [..., H, W]."""
         return parts.double().sum(-3)
+
+
+@dataclass(frozen=True, eq=False)
+class Segments(Players):
+    """Regions of any shape. `pixels` [H, W] holds each pixel's player."""
+
+    pixels: Tensor
+
+    @classmethod
+    def grid(cls, height: int, width: int, side: int) -> "Segments":
+        """Builds the same `side` x `side` regions as `Regions.grid`, in an image that need not be square."""
+        down, across = Regions.grid(height, side), Regions.grid(width, side)
+        return cls(down.names, down.owners()[:, :1] + across.owners()[:1])
+
+    @property
+    def key(self) -> list[object]:
+        return [self.pixels]
+
+    def owners(self) -> Tensor:
+        return self.pixels.clone()
+
+    def kept_inputs(self, keep: Tensor) -> Tensor:
+        return keep[..., self.pixels]
+
+    def sums(self, pixels: Tensor) -> Tensor:
+        """Sums pixels [..., H, W] by region: [..., d]."""
+        totals = pixels.new_zeros(*pixels.shape[:-2], len(self))
+        return totals.index_add_(-1, self.pixels.flatten().to(pixels.device), pixels.flatten(-2))
+
+    def per_input(self, parts: Tensor) -> Tensor:
+        """Sums attributions [..., channels, H, W] over the channels: [..., H, W]."""
+        return parts.double().sum(-3)

@@ -26,8 +26,8 @@ class ImageRemoval(Removal):
     def masked(self, context: RemovalContext, classifier: Any) -> nn.Module:
         """Returns the classifier as a network from (x, keep) to logits."""
         regions = context.players
-        assert isinstance(regions, Regions)
         if self.drops_tokens and (patch := droppable_patch(classifier.backbone)):
+            assert isinstance(regions, Regions)
             return DroppedTokens(classifier, regions.owners(patch))
         return CoveredPixels(classifier, regions.owners(), context.background)
 
@@ -37,7 +37,7 @@ class ImageRemoval(Removal):
 
     def game(self, context: RemovalContext, model: Model) -> Game:
         blank, classes = context.background.to(context.device), len(context.dataset.classes)
-        return ImageGame(Model(self.network, model.output), context.players, classes, blank)
+        return ImageGame(Model(self.network, model.output, link=model.link), context.players, classes, blank)
 
 
 class Drop(ImageRemoval):

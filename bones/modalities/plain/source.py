@@ -14,7 +14,8 @@ class PlainGame(Source):
     """A value function without a model: the first output of `game`, for each instance in `x` [n, ...].
 
     `key` identifies the game in the cache, so it must hold everything that determines the values, as tensors
-    or JSON. `names` optionally records the origin of each instance.
+    or JSON. `names` optionally records the origin of each instance. `sizes` and `relevant` are those of a
+    `Plan`, if the games have them.
     """
 
     modality = "plain"
@@ -24,6 +25,8 @@ class PlainGame(Source):
     key: object
     classes: tuple[str, ...] = ("value",)
     names: tuple[str, ...] = ()
+    sizes: tuple[int, ...] = ()
+    relevant: Tensor | None = None
 
     @property
     def digest(self) -> str:

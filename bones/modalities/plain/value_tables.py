@@ -32,8 +32,13 @@ class TabulatedGames(Game):
         self.tables = tables
 
     def _evaluate(self, x: Tensor, keep: Tensor) -> Tensor:
-        indices = (keep.cpu().long() << torch.arange(self.players)).sum(2)
-        return self.tables[x.cpu(), indices, None].to(x.device)
+        return looked_up(self.tables, x, keep)
+
+
+def looked_up(tables: Tensor, x: Tensor, keep: Tensor) -> Tensor:
+    """Returns the values [B, M, 1] of coalitions [B, M, d] in the `tables` that `x` [B, 1] numbers."""
+    indices = (keep.cpu().long() << torch.arange(keep.shape[2])).sum(2)
+    return tables[x.cpu(), indices, None].to(x.device)
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -15,7 +15,7 @@ from bones.modalities.table.later_rows import TableReader, feature_values, shown
 from bones.modalities.table.plan import table_players
 from bones.modalities.table.reader.source import require_within
 from bones.modalities.table.saving import default_sample, stored_inputs
-from bones.modalities.table.targets import target_indices
+from bones.modalities.table.targets import chosen_output, means_regression, target_indices
 from bones.modalities.table.user_models.adapter import ProbedModel, probe_model, probe_rows
 from bones.modalities.table.user_models.containers import CHECKED_ROWS, Container
 from bones.modalities.table.user_models.in_memory import UserRows, checked_container, user_rows
@@ -23,15 +23,13 @@ from bones.modalities.table.user_models.known_categories import with_known_categ
 from bones.modalities.table.user_models.outputs import ModelOutputs
 from bones.models.blackbox import BlackBox
 from bones.models.dataset import Split
-from bones.models.output import LOGIT, OUTPUTS, PROBABILITY, VALUE, BuiltInOutput, Output
+from bones.models.output import Output
 from bones.problem.call import LibraryCall, ModelInputs, PreparedCall, ResultLabels, reference_settings
 from bones.problem.plan import ProblemSpec
 from bones.problem.settings import ColumnGroups, GameSettings, index_settings
 from bones.support.console import say
 from bones.support.errors import BonesError, as_list, reworded
 from bones.support.runtime import choose_device
-
-_DEFAULT_OUTPUTS = {"probabilities": PROBABILITY, "logits": LOGIT, "values": VALUE}
 
 
 def _prepare(inputs: ModelInputs) -> PreparedCall:
@@ -53,15 +51,12 @@ def _prepare(inputs: ModelInputs) -> PreparedCall:
     (chosen := Index.of(inputs.index, inputs.order)).require_few_terms(len(players))
 
     rows = probe_rows([x, user.background], CHECKED_ROWS)
-    asked = inputs.output.origin if isinstance(inputs.output, Output) else OUTPUTS.get(inputs.output)
-    regression = None if asked is None or asked.uses_margin else asked.is_for_regression
-    takes, returns = inputs.takes, inputs.returns
+    takes, returns, regression = inputs.takes, inputs.returns, means_regression(inputs.output)
     outputs, estimator = probe_model(inputs.model, dataset, rows, takes, returns, regression, user)
     if len(rare) and _takes(outputs, rare):
         x = torch.cat([x, rare])
         dataset = replace(dataset, validation=Split(x, torch.zeros(len(x), dtype=torch.long)))
-    setting = f"{inputs.output}.base" if isinstance(inputs.output, Output) else "output"
-    output, targets = _output(setting, asked, outputs), target_indices(inputs.target, len(x), outputs)
+    output, targets = chosen_output(inputs.output, outputs), target_indices(inputs.target, len(x), outputs)
     outputs.require_output(output)
     say(f"  {outputs.describe(output)}")
 
@@ -79,7 +74,7 @@ def _prepare(inputs: ModelInputs) -> PreparedCall:
         choose_device(inputs.device),
         use_cache=False,
         output=inputs.output if isinstance(inputs.output, Output) else None,
-        removal=inputs.removal,
+        removal=cast(Any, inputs.removal),  # The plan refuses a name.
         background_weights=weights,
     )
     index = None if inputs.x is None else user.index
@@ -94,12 +89,6 @@ def _takes(outputs: ModelOutputs, rows: Tensor) -> bool:
         return bool(outputs.module(rows).isfinite().all())
     except BonesError:
         return False
-
-
-def _output(setting: str, asked: BuiltInOutput | None, outputs: ModelOutputs) -> BuiltInOutput:
-    if asked and outputs.returns == "values" and not (asked.uses_margin or asked.is_for_regression):
-        raise BonesError(f"{setting}={asked.name!r} is for classifiers, and this model returns plain values.")
-    return asked or _DEFAULT_OUTPUTS[outputs.returns]
 
 
 def _named_groups(groups: ColumnGroups | None, user: UserRows) -> Mapping[Any, Any] | None:

@@ -51,7 +51,7 @@ class TablePlan(ModelPlan):
     """Players are the columns, or the groups of them that `game.groups` names."""
 
     removals = (Marginal, Baseline, Surrogate)
-    takes_groups = True
+    takes_groups, limits_time = True, False
     own_recipe = UserTableModel
     usual_blackbox, usual_count, instance_word = "mlp", 100, "row"
 

@@ -1,4 +1,4 @@
-"""Resolves the `target` of a library call to the index of each row's explained output."""
+"""Resolves the `output` and the `target` of a library call, given what the model returns."""
 
 from numbers import Integral
 from typing import Any
@@ -9,9 +9,30 @@ from torch import Tensor
 
 from bones.modalities.table.user_models.outputs import ModelOutputs
 from bones.models.dataset import cell_text
+from bones.models.output import LOGIT, OUTPUTS, PROBABILITY, VALUE, BuiltInOutput, Output
 from bones.support.errors import BonesError, first_few
 
 _AS_TEXT = "For an array of labels, such as model.predict(x), that is labels.astype(str)."
+_DEFAULT_OUTPUTS = {"probabilities": PROBABILITY, "logits": LOGIT, "values": VALUE}
+
+
+def asked_output(output: Output | str) -> BuiltInOutput | None:
+    """Returns the built-in output that the argument names or transforms, or None for `"auto"`."""
+    return output.origin if isinstance(output, Output) else OUTPUTS.get(output)
+
+
+def means_regression(output: Output | str) -> bool | None:
+    """Returns whether the argument shows that the model returns plain values, or None if it does not tell."""
+    asked = asked_output(output)
+    return None if asked is None or asked.uses_margin else asked.is_for_regression
+
+
+def chosen_output(output: Output | str, outputs: ModelOutputs) -> BuiltInOutput:
+    """Returns the asked output, or by default the one that the model returns."""
+    asked, setting = asked_output(output), f"{output}.base" if isinstance(output, Output) else "output"
+    if asked and outputs.returns == "values" and not (asked.uses_margin or asked.is_for_regression):
+        raise BonesError(f"{setting}={asked.name!r} is for classifiers, and this model returns plain values.")
+    return asked or _DEFAULT_OUTPUTS[outputs.returns]
 
 
 def target_indices(target: Any, rows: int, outputs: ModelOutputs) -> Tensor | None:

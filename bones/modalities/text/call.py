@@ -1,14 +1,45 @@
-"""Recognises texts among the inputs of a library call. The library cannot explain them yet."""
+"""Builds the problem of `explain` and `compare` from a model of texts. The players are words."""
 
-from typing import Any, NoReturn
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
 
-from bones.problem.call import LibraryCall, ModelInputs
-from bones.support.errors import BonesError
+import pandas as pd
+import torch
+
+from bones.explainers.neural.sampler.explainer import MOST_PLAYERS
+from bones.games.players import Players
+from bones.modalities.text.game import Delete, Mask
+from bones.modalities.text.pipelines import is_instance_of, output_and_targets, targets_of_each
+from bones.modalities.text.tokens import OWNER, PADDING, Tokenised, checked_text, padded
+from bones.modalities.text.user_models import TextFunction, TextModel, with_text_model
+from bones.models.blackbox import BlackBox
+from bones.problem.call import LibraryCall, ModelInputs, PreparedCall, ResultLabels
+from bones.problem.in_memory import InMemoryPlan, Instances
+from bones.support.errors import BonesError, reworded
+
+_NOT_FOR_TEXTS = (
+    *("background", "background_weights", "train", "groups", "takes"),
+    *("grid", "segments", "preprocess"),
+)
+
+
+class GivenTexts(Instances):
+    modality = "text"
+
+
+class GivenTextsPlan(InMemoryPlan):
+    removals, dataset_type = (Mask, Delete), GivenTexts
 
 
 def _is_text(inputs: ModelInputs) -> bool:
     """A list of strings is one row of a table if the background can have the same columns."""
-    x, background = inputs.x, inputs.background
+    model, x, background = inputs.model, inputs.x, inputs.background
+    if isinstance(model, TextModel) or is_instance_of(model, "TextClassificationPipeline"):
+        return True
+    if x is None:
+        return background is None and _takes_texts(inputs)
     if not _are_strings(x):
         return isinstance(x, str)
     is_other_length = _are_strings(background) and len(background) != len(x)
@@ -16,14 +47,80 @@ def _is_text(inputs: ModelInputs) -> bool:
 
 
 def _are_strings(given: Any) -> bool:
-    return isinstance(given, list | tuple) and bool(given) and all(isinstance(each, str) for each in given)
+    """A missing text among others is refused later, with its position."""
+    is_flat = isinstance(given, list | tuple) or getattr(given, "ndim", None) == 1
+    return is_flat and {isinstance(each, str) for each in given if _is_given(each)} == {True}
 
 
-def _refuse(inputs: ModelInputs) -> NoReturn:
-    raise BonesError(
-        "x is text, which the library cannot explain yet. Use the command line for texts. For a table, give "
-        "x and background as arrays or frames [rows, columns]."
+def _is_given(cell: object) -> bool:
+    return not (pd.api.types.is_scalar(cell) and pd.isna(cell))
+
+
+def _takes_texts(inputs: ModelInputs) -> bool:
+    """`fit` may be given nothing but a model, which only a trial tells from one that lacks its background."""
+    with suppress(Exception):
+        model = with_text_model(inputs).model
+        network, tokens = model.network([model.words("A text.", "")])
+        return bool(network(padded(tokens * 3)).isfinite().all())
+    return False
+
+
+def _texts(inputs: ModelInputs) -> tuple[list[Any], list[str], list[Tokenised]]:
+    """Validates `x`, and returns its labels, its texts and their words."""
+    given = [inputs.x] if isinstance(inputs.x, str) else inputs.x
+    if not (isinstance(given, list | tuple) or getattr(given, "ndim", None) == 1) or not len(given):
+        raise BonesError(f"x must be a text or a list of texts, not {given!r:.50}.")
+    found = []
+    for position, text in enumerate(given):
+        checked_text(subject := "The text" if len(given) == 1 else f"Text {position}", text)
+        found.append(words := inputs.model.words(str(text), subject))
+        if len(words.spans) > MOST_PLAYERS:
+            raise BonesError(f"{subject} has {len(words.spans):,} words, and the limit is {MOST_PLAYERS:,}.")
+    return list(given.index if isinstance(given, pd.Series) else range(len(given))), list(given), found
+
+
+def _converted(inputs: ModelInputs) -> ModelInputs:
+    inputs.refuse(_NOT_FOR_TEXTS, "texts, whose words are masked or deleted")
+    inputs = with_text_model(inputs)
+    inputs.model.removal(inputs.removal)
+    return inputs
+
+
+def _separate(inputs: ModelInputs) -> tuple[ModelInputs, Sequence[tuple[Any, ModelInputs]]]:
+    if (inputs := _converted(inputs)).x is None:
+        return inputs, []
+    labels, texts, _ = _texts(inputs)
+    each = zip(labels, texts, targets_of_each(inputs.target, len(texts)), strict=True)
+    return inputs, [(label, replace(inputs, x=text, target=target)) for label, text, target in each]
+
+
+def _prepare(inputs: ModelInputs) -> PreparedCall:
+    model: TextModel = (inputs := _converted(inputs)).model
+    labels, _, texts = _texts(inputs)
+    (network, tokens), function = model.network(texts), model.function
+    x, sizes = padded(tokens), tuple(len(text.spans) for text in texts)
+    trial = x[[0, 0]]
+    trial[1, :, OWNER].masked_fill_(trial[1, :, OWNER] >= (sizes[0] + 1) // 2, PADDING)
+    if isinstance(network, TextFunction):
+        with reworded("The model failed on a list of texts"):
+            network(trial)
+        function = replace(function, classes=network.labels or function.classes)
+    outputs, output, targets = output_and_targets(inputs, function, network, trial, len(x))
+    spec = GivenTextsPlan.spec_of(
+        inputs,
+        BlackBox(network, link=outputs.link()),
+        x,
+        targets,
+        {"output": output.name, "removal": model.removal(inputs.removal)},
+        background=torch.clone(x[sizes.index(min(sizes)), None]),  # Gradient methods try the model on it.
+        players=Players(tuple(f"word {number}" for number in range(1, max(sizes) + 1))),
+        sizes=sizes,
+        classes=outputs.names or tuple(map(str, range(outputs.count))),
+        regression=outputs.returns == "values",
     )
+    removal = getattr(spec.removal, "name", spec.game.removal)
+    shown = [{"pieces": text.spans, "removal": removal} for text in texts]
+    return PreparedCall(spec, ResultLabels(labels, None, outputs.names, shown=shown))
 
 
-CALL = LibraryCall(ModelInputs, _refuse, _is_text)
+CALL = LibraryCall(ModelInputs, _prepare, _is_text, _separate)

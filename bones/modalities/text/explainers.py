@@ -28,8 +28,9 @@ class TextExplainer(PooledExplainer):
     method_version = 2
 
     def unsupported(self, task: Task) -> str | None:
-        is_text = isinstance(task.blackbox.network, TextClassifier)
-        return None if is_text else f"{type(self).__name__} explains only texts"
+        if not isinstance(task.blackbox.network, TextClassifier):
+            return f"{type(self).__name__} explains only texts"
+        return None if len(task.train) else "it learns from texts with the same players; set game.spans"
 
     def pool_size(self) -> int:
         return self.labelled_texts

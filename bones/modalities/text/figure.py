@@ -9,11 +9,10 @@ import numpy as np
 from matplotlib import colormaps
 from matplotlib.collections import PatchCollection
 from matplotlib.colors import to_hex
-from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
 from bones.report.plots.bars import Estimates
-from bones.report.plots.canvas import NOTE_COLOUR, WIDTH, Plot, text_width, wrap_text
+from bones.report.plots.canvas import NOTE_COLOUR, WIDTH, Plot, StyledFigure, text_width, wrap_text
 from bones.report.statistics.bootstrap import Floats
 from bones.report.statistics.comparable import Arrays
 from bones.report.tables.formats import printable
@@ -35,13 +34,13 @@ class ShadedText(NamedTuple):
 
 def run_plot(arrays: Arrays, method: str) -> Plot:
     """Returns the figure that is stored with a run."""
-    return _plot(_shaded_texts({method: arrays["values"]}, arrays, 0), "", _caption(arrays))
+    return shaded_plot(_shaded_texts({method: arrays["values"]}, arrays, 0), "", _caption(arrays))
 
 
 def attribution_plots(estimates: Estimates, arrays: Arrays, title: str, instance: int) -> Iterator[Plot]:
     """Yields a problem's figures in the report. `arrays` are those of one of its runs."""
     texts = _shaded_texts({name: values for name, (values, _) in estimates.items()}, arrays, instance)
-    yield _plot(texts, title, _caption(arrays))
+    yield shaded_plot(texts, title, _caption(arrays))
 
 
 def attribution_tables(estimates: Estimates, arrays: Arrays, instance: int) -> Iterator[TextTable]:
@@ -61,7 +60,7 @@ def _caption(arrays: Arrays) -> str:
     scale = (
         "A text's rows share the reference's scale." if "reference" in arrays else "Each has its own scale."
     )
-    return f"Red words raise the class's output, and blue ones lower it. {scale}"
+    return f"Red text raises the output, and blue text lowers it. {scale}"
 
 
 def _shaded_texts(estimates: Mapping[str, Floats], arrays: Arrays, first: int) -> list[ShadedText]:
@@ -70,19 +69,32 @@ def _shaded_texts(estimates: Mapping[str, Floats], arrays: Arrays, first: int) -
     texts: list[ShadedText] = []
     characters = 0
     for instance in np.roll(np.arange(len(arrays["values"])), -first)[:_MAX_TEXTS]:
-        spans = [" ".join(printable(str(span)).split()) for span in arrays["spans"][instance]]
+        spans = [on_one_line(str(span)) for span in arrays["spans"][instance] if span]
         characters += len(methods) * sum(map(len, spans))
         if texts and characters > _MAX_CHARACTERS:
             break
-        values = {name: each[instance] for name, each in methods.items()}
-        colours = {name: _colours(each, values.get("reference", each)) for name, each in values.items()}
-        ends = f"from {arrays['empty'][instance]:.2f} with no word to {arrays['full'][instance]:.2f} with all"
-        heading = f"Text {instance}, class {arrays['classes'][arrays['target'][instance]]}: {ends}"
-        texts.append(ShadedText(heading, spans, values, colours))
+        values = {name: each[instance, : len(spans)] for name, each in methods.items()}
+        colours = {name: shades(each, values.get("reference", each)) for name, each in values.items()}
+        texts.append(ShadedText(_heading(arrays, instance), spans, values, colours))
     return texts
 
 
-def _colours(values: Floats, like: Floats) -> list[str]:
+def _heading(arrays: Arrays, instance: int) -> str:
+    ends = f"from {arrays['empty'][instance]:.2f} with no {{}} to {arrays['full'][instance]:.2f} with all"
+    if "answers" not in arrays:
+        return (
+            f"Text {instance}, class {arrays['classes'][arrays['target'][instance]]}: {ends.format('word')}"
+        )
+    question, answer = (on_one_line(str(arrays[name][instance])) for name in ("questions", "answers"))
+    return f"Prompt {instance}, {ends.format('source')}. Q: {question} A: {answer}"
+
+
+def on_one_line(text: str) -> str:
+    """Replaces control characters and runs of white space with one space."""
+    return " ".join(printable(text).split())
+
+
+def shades(values: Floats, like: Floats) -> list[str]:
     """Returns colours on the scale of `like`, pale enough for black text. Equal values are paler still."""
     scale = max(np.abs(like).max(), 3 * np.abs(like).mean()) or 1
     return [to_hex(colour) for colour in colormaps["RdBu_r"](0.5 + 0.3 * (values / scale).clip(-1, 1))]
@@ -120,14 +132,14 @@ def _laid_out(spans: Sequence[str]) -> list[_Piece]:
     return pieces
 
 
-def _plot(texts: Sequence[ShadedText], title: str, caption: str) -> Plot:
+def shaded_plot(texts: Sequence[ShadedText], title: str, caption: str) -> Plot:
     """Draws the texts on axes that count inches from the figure's top."""
-    figure = Figure()
+    figure = StyledFigure()
     axes, boxes, top = figure.add_axes((0, 0, 1, 1)), [], _MARGIN
 
     def write(text: str, **style: Any) -> None:
         nonlocal top
-        for line in wrap_text(text, 58, 4).splitlines():
+        for line in (each for part in text.splitlines() for each in wrap_text(part, 58, 5).splitlines()):
             axes.text(_MARGIN, top + 0.72 * _LINE, line, **style)
             top += 0.9 * _LINE
 

@@ -1,12 +1,13 @@
 """The plan for texts."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
+from torch import Tensor
 
-from bones.explainers.base import Estimate
+from bones.explainers.base import Estimate, Task
 from bones.games.enumeration import enumerated_rows
 from bones.games.players import Players
 from bones.modalities.text.dataset import LabelledTexts, TextDataset
@@ -15,6 +16,7 @@ from bones.modalities.text.tokens import ID, Tokenised, TokenisedTexts, padded, 
 from bones.models.blackbox import BlackBox
 from bones.models.dataset import Dataset, Split
 from bones.problem.model_plan import ModelPlan
+from bones.problem.plan import BuiltGame
 from bones.problem.removal import Removal
 from bones.support.console import say
 from bones.support.errors import BonesError, reworded
@@ -36,7 +38,10 @@ class UsableTexts(Dataset[TokenisedTexts]):
 
 
 class TextPlan(ModelPlan):
-    """Players are `game.spans` runs of whole words. Texts that are too short or too long are not drawn."""
+    """Players are `game.spans` runs of whole words, or else the words themselves.
+
+    Texts that are too short or too long are not drawn.
+    """
 
     removals = (Mask, Delete)
     usual_blackbox, usual_count, instance_word = "distilbert", 20, "text"
@@ -61,13 +66,18 @@ class TextPlan(ModelPlan):
         encoded = tokenised(loaded.tokenizer, [text for text, _ in labelled], self.spec.game.spans)
         most = loaded.most_tokens
         for (written, label), text in zip(labelled, encoded, strict=True):
-            if reason := _reason_to_skip(written, text, most):
+            if reason := self._reason_to_skip(written, text, most):
                 self.left_out[reason] += 1
             else:
                 self._require_embeddings(text)
                 texts.append(text)
                 labels.append(label)
         return Split(TokenisedTexts(texts), torch.tensor(labels, dtype=torch.long))
+
+    def _reason_to_skip(self, written: str, text: Tokenised, most_tokens: int) -> str | None:
+        if len(text.spans) < (self.spec.game.spans or self.index.order):
+            return "too_short" if written.strip() else "empty"
+        return "too_long" if len(text.tokens) > most_tokens else None
 
     def _require_embeddings(self, text: Tokenised) -> None:
         loaded, largest = self.recipe.loaded, int(text.tokens[:, ID].max(initial=0))
@@ -80,10 +90,9 @@ class TextPlan(ModelPlan):
 
     def _reasons(self) -> str:
         spans, most = self.spec.game.spans, self.recipe.loaded.most_tokens
-        short = self.left_out["too_short"] + (unspaced := self.left_out["without_spaces"])
-        among = f" ({unspaced:,} without spaces)" if unspaced else ""
+        needed = f"game.spans={spans}" if spans else f"game.order={self.index.order}"
         reasons = [
-            (short, "has", "have", f"fewer words than game.spans={spans}{among}"),
+            (self.left_out["too_short"], "has", "have", f"fewer words than {needed}"),
             (self.left_out["empty"], "is", "are", "empty"),
             (self.left_out["too_long"], "is", "are", f"longer than the model's {most:,} tokens"),
         ]
@@ -96,7 +105,7 @@ class TextPlan(ModelPlan):
     def unmet_need(self, rule: Removal) -> str | None:
         return rule.unmet_need(self.recipe.loaded.tokenizer) if isinstance(rule, TextRemoval) else None
 
-    def choose_background(self) -> torch.Tensor:
+    def choose_background(self) -> Tensor:
         """Returns the empty text. Only its device is used, since a word's replacement depends on the text."""
         return padded([tokenised(self.recipe.loaded.tokenizer, [""], 1)[0].tokens])
 
@@ -105,17 +114,24 @@ class TextPlan(ModelPlan):
             return super().prepare_removal(blackbox)
 
     def choose_players(self) -> Players:
-        return Players(tuple(f"span {number}" for number in range(1, self.spec.game.spans + 1)))
+        self.set_sizes(list(map(len, self.spans())), "span" if self.spec.game.spans else "word")
+        return self.players
+
+    def task(self, built: BuiltGame, budget: int | str, components: Tensor | None = None) -> Task:
+        """With words as players, other texts have other players, so there is nothing to train on."""
+        task = super().task(built, budget, components)
+        x = self.x.to(self.spec.device, copy=True)
+        return task if self.spec.game.spans else replace(task, train=x[:0], background=x[:1])
 
     def most_exact_rows(self) -> float:
         usual = enumerated_rows(len(self.x), _MOST_EXACT_SPANS[self.spec.device.type])
         return self.spec.reference.max_rows or usual
 
     def describe_game(self) -> list[str]:
-        return [f"{len(self.players)} spans", *super().describe_game()]
+        return [self.counted_players("span" if self.spec.game.spans else "word"), *super().describe_game()]
 
     def params(self) -> dict[str, object]:
-        reasons = ("empty", "without_spaces", "too_short", "too_long")
+        reasons = ("empty", "too_short", "too_long")
         return super().params() | {f"texts_{reason}": self.left_out[reason] for reason in reasons}
 
     def spans(self) -> list[tuple[str, ...]]:
@@ -124,13 +140,7 @@ class TextPlan(ModelPlan):
         return [self.dataset.validation.x.texts[index].spans for index in indices]
 
     def arrays(self, estimate: Estimate) -> dict[str, Any]:
-        return {"spans": self.spans()}
-
-
-def _reason_to_skip(written: str, text: Tokenised, most_tokens: int) -> str | None:
-    if not text.spans:
-        return {0: "empty", 1: "without_spaces"}.get(len(written.split()), "too_short")
-    return "too_long" if len(text.tokens) > most_tokens else None
+        return {"spans": [[*each, *[""] * (len(self.players) - len(each))] for each in self.spans()]}
 
 
 PLAN = TextPlan

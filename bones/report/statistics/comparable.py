@@ -10,7 +10,7 @@ import pandas as pd
 import torch
 from numpy.typing import NDArray
 
-from bones.metrics.base import ReferenceMetric
+from bones.metrics.base import Distance, ReferenceMetric
 from bones.report.metric_info import FIRST, LAST, MetricInfo, describe_metrics
 from bones.report.statistics.bootstrap import Floats
 from bones.report.statistics.scores import (
@@ -100,13 +100,15 @@ class ComparableRuns:
 
     def scores(self, run: pd.Series) -> dict[str, Floats]:
         """Returns a run's scores [n] under each metric's newest version, or none if its arrays are lost."""
-        if not (arrays := self.read(run["run_id"], ("score_", "full", *_COMPARED))):
+        if not (arrays := self.read(run["run_id"], ("score_", "full", "sizes", *_COMPARED))):
             return {}
         scores = {"efficiency_gap": np.abs(arrays["values"].sum(1) - (arrays["full"] - arrays["empty"]))}
         for name in (name for name in self.measures if f"score_{name}" in arrays):
             if not self._is_outdated(run, name):
                 scores[name] = arrays[f"score_{name}"]
             elif metric := rescoring_metric(name, self.measures[name].version):
+                if "sizes" in arrays and not isinstance(metric, Distance):  # It would rank the padding.
+                    continue
                 top = top_order(arrays)
                 parts = (torch.tensor(top[part]) for part in ("values", "reference", "empty"))
                 scores[name] = metric.compare(*parts).numpy()

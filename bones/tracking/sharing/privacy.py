@@ -30,7 +30,7 @@ from bones.tracking.store.table import stored_index, stored_metric_infos
 # An export without data holds only these arrays, tags and params.
 _ARRAYS = (
     *("values", "reference", "standard_errors", "background_errors", "at_cap", "fell_back"),
-    *("full", "empty", "players", "terms", "orders", "fractions"),
+    *("full", "empty", "players", "sizes", "terms", "orders", "fractions"),
 )
 _TAGS = (
     *("problem_id", "dataset", "blackbox", "explainer", "modality", "family", "estimand", "sweep", "suite"),

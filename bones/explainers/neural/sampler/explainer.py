@@ -12,10 +12,9 @@ from bones.explainers.intervals import NORMAL_95, nonzero_errors, null_players
 from bones.explainers.neural.sampler.design import Sample, ranked_design, take_sample
 from bones.explainers.neural.sampler.network import SamplerNetwork, pretrained_network
 from bones.explainers.neural.sampler.training import Examples, tune
-from bones.explainers.traditional.kernelshap import PairedFit
 from bones.explainers.traditional.odd_gp import OddGP
 from bones.explainers.traditional.odd_gp.posterior import odd_estimate
-from bones.games.coalitions import weighted_by_size
+from bones.explainers.traditional.odd_gp.with_errors import regression_errors
 from bones.games.game import of_class
 from bones.support.schema import Count, Flag
 
@@ -95,7 +94,7 @@ class NeuralSampler(OddGP):
             values = values * ~is_null + shares.nan_to_num() * (values * is_null).sum(1, keepdim=True)
         else:
             found = [
-                (odd_estimate(process, signs, odd), _regression_errors(signs, odd))
+                (odd_estimate(process, signs, odd), regression_errors(signs, odd))
                 for process, signs, odd, _ in self.observe(task, x, target, rng)
             ]
             values, errors = (torch.stack(part) for part in zip(*found, strict=True))
@@ -118,16 +117,6 @@ class NeuralSampler(OddGP):
             labels.append(OddGP().explain(labelling, x, target, rng).values.take_along_dim(sample.ranking, 1))
             task.report(done, len(batches), {})
         return Examples(signs, torch.cat(values), torch.cat(labels))
-
-
-def _regression_errors(signs: Tensor, odd: Tensor) -> Tensor:
-    """Returns the errors [d] of a plain regression on Odd GP's pairs, which is usually the less accurate.
-
-    The process's own residuals and posterior variance covered under half of the values of voting games.
-    """
-    errors = PairedFit(weighted_by_size(signs[1:] > 0), odd[None, 1:], 2 * odd[:1]).standard_errors()
-    assert errors is not None
-    return errors[0]
 
 
 def _design(task: Task) -> Tensor:

@@ -31,6 +31,20 @@ class Observed(NamedTuple):
     even: Tensor
 
 
+def _first_process(signs: Tensor) -> GaussianProcess:
+    """Returns a kernel that is symmetric in the players of `signs` [B, n, d]."""
+    rates = torch.full_like(signs[:, 0], _FIRST_TOTAL_RATE / signs.shape[2])
+    return GaussianProcess(rates, torch.zeros_like(rates), torch.zeros_like(rates[:, :1]))
+
+
+def observed_pairs(signs: Tensor, values: Tensor) -> Observed:
+    """Fits the process to given pairs `signs` [n, d], the full one first, and their two `values` [2, n]."""
+    odd, even, some = (values[0] - values[1]) / 2, values.mean(0), slice(_MOST_FITTED // 2)
+    rough = rough_shapley(_first_process(signs[None]), signs[None, some], odd[None, some])
+    process = fit_process(signs[None, some], odd[None, some], even[None, some], rough, _LAST_STEPS)
+    return Observed(process, signs, odd, even)
+
+
 @dataclass
 class OddGP(LeverageSHAP, Settings, section="explainer"):
     """Fits a Gaussian process and a few triples to the game's odd part, and returns their Shapley values.
@@ -91,8 +105,7 @@ class OddGP(LeverageSHAP, Settings, section="explainer"):
         empty, full = (of_class(end, target) for end in game.ends(x))
         values = torch.stack([full, empty], dim=1)[..., None]  # [B, 2, n]: coalitions, then complements
         chosen = torch.zeros(len(x), 1, dtype=torch.long, device=x.device)
-        rates = torch.full_like(candidates[:, 0], _FIRST_TOTAL_RATE / players)
-        process = GaussianProcess(rates, torch.zeros_like(rates), torch.zeros_like(rates[:, :1]))
+        process = _first_process(candidates)
 
         def evaluate_more(signs: Tensor) -> Tensor:
             found = game.worth(x, with_complements(signs > 0), target)

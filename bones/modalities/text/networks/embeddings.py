@@ -89,12 +89,12 @@ class EmbeddedTexts(DifferentiablePart):
         return table(padding + counted.cumsum(0) * counted) - table(padding + consecutive)  # type: ignore[no-any-return]
 
     def examples(self) -> list[Tensor]:
-        token = next(self.batches(self.task.train[:1])).background[:, :1]
+        token = next(self.batches(self.samples[:1])).background[:, :1]
         return [token.repeat(1, length, 1) for length in self.lengths]
 
     @torch.no_grad()
     def unsupported(self, name: str) -> str | None:
-        texts, network = self.task.train[:_TEST_TEXTS], self.network.in_full_precision()
+        texts, network = self.samples[:_TEST_TEXTS], self.network.in_full_precision()
         with suppress(Exception):
             from_embeddings = torch.cat([network(batch.x) for batch in self.batches(texts)])
             if reproduces(from_embeddings, self.classifier.logits(texts)):

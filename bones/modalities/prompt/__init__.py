@@ -1,0 +1,1 @@
+"""Prompts: which of its sources made a language model give an answer."""

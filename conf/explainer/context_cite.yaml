@@ -1,0 +1,2 @@
+_target_: bones.builtin.ContextCite
+alpha: 0.01

@@ -1,0 +1,3 @@
+lds:
+  _target_: bones.builtin.LDS
+  masks: 100

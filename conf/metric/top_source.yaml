@@ -1,0 +1,2 @@
+top_source:
+  _target_: bones.builtin.TopSource
