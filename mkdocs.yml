@@ -39,6 +39,9 @@ nav:
       - Tutorial: tutorial.md
   - Explain a model:
       - The library: library.md
+      - A sentence: sentence.md
+      - A photograph: photograph.md
+      - Which sources made an answer: sources.md
       - Plots and summaries: explanations.md
       - Interactions and Banzhaf values: interactions.md
       - Error bars: errors.md
@@ -71,4 +74,5 @@ nav:
       - Tables and plain games: data.md
       - Images: images.md
       - Text: text.md
+      - Prompts: prompts.md
       - Architecture: architecture.md

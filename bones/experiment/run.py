@@ -87,7 +87,7 @@ def run_experiment(
     A long fit saves its progress in the folder `checkpoints`, and resumes from there. It fails if it asks for
     more model rows than `training_rows`.
     """
-    parts, estimates, costs = parts_of(problem), [], list[Numbers]()
+    parts, estimates, costs = parts_of(problem), list[Estimate](), list[Numbers]()
     for part in parts:
         explainer.validate(part.plan.workload(budget))
     with strict_arithmetic(problem.x.device):

@@ -58,7 +58,9 @@ def joined(instances: Sequence[Explanation], labels: Sequence[Any]) -> Explanati
     if first.pieces:
         fields["array"] = fields["values"].to_numpy()[:, : len(players)]
     else:
-        fields["array"] = array("array") if len({np.shape(each.array) for each in instances}) == 1 else None
+        fields["array"] = (
+            array("array") if len({np.asarray(each.array).shape for each in instances}) == 1 else None
+        )
     for name in ("method", "reason"):
         fields[name] = "; ".join(dict.fromkeys(getattr(each, name) for each in instances))
     return replace(first, **fields, pieces=(), image=None, regions=None, instances=tuple(instances))

@@ -86,7 +86,10 @@ def _first_instances(spec: ProblemSpec) -> int | Split[Tensor]:
 
 def _require_agreement(frozen: FrozenProblem, name: str, words: str, found: Tensor) -> None:
     scale = max(frozen.tensors[end].abs().max().item() for end in ("empty", "full"))
-    gap = (found - frozen.tensors[name][: len(found)]).abs().max().item()
+    shipped = frozen.tensors[name][
+        tuple(map(slice, found.shape))
+    ]  # The first instances may have fewer players.
+    gap = (found - shipped).abs().max().item()
     if not gap <= frozen.tolerance * scale:
         raise BonesError(
             f"The suite's problem {frozen.name} is not the same game here: its {words} differ from the "

@@ -1,11 +1,8 @@
 """The library passes a call's inputs to the modality that recognises them."""
 
-from pathlib import Path
-
 import numpy as np
 import pytest
 import torch
-from PIL import Image
 
 import bones
 from bones import modalities
@@ -76,24 +73,6 @@ def test_a_modality_that_is_added_as_a_folder_gets_explain_and_compare(tmp_path,
     with pytest.raises(bones.BonesError, match="cannot compute Banzhaf values for this kind of input"):
         bones.explain(enjoyment, songs, index="banzhaf")
     assert bones.explain(lambda rows: rows[:, 0], [[3, 1]], [[1, 1]]).values.to_numpy().tolist() == [[2, 0]]
-
-
-@pytest.mark.parametrize(
-    ("x", "background", "kind"),
-    [
-        ("A sentence.", None, "is text"),
-        (["One sentence.", "Another."], None, "is text"),
-        (["One sentence.", "Another."], ["A third."], "is text"),
-        (Image.new("RGB", (8, 8)), None, "holds images"),
-        ([Image.new("RGB", (8, 8))], [Image.new("RGB", (8, 8))], "holds images"),
-        (["dog.JPG"], None, "holds images"),
-        (Path("dog.png"), None, "holds images"),
-        (torch.zeros(1, 3, 8, 8), None, "holds images"),
-    ],
-)
-def test_texts_and_images_are_refused_by_name(x, background, kind):
-    with pytest.raises(bones.BonesError, match=f"x {kind}, which the library cannot explain yet"):
-        bones.explain(len, x, background)
 
 
 @pytest.mark.parametrize("background", [["blue", "cat.png"], [["blue", "cat.png"]]])

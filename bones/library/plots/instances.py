@@ -25,7 +25,8 @@ def instances_plot(instances: Sequence[ExplanationLike]) -> Figure:
         if drawn[0].pieces:
             return shaded_plot([_shaded(each) for each in drawn], title, COLOUR_KEY).figure
         heights = [
-            _WIDTH / 2 * min(2, np.divide(*np.shape(each.regions))) + _CAPTION_HEIGHT for each in drawn
+            _WIDTH / 2 * min(2, np.divide(*np.asarray(each.regions).shape)) + _CAPTION_HEIGHT
+            for each in drawn
         ]
         figure = StyledFigure((_WIDTH, sum(heights)), layout="constrained")
         if title:

@@ -27,7 +27,7 @@ class CausalLM(Settings, section="blackbox"):
     max_new_tokens: Count = 64
     template: str | None = None
 
-    def answered(
+    def build(
         self, prompts: Sequence[Prompt], device: torch.device
     ) -> tuple[LanguageModel, list[Prompt], list[object]]:
         """Returns the model, the prompts with their answers, and the key that identifies their game."""

@@ -26,7 +26,8 @@ class PromptPlan(Plan):
     usual_budget = 64
 
     def __init__(self, spec: ProblemSpec, source: PromptDataset) -> None:
-        if not isinstance(spec.blackbox, CausalLM):
+        recipe: object = spec.blackbox
+        if not isinstance(recipe, CausalLM):
             raise BonesError("The dataset holds prompts, which need blackbox=causal_lm.")
         refuse_game_settings(spec, "The game on a prompt")
         count = spec.instances if isinstance(spec.instances, int) else min(_USUAL_COUNT, len(source.prompts))
@@ -34,7 +35,7 @@ class PromptPlan(Plan):
             raise BonesError(
                 f"instances={count} is more than the {len(source.prompts)} prompts that there are."
             )
-        self.recipe, self.prompts = spec.blackbox, list(source.prompts[:count])
+        self.recipe, self.prompts = recipe, list(source.prompts[:count])
         self.x = torch.arange(count)[:, None]
         self.background = self.train = self.x[:0]
         self.set_sizes([len(prompt.pieces) for prompt in self.prompts], "source")
@@ -43,7 +44,7 @@ class PromptPlan(Plan):
         super().__init__(spec, source)
 
     def build(self) -> BuiltGame:
-        model, self.prompts, key = self.recipe.answered(self.prompts, self.spec.device)
+        model, self.prompts, key = self.recipe.build(self.prompts, self.spec.device)
         tokens = torch.tensor([len(model.answer_tokens(each.answer or "")[0]) for each in self.prompts])
         scorers, sizes = list(map(model.scorer, self.prompts)), [len(each.pieces) for each in self.prompts]
         return without_black_box(self, with_players(PromptGame(scorers, sizes, tokens), self.players), key)

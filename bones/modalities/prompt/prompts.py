@@ -1,9 +1,10 @@
 """A question with its sources, and the message that a coalition of them makes."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Set
 from dataclasses import dataclass
 from itertools import compress
+from typing import Any
 
 from bones.modalities.text.tokens import checked_text
 from bones.support.errors import BonesError
@@ -41,12 +42,16 @@ class Prompt:
         return re.sub(r"\{(context|question)\}", lambda field: fields[field[1]], template)
 
 
-def source_pieces(sources: object) -> tuple[str, ...]:
+def source_pieces(sources: Any) -> tuple[str, ...]:
     """Splits one text into its sentences, or puts each text of a list on a line of its own."""
     if isinstance(sources, str):
         pieces = sentences(sources)
-    elif isinstance(sources, Sequence) or hasattr(sources, "tolist"):
-        pieces = [f"{checked_text(f'Source {at}', each)}\n" for at, each in enumerate(sources, 1)]  # type: ignore[arg-type]
+    elif (
+        isinstance(sources, Iterable)
+        and not isinstance(sources, Mapping | Set)
+        and getattr(sources, "ndim", 1) == 1
+    ):
+        pieces = [f"{checked_text(f'Source {at}', each)}\n" for at, each in enumerate(sources, 1)]
     else:
         raise BonesError(f"The sources must be a text or a list of texts, not a {type(sources).__name__}.")
     if not pieces:

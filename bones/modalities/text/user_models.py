@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import regex
 from numpy.typing import NDArray
-from torch import nn
+from torch import Tensor, nn
 
 from bones.modalities.table.user_models.predict_functions import PredictFunction, predict_function_of
 from bones.modalities.text.game import Delete, Mask
@@ -49,7 +49,7 @@ class TextModel:
         if self.loaded is None:
             ends = word_ends(text, [each.span() for each in regex.finditer(r"\X", text)])
             words = tuple(text[start:end] for start, end in pairwise([0, *ends[:-1], len(text)]))
-            return Tokenised(np.arange(len(words), dtype=np.int32)[:, None] * [1, 0, 1], words)
+            return Tokenised(np.array([[at, 0, at] for at in range(len(words))], np.int32), words)
         (found,) = tokenised(self.loaded.tokenizer, [text], None)
         if len(found.tokens) > self.loaded.most_tokens:
             raise BonesError(
@@ -103,6 +103,9 @@ class TextFunction(NumpyModule):
     def __deepcopy__(self, memo: object) -> Self:
         """The function may hold a large model, or a connection that cannot be copied."""
         return self
+
+    def forward(self, rows: Tensor) -> Tensor:
+        return super().forward(rows).reshape(len(rows), -1)
 
     def try_fast_path(self, x: object, output: object) -> None:
         """A function has no fast path."""

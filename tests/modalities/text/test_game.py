@@ -1,5 +1,3 @@
-from dataclasses import replace
-
 import pytest
 import torch
 from hypothesis import given
@@ -137,9 +135,8 @@ def test_the_fast_path_is_judged_by_the_spread_on_what_the_game_plays(tiny_text,
     model = load_model(tiny_text[5].partition("=")[2])
     model.model.classifier.weight /= 100
     model.model.classifier.bias += torch.tensor([30.0, 30.0])
-    monkeypatch.setattr(
-        "bones.modalities.text.blackbox.load_model", lambda _: replace(model, checksums=[fault])
-    )
+    model.checksums.append(fault)
+    monkeypatch.setattr("bones.modalities.text.blackbox.load_model", lambda _: model)
     forward = PackedClassifier.forward
 
     def faulty(self, groups):

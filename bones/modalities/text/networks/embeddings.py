@@ -95,6 +95,9 @@ class EmbeddedTexts(DifferentiablePart):
     @torch.no_grad()
     def unsupported(self, name: str) -> str | None:
         texts, network = self.samples[:_TEST_TEXTS], self.network.in_full_precision()
+        if len(texts) == 1:  # The test needs outputs that differ, so the text is joined by other words.
+            texts = texts.repeat(2, 1, 1)
+            texts[1, texts[1, :, OWNER] >= 0, ID] //= 2
         with suppress(Exception):
             from_embeddings = torch.cat([network(batch.x) for batch in self.batches(texts)])
             if reproduces(from_embeddings, self.classifier.logits(texts)):
