@@ -45,6 +45,7 @@ BASELINES: dict[str, dict[str, str | None]] = {
     "neural": dict.fromkeys(["kernelshap", *OWN, *ONE_PASS]),
     "interactions": dict.fromkeys(["kernelshap_iq", "permutation", "rowwise", "even_gp", *SHAPIQ_PAIRS])
     | {"shapiq-SVARMIQ": "games", "shapiq-ProxySPEX": "brief"},
+    "prompts": dict.fromkeys(["context_cite", "leave_one_out", *PUBLISHED, *OWN, "shap", "shapiq"]),
 }
 OPTIONS = {
     # By default OddSHAP keeps one term for ten coalitions, which at 4d leaves most players with exactly 0.

@@ -24,6 +24,7 @@ SHOWN_PARTS = {
     "tables": ["brief"],
     "neural": ["tables", "text", "images"],
     "interactions": ["games", "tables", "brief"],
+    "prompts": [],
 }
 README_ROWS = 4
 LIVE = ("reviews", "imagenette")

@@ -13,7 +13,7 @@ from bones.library.arguments import compared, requested, validated
 from bones.library.comparison import Budgets, Explainers, Metrics
 from bones.library.comparison_results import Comparison
 from bones.library.fitted import GLOBAL_STATE, FittedExplainer
-from bones.library.one_by_one import FittedPerInstance, Request
+from bones.library.one_by_one import AskedExplainer, FittedPerInstance
 from bones.library.plots.terms import terms_in
 from bones.library.preparation import modality_call, problem_and_choice
 from bones.library.results import Explanation
@@ -345,6 +345,6 @@ def compare(
     return compared(inputs, explainers, metrics, budget, seed, background_errors)
 
 
-def _fit(inputs: ModelInputs, request: Request, background_errors: bool) -> FittedExplainer:
+def _fit(inputs: ModelInputs, request: AskedExplainer, background_errors: bool) -> FittedExplainer:
     built = problem_and_choice(inputs, request.named, request.settings, request.budget)
     return FittedExplainer(inputs, *built, request.seed, background_errors)

@@ -13,7 +13,7 @@ from bones.library.comparison import Budgets, ComparisonRunner, Explainers, Metr
 from bones.library.comparison_results import Comparison
 from bones.library.components import built_components
 from bones.library.fitted import GLOBAL_STATE
-from bones.library.one_by_one import Request
+from bones.library.one_by_one import AskedExplainer
 from bones.library.preparation import prepared
 from bones.problem.call import GameInputs, Inputs, ModelInputs
 from bones.support.errors import BonesError
@@ -52,7 +52,7 @@ def requested(
     tolerance: float | None,
     budget: int | str | None,
     seed: int,
-) -> Request:
+) -> AskedExplainer:
     if isinstance(budget, Iterable) and not isinstance(budget, str):
         raise BonesError("explain and fit take one budget. compare takes a list of them.")
     if not isinstance(explainer, str | Explainer):
@@ -66,7 +66,7 @@ def requested(
     named = None if explainer == "auto" else _named_explainer(explainer, settings)
     if named is None:
         sampler_for(settings)  # Bad settings are refused before any work is done.
-    return Request(named, settings, budget, seed)
+    return AskedExplainer(named, settings, budget, seed)
 
 
 def _named_explainer(explainer: str | Explainer, settings: Mapping[str, Any]) -> tuple[str, Explainer]:

@@ -26,7 +26,7 @@ from bones.support.errors import BonesError
 
 
 @dataclass(frozen=True)
-class Request:
+class AskedExplainer:
     """The explainer that a call asks for. `named` is its name and itself, or None for `"auto"`."""
 
     named: tuple[str, Explainer] | None
@@ -45,14 +45,19 @@ class Request:
 
     def one_by_one(self, instances: Sequence[tuple[Any, ModelInputs]]) -> Explanation:
         """Explains the inputs of each labelled instance, whose values then do not depend on the others."""
-        return joined([self.explained(each)[0] for _, each in instances], [label for label, _ in instances])
+        found = [self.explained(instances[0][1])[0]]
+        for _, inputs in instances[1:]:
+            with quietly():  # Only the first instance says what is called, and why.
+                found.append(last := self.explained(inputs)[0])
+            say(" ".join([f"  {len(found)} of {len(instances)}: {last.method}.", *likely_error(last)]))
+        return joined(found, [label for label, _ in instances])
 
     def explained_prompt(self, inputs: PromptInputs) -> Explanation:
         """Explains the answer, and keeps the scores that its spans need, but not the model."""
         with GLOBAL_STATE:
             scored = scored_prompt(inputs)
             found, choice = self.explained(replace(inputs, model=scored))
-        again = Request((choice.name, choice.explainer), {}, choice.budget, self.seed)
+        again = AskedExplainer((choice.name, choice.explainer), {}, choice.budget, self.seed)
         recorded = replace(inputs, model=replace(scored, scorer=None), tokenizer=None)
         return replace(found, explain_span=partial(again.explained_span, recorded))
 
@@ -74,7 +79,7 @@ class Request:
 class FittedPerInstance(FittedExplainer):
     """What `fit` returns for texts and images. It holds the converted model, and has no fixed players."""
 
-    def __init__(self, inputs: ModelInputs, request: Request) -> None:
+    def __init__(self, inputs: ModelInputs, request: AskedExplainer) -> None:
         self._inputs, self._request = replace(inputs, x=None), deepcopy(request)
 
     @property

@@ -8,19 +8,14 @@ from torch import Tensor
 
 from bones.games.enumeration import enumerated_rows
 from bones.games.game import Game
-from bones.games.index import Index
 from bones.games.masked import MaskedGame
 from bones.games.players import Players
 from bones.models.blackbox import BlackBox
-from bones.models.dataset import Dataset, Split
+from bones.models.dataset import Dataset
 from bones.models.output import Output
-from bones.problem.call import ModelInputs
 from bones.problem.model_plan import ModelPlan
-from bones.problem.plan import ProblemSpec
-from bones.problem.settings import GameSettings, ReferenceSettings, index_settings
-from bones.support.runtime import choose_device
 
-_MOST_EXACT_PLAYERS, _REFERENCE_BUDGET = 12, 2048
+_MOST_EXACT_PLAYERS = 20
 
 
 @dataclass(frozen=True)
@@ -44,38 +39,6 @@ class InMemoryPlan(ModelPlan):
     dataset_type: ClassVar[type[Instances]]
     dataset: Instances
 
-    @classmethod
-    def spec_of(
-        cls,
-        inputs: ModelInputs,
-        blackbox: BlackBox,
-        x: Tensor,
-        targets: Tensor | None,
-        game: dict[str, Any],
-        **about: Any,
-    ) -> ProblemSpec:
-        """Returns the problem of explaining `x` [n, ...], given its `game` settings and its `background`.
-
-        The other keywords are fields of `Instances`.
-        """
-        split = Split(x, torch.zeros(len(x), dtype=torch.long) if targets is None else targets)
-        index, background = Index.of(inputs.index, inputs.order), about.pop("background")
-        limit = None if inputs.reference == "exact" else enumerated_rows(len(x), _MOST_EXACT_PLAYERS)
-        return ProblemSpec(
-            cls.dataset_type(Split(x[:0], split.labels[:0]), split, **about),
-            blackbox,
-            split,
-            background,
-            GameSettings(**game, **index_settings(index), target="predicted" if targets is None else "label"),
-            ReferenceSettings(inputs.reference, limit, max(_REFERENCE_BUDGET, 8 * len(about["players"]))),
-            inputs.problem_seed,
-            choose_device(inputs.device),
-            use_cache=False,
-            output=inputs.output if isinstance(inputs.output, Output) else None,
-            removal=None if isinstance(inputs.removal, str) else inputs.removal,
-            plan_type=cls,
-        )
-
     def choose_players(self) -> Players:
         if len(set(self.dataset.sizes)) > 1:
             self.sizes = torch.tensor(self.dataset.sizes)
@@ -83,6 +46,12 @@ class InMemoryPlan(ModelPlan):
 
     def choose_background(self) -> Tensor:
         raise NotImplementedError("The call gives the background.")
+
+    def most_exact_rows(self) -> float:
+        return enumerated_rows(len(self.x), _MOST_EXACT_PLAYERS)
+
+    def advice(self) -> str:
+        return f"Exact values of a text or an image take at most {_MOST_EXACT_PLAYERS} players."
 
     def _recipe(self, modality: str) -> Any:
         return self.spec.blackbox

@@ -17,6 +17,7 @@ from bones.support.schema import Positive, Settings
 MOST_EXACT_ROWS = 3e10
 _CLOSED_FORM_BATCH = 1024  # A batch shares the work on the background, and holds no coalitions.
 _MOST_CELLS = 2**23
+_FEWER_PLAYERS = "Use fewer players, as with a smaller game.grid or game.spans, or raise reference.max_rows."
 _TYPICAL_ROWS_PER_SECOND = 5e7
 
 
@@ -49,9 +50,8 @@ class Exact(Explainer, Settings, section="explainer"):
     def validate(self, workload: Workload) -> None:
         if workload.exact_rows > workload.most_exact_rows:
             raise BonesError(
-                f"explainer=exact would take {workload.exact_rows:.2g} model rows, over the limit "
-                f"reference.max_rows={workload.most_exact_rows:g}. "
-                "Use a smaller game.grid or game.spans, or raise it."
+                f"explainer=exact would take {workload.exact_rows:.2g} model rows, over the limit of "
+                f"{workload.most_exact_rows:g}. {workload.advice or _FEWER_PLAYERS}"
             )
         if workload.exact_rows > self.max_rows:
             raise BonesError(

@@ -99,8 +99,10 @@ def instance_title(instance: ExplanationLike) -> str:
 
 def instance_notes(instance: ExplanationLike) -> list[str]:
     """Returns the notes under a shaded text or picture."""
+    index = index_of(instance)
     errors = "" if errors_of(instance, "standard_errors") is None else ", ± one standard error"
-    return [f"{index_of(instance)} by {instance.method}{errors}.", *likely_error(instance)]
+    source = f"Exact {index}" if instance.method == "exact" else f"{index} by {instance.method}"
+    return [f"{source}{errors}.", *likely_error(instance)]
 
 
 def value_labels(instance: ExplanationLike) -> list[str]:

@@ -23,8 +23,11 @@ from bones.modalities.image.given_images import (
 from bones.modalities.image.given_model import ImageModel, as_rgb_tensor, is_image_model, with_image_model
 from bones.modalities.image.removals import Baseline
 from bones.modalities.table.reader.source import LIMITS
-from bones.modalities.text.pipelines import is_instance_of, output_and_targets, targets_of_each
-from bones.models.blackbox import BlackBox
+from bones.modalities.table.targets import means_regression
+from bones.modalities.table.user_models.outputs import interpret_outputs
+from bones.modalities.text.given_problem import given_problem
+from bones.modalities.text.pipelines import is_instance_of
+from bones.modalities.text.targets import targets_of_each
 from bones.problem.call import LibraryCall, ModelInputs, PreparedCall, ResultLabels
 from bones.problem.in_memory import InMemoryPlan, Instances
 from bones.support.console import say
@@ -105,19 +108,13 @@ def _prepare(inputs: ModelInputs) -> PreparedCall:
         say("  The model has no preprocessing, so it gets RGB values from 0 to 1. preprocess= changes that")
     x, background = torch.stack(pixels), background_of(inputs.background, images[0], pixels[0], model)
     trial, network = torch.cat([x[:1], background]), model.network.cpu()
-    outputs, output, targets = output_and_targets(inputs, model.function, network, trial, len(x))
-    spec = GivenImagesPlan.spec_of(
-        inputs,
-        BlackBox(network, link=outputs.link()),
-        x,
-        targets,
-        {"output": output.name, "removal": Baseline.name},
-        background=background,
-        players=players,
-        sizes=(),
-        classes=outputs.names or tuple(map(str, range(outputs.count))),
-        regression=outputs.returns == "values",
+    outputs = interpret_outputs(
+        model.function, network, trial, inputs.returns, means_regression(inputs.output)
     )
+    outputs = replace(
+        outputs, may_be_unrelated=False
+    )  # An image's several scores are taken for its classes'.
+    spec = given_problem(inputs, GivenImagesPlan, outputs, x, background, players, Baseline.name)
     removal = getattr(spec.removal, "name", spec.game.removal)
     shown = [
         {

@@ -6,15 +6,17 @@ from dataclasses import replace
 from typing import Any
 
 import pandas as pd
-import torch
 
 from bones.explainers.neural.sampler.explainer import MOST_PLAYERS
 from bones.games.players import Players
+from bones.modalities.table.targets import means_regression
+from bones.modalities.table.user_models.outputs import interpret_outputs
 from bones.modalities.text.game import Delete, Mask
-from bones.modalities.text.pipelines import is_instance_of, output_and_targets, targets_of_each
+from bones.modalities.text.given_problem import given_problem
+from bones.modalities.text.pipelines import is_instance_of
+from bones.modalities.text.targets import targets_of_each
 from bones.modalities.text.tokens import OWNER, PADDING, Tokenised, checked_text, padded
 from bones.modalities.text.user_models import TextFunction, TextModel, with_text_model
-from bones.models.blackbox import BlackBox
 from bones.problem.call import LibraryCall, ModelInputs, PreparedCall, ResultLabels
 from bones.problem.in_memory import InMemoryPlan, Instances
 from bones.support.errors import BonesError, reworded
@@ -105,18 +107,11 @@ def _prepare(inputs: ModelInputs) -> PreparedCall:
         with reworded("The model failed on a list of texts"):
             network(trial)
         function = replace(function, classes=network.labels or function.classes)
-    outputs, output, targets = output_and_targets(inputs, function, network, trial, len(x))
-    spec = GivenTextsPlan.spec_of(
-        inputs,
-        BlackBox(network, link=outputs.link()),
-        x,
-        targets,
-        {"output": output.name, "removal": model.removal(inputs.removal)},
-        background=torch.clone(x[sizes.index(min(sizes)), None]),  # Gradient methods try the model on it.
-        players=Players(tuple(f"word {number}" for number in range(1, max(sizes) + 1))),
-        sizes=sizes,
-        classes=outputs.names or tuple(map(str, range(outputs.count))),
-        regression=outputs.returns == "values",
+    outputs = interpret_outputs(function, network, trial, inputs.returns, means_regression(inputs.output))
+    players = Players(tuple(f"word {number}" for number in range(1, max(sizes) + 1)))
+    shortest = x[[sizes.index(min(sizes))]]  # Gradient methods try the model on the background.
+    spec = given_problem(
+        inputs, GivenTextsPlan, outputs, x, shortest, players, model.removal(inputs.removal), sizes
     )
     removal = getattr(spec.removal, "name", spec.game.removal)
     shown = [{"pieces": text.spans, "removal": removal} for text in texts]

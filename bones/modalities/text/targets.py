@@ -1,0 +1,32 @@
+"""Resolves the `target` of a library call on texts or images, which may be one of the model's labels."""
+
+from collections import defaultdict
+from typing import Any
+
+import numpy as np
+
+from bones.support.errors import BonesError, first_few
+
+
+def targets_of_each(target: Any, count: int) -> list[Any]:
+    """Returns the `target` of each of `count` instances."""
+    given = np.asarray(target.tolist() if hasattr(target, "tolist") else target, dtype=object)
+    if given.shape not in ((), (count,)):
+        raise BonesError(f"target must be one output, or one for each of the {count} instance(s) in x.")
+    return list(np.broadcast_to(given, count))
+
+
+def with_whole_labels(target: Any, names: tuple[str, ...]) -> Any:
+    """Completes a label that is written in another case, or as one of its synonyms, as in "tabby"."""
+    if np.ndim(target):
+        return [with_whole_labels(each, names) for each in targets_of_each(target, len(target))]
+    if not isinstance(target, str) or target == "predicted" or names.count(target) == 1:
+        return target
+    spellings = defaultdict(list)
+    for index, name in enumerate(names):
+        for spelling in {name.casefold(), *name.casefold().split(", ")}:
+            spellings[spelling].append(index)
+    if len(found := spellings[target.casefold()]) > 1:
+        listed = first_few([f"{index} ({names[index]})" for index in found], 8)
+        raise BonesError(f"target={target!r} names several outputs: {listed}. Give the index of one.")
+    return names[found[0]] if found else target
