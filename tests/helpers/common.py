@@ -28,10 +28,9 @@ from bones.support.runtime import CPU, seeded_torch, stream
 ROOT = Path(__file__).parents[2]
 COMMAND = [str(Path(sys.executable).with_name("bones"))]
 EXPLAINERS = sorted(options_of("explainer", BUILT_IN))
-SHAPLEY_EXPLAINERS = sorted(set(EXPLAINERS) - {"even_gp", "kernel_banzhaf", "kernelshap_iq", "msr"})
-TABLE_ESTIMATORS = sorted(
-    set(SHAPLEY_EXPLAINERS) - {"context_cite", "leave_one_out", "random", "tree_shap", "vit_shapley"}
-)
+OF_OTHER_VALUES = {"context_cite", "even_gp", "kernel_banzhaf", "kernelshap_iq", "leave_one_out", "msr"}
+SHAPLEY_EXPLAINERS = sorted(set(EXPLAINERS) - OF_OTHER_VALUES)
+TABLE_ESTIMATORS = sorted(set(SHAPLEY_EXPLAINERS) - {"random", "tree_shap", "vit_shapley"})
 
 
 def rng(seed=0):

@@ -59,11 +59,11 @@ class TextModel:
         return found
 
     def network(self, texts: Sequence[Tokenised]) -> tuple[nn.Module, list[NDArray[np.int32]]]:
-        """Returns the network, and the texts' tokens [L, 3] as it takes them."""
+        """Returns the network on the CPU, and the texts' tokens [L, 3] as it takes them."""
         tokens = [text.tokens.copy() for text in texts]
         if self.loaded:
-            longest = max(map(len, tokens))
-            return TextClassifier(self.loaded.model, self.loaded.tokenizer, longest, bf16=False), tokens
+            model, longest = self.loaded.model.cpu(), max(map(len, tokens))
+            return TextClassifier(model, self.loaded.tokenizer, longest, bf16=False), tokens
         words: list[str] = []
         for text, rows in zip(texts, tokens, strict=True):
             rows[:, ID] += len(words)

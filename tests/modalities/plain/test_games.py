@@ -184,7 +184,7 @@ def test_a_damaged_file_and_one_that_claims_to_be_huge(tmp_path):
         ("blackbox=gbt", "has no black box"),
         ("instances=101", "more than the 100 games"),
         ("game.output=logit", "does not apply"),
-        ("game.removal=baseline", "removes nothing"),
+        ("game.removal=baseline", "no choice of removal"),
         ("dataset.players=10001", "exceeds the limit"),
         ("dataset.terms=1000000000", "may be at most"),
         ("dataset.max_order=0", "whole number of at least 1"),

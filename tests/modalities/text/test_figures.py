@@ -36,7 +36,7 @@ def test_every_word_is_drawn_inside_the_figure_on_its_spans_colour():
         FigureCanvasAgg(figure).draw()
         drawn = [(text.get_text(), text.get_window_extent()) for text in figure.axes[0].texts]
     names = [text for text, _ in drawn]
-    caption = next(index for index, name in enumerate(names) if name.startswith("Red words"))
+    caption = next(index for index, name in enumerate(names) if name.startswith("Red text"))
     rows = drawn[names.index("reference") + 1 : names.index("mine")], drawn[names.index("mine") + 1 : caption]
     for row in rows:
         assert "".join("".join(text for text, _ in row).split()) == re.sub(r"\s|\x1b", "", "".join(spans))

@@ -6,7 +6,7 @@ from torch.testing import assert_close
 
 from bones.modalities.text.model_files import load_model
 from bones.modalities.text.networks.packed import PackedClassifier
-from bones.modalities.text.tokens import ID, OWNER, SPECIAL, tokenised
+from bones.modalities.text.tokens import _UNSPACED, ID, OWNER, SPECIAL, tokenised
 from bones.support.errors import BonesError
 from bones.support.runtime import has_bf16
 from tests.helpers.common import configured_plan, configured_problem
@@ -62,10 +62,11 @@ def tokenizers(models):
     return [load_model(str(models[family][0])).tokenizer for family in ("bert", "roberta", "gpt2")]
 
 
+SPACED = st.characters(categories="LMNPS").filter(lambda each: not _UNSPACED.match(each))
+
+
 @given(
-    st.lists(
-        st.sampled_from(AWKWARD.split()) | st.text(st.characters(categories="LMNPS"), min_size=1), max_size=12
-    ),
+    st.lists(st.sampled_from(AWKWARD.split()) | st.text(SPACED, min_size=1), max_size=12),
     st.sampled_from([" ", "  ", "\n", "\u00a0", " \t"]),
     st.integers(1, 6),
 )
@@ -96,12 +97,10 @@ def test_texts_that_cannot_be_played_whole_are_counted(models, tmp_path, capsys)
     data = save_table(tmp_path / "t.csv", reviews(20) + [(text, "negative") for text in odd])
     plan = configured_plan(*data, *models["bert"][1], "game.spans=4")
     said = " ".join(capsys.readouterr().err.split())
-    assert "22 of 27 texts can be drawn: 2 have fewer words than game.spans=4 (1 without spaces)" in said
+    assert "23 of 27 texts can be drawn: 1 has fewer words than game.spans=4" in said
     assert "2 are empty, 1 is longer than the model's 128 tokens" in said
-    counts = [
-        plan.params()[f"texts_{fault}"] for fault in ("empty", "without_spaces", "too_short", "too_long")
-    ]
-    assert counts == [2, 1, 1, 1]
+    counts = [plan.params()[f"texts_{fault}"] for fault in ("empty", "too_short", "too_long")]
+    assert counts == [2, 1, 1]
     with pytest.raises(
         BonesError, match=r"No validation text can be explained.* fewer words than game.spans=200"
     ):
