@@ -58,7 +58,8 @@ def generated() -> dict[Path, dict[str, str]]:
             readme[name] = leaders(table)
         for part in SHOWN_PARTS[name]:
             page[f"{name} {part}"] = markdown(ranking_table(official_ranking(track, part)), ["budget used"])
-        page[f"{name} unranked"] = markdown(unranked_table(track, entries))
+        if (unranked := unranked_table(track, entries)).rows:
+            page[f"{name} unranked"] = markdown(unranked)
         if track.allows_training:
             page[f"{name} break-even"] = markdown(break_even_table(track, entries, entries))
     return {ROOT / "README.md": readme, ROOT / "docs" / "suite.md": page}

@@ -61,6 +61,7 @@ def test_version_2_never_changes_and_no_two_tracks_share_a_problem_id():
         "tables": "29c8a7e4f2596dcb",
         "neural": "7cb3b7d07ef25ec2",
         "interactions": "08beeb165a676bcc",
+        "prompts": "dc1ff4ee7bede22e",
     }
     every = [*IDS.values(), *(one for each in ids.values() for one in each)]
     assert len(set(every)) == len(every)

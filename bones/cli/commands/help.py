@@ -26,6 +26,7 @@ Examples:
   bones dataset=unanimity dataset.players=200 budget=8d
   bones dataset=imagenette dataset.train_limit=500 instances=5
   bones dataset=reviews instances=5
+  bones -m dataset=prompt_game explainer=leave_one_out,context_cite,rowwise
   bones dataset=csv dataset.path=loans.csv dataset.target=default blackbox=gbt
   bones +experiment=suite --config-dir my_folder explainer=mine
   bones +experiment=suite track=neural explainer=fastshap
@@ -48,7 +49,7 @@ Settings:
   game.background=100         background rows for marginal removal, or all
   game.groups=null            tables: columns that form one player, as {{name:[a,b]}}
   game.grid=3                 images: N x N regions, or null for patches
-  game.spans=10               text: the number of word spans, each one a player
+  game.spans=10               text: N spans of words, or null for each word
   game.output=probability     or logit; margin, a booster's raw score
   game.target=predicted       or label
   game.target_class=null      or the name of one class to explain in every instance

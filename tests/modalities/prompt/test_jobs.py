@@ -5,6 +5,7 @@ import re
 from importlib.resources import files
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from safetensors.torch import load_file
@@ -129,3 +130,13 @@ def test_leaving_one_out_misses_an_answer_in_two_sources(bones, workdir):
     relevant = configured_plan("dataset=prompt_game").relevant.numpy()
     twice = relevant * (relevant.sum(1) == 2)[:, None]
     assert twice.any(1).sum() == 8 and (alone * twice).sum() < 0.25 * (exact * twice).sum()
+
+
+def test_our_estimators_reach_the_lds_of_context_cite_with_half_its_calls(bones, workdir):
+    sweep = "-m", "dataset=prompt_game", "seed=0,1,2"
+    assert bones(*sweep, "explainer=context_cite", "budget=64")[0] == 0
+    assert bones(*sweep, "explainer=rowwise,neural_sampler", "budget=32")[0] == 0
+    found = pd.DataFrame(run.data.metrics | run.data.tags for run in stored_runs(workdir))
+    means = found.groupby("explainer")[["lds", "inference_model_rows"]].mean()
+    assert means.inference_model_rows.to_dict() == {"context_cite": 64, "neural_sampler": 32, "rowwise": 32}
+    assert means.lds.idxmin() == "context_cite"
