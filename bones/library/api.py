@@ -72,8 +72,8 @@ def explain(
         explainer: The name of a built-in explainer, or an `Explainer`. `"auto"` computes exact values where
             they are cheap, and otherwise samples with `"rowwise"` until it reaches the `tolerance`.
             On up to four background rows, a `budget` from 2d + 2 to under 5d selects `"neural_sampler"`,
-            and for interactions a small `budget` selects `"even_gp"`. On a text or an image it takes about
-            half a minute at most, and samples with `"odd_gp"` if exact values would take longer.
+            and for interactions a small `budget` selects `"even_gp"`. On a text or an image it aims at half
+            a minute, and samples at least 256 coalitions with `"odd_gp"` if exact values would take longer.
         budget: The coalitions per row, as a number, as a multiple of the players such as `"8d"`, or as
             model rows such as `"20000rows"`. The default is 128, or 4 per player (32 for interactions) if
             that is more. With `"auto"` it caps the sampling, by default at a million model rows, or 4,000
@@ -181,8 +181,8 @@ def fit(
         explainer: The name of a built-in explainer, or an `Explainer`. `"auto"` computes exact values where
             they are cheap, and otherwise samples with `"rowwise"` until it reaches the `tolerance`.
             On up to four background rows, a `budget` from 2d + 2 to under 5d selects `"neural_sampler"`,
-            and for interactions a small `budget` selects `"even_gp"`. On a text or an image it takes about
-            half a minute at most, and samples with `"odd_gp"` if exact values would take longer.
+            and for interactions a small `budget` selects `"even_gp"`. On a text or an image it aims at half
+            a minute, and samples at least 256 coalitions with `"odd_gp"` if exact values would take longer.
             An `Explainer` is copied.
         sample: Rows [n, ...] like those of a later request. The model is checked on them, and `"auto"`
             chooses for that many rows. By default it chooses for 100 rows like the background's.

@@ -76,9 +76,9 @@ def explain_prompt(
     """Computes how much each source adds to the log-probability of a language model's answer.
 
     Args:
-        model: A causal language model: its name on the hub, its folder, a transformers model or a
-            text-generation pipeline. It may also be a function `(sources, question, answer)` that returns
-            one score, given the list of the kept sources.
+        model: A causal language model: its name on the hub, its folder, a transformers model, a pair of
+            a model and its tokenizer, or a text-generation pipeline. It may also be a function
+            `(sources, question, answer)` that returns one score, given the list of the kept sources.
         sources: The players: a list of texts, or one text, which is split into sentences.
         question: The question, which is never removed.
         answer: The answer to explain. By default the model generates it greedily from all sources.

@@ -34,7 +34,9 @@ def joined(instances: Sequence[Explanation], labels: Sequence[Any]) -> Explanati
     if len(instances) == 1:
         return replace(instances[0], instances=tuple(instances))
     first, names = instances[0], [_common_names(each) for each in instances]
-    players = sorted(set().union(*names), key=lambda name: list(map(int, re.findall(r"-?\d+", name))))
+    players = sorted(
+        set().union(*names), key=lambda name: list(map(int, re.findall(r"-?\d+", name))) or [np.inf]
+    )
     own_columns = [terms_of(len(each), first.order).names(each) for each in names]
 
     def table(name: str) -> pd.DataFrame | None:
@@ -63,6 +65,8 @@ def joined(instances: Sequence[Explanation], labels: Sequence[Any]) -> Explanati
         )
     for name in ("method", "reason"):
         fields[name] = "; ".join(dict.fromkeys(getattr(each, name) for each in instances))
+    # A function's scores can look like logits on one instance and not on another. They are never converted.
+    fields["output"] = first.output if len({each.output for each in instances}) == 1 else "value"
     return replace(first, **fields, pieces=(), image=None, regions=None, instances=tuple(instances))
 
 

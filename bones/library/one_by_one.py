@@ -24,6 +24,11 @@ from bones.problem.call import AnyInputs, ModelInputs, PromptInputs
 from bones.support.console import quietly, say
 from bones.support.errors import BonesError
 
+_NOTHING_LEARNT = (
+    "An explainer of texts or images has learnt nothing that a file could hold. Call bones.fit again where "
+    "you need it. Its explanations can be saved."
+)
+
 
 @dataclass(frozen=True)
 class AskedExplainer:
@@ -108,16 +113,13 @@ class FittedPerInstance(FittedExplainer):
             return self._request.one_by_one(separate(inputs)[1])
 
     def save(self, path: FilePath) -> None:
-        self._exclusive()
+        raise BonesError(_NOTHING_LEARNT)
 
     def to_onnx(self, path: FilePath, *, target: Any = None) -> None:
-        self._exclusive()
+        raise BonesError(_NOTHING_LEARNT)
 
     def __repr__(self) -> str:
         return f"FittedExplainer(method={self.method!r})"
 
-    def _exclusive(self) -> NoReturn:
-        raise BonesError(
-            "An explainer of texts or images has learnt nothing that a file could hold. Call bones.fit again "
-            "where you need it. Its explanations can be saved."
-        )
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(_NOTHING_LEARNT)

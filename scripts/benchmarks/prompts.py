@@ -17,14 +17,20 @@ from bones.modalities.prompt.scoring import plain_scores
 from bones.modalities.text.model_files import CAUSAL_LM, load_model
 from bones.support.runtime import stream
 
-MODEL, SOURCES, PERMUTATIONS = "HuggingFaceTB/SmolLM2-135M-Instruct", 8, 8
+MODEL, SOURCES, PERMUTATIONS = "HuggingFaceTB/SmolLM2-135M-Instruct", 8, 4
+ANSWER_TOKENS = 32, 64  # The limits of the shipped tables and of the black box.
 
 
 def prompts(device: torch.device) -> Iterator[str]:
     loaded = load_model(MODEL, CAUSAL_LM)
     model = LanguageModel(loaded.model.to(device), loaded.tokenizer, TEMPLATE)
     dataset = replace(loader_of("xquad"), min_sources=SOURCES, max_sources=SOURCES).load(stream(0, "split"))
-    prompt = replace(dataset.prompts[0], answer=model.generate(dataset.prompts[0], 64))
+    for limit in ANSWER_TOKENS:
+        prompt = replace(dataset.prompts[0], answer=model.generate(dataset.prompts[0], limit))
+        yield from raced(model, prompt, device, limit == ANSWER_TOKENS[0])
+
+
+def raced(model: LanguageModel, prompt: Prompt, device: torch.device, with_captum: bool) -> Iterator[str]:
     answer, _ = model.answer_tokens(prompt.answer)
 
     def plain(keep: Any) -> Any:
@@ -43,7 +49,7 @@ def prompts(device: torch.device) -> Iterator[str]:
     title = f"{SOURCES} sources, {tokens} + {len(answer)} tokens, per coalition; {agreed(answers, 1e-3)}"
     notes = {name: f"{each:.0f} s in all" for name, each in seconds.items()}
     yield from lines(title, seconds, 2**SOURCES, "plain batches", notes)
-    if find_spec("captum"):
+    if with_captum and find_spec("captum"):
         calls: list[object] = []
         with model.model.register_forward_hook(lambda *_: calls.append(None)):
             took, found = race({"captum": partial(by_captum, model, prompt, answer)}, 1, device, warm=False)

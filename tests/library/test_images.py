@@ -1,6 +1,7 @@
 """`explain`, `fit` and `compare` on images, against brute force on pixels."""
 
 import numpy as np
+import pandas as pd
 import pytest
 import timm
 import torch
@@ -159,3 +160,27 @@ def test_bad_input_names_its_cause(x, options, message):
 def test_a_torchvision_model_is_not_given_unnormalised_pictures():
     with pytest.raises(bones.BonesError, match=r"preprocess=weights.transforms\(\)"):
         bones.explain(torchvision.models.squeezenet1_1(), PICTURE)
+
+
+def test_segments_follow_inversion_and_padding_and_never_an_exif_turn():
+    def preprocess(picture):
+        return nn.functional.pad(1 - torchvision.transforms.ToTensor()(picture), (0, 0, 0, 30))
+
+    found = bones.explain(MODULE, PICTURE, segments=quarters(60, 90), preprocess=preprocess)
+    assert found.players[3:] == ("segment 3", "padding") and found.values["padding"].item() == pytest.approx(
+        0, abs=1e-7
+    )
+    np.testing.assert_array_equal(
+        found.regions, np.pad(quarters(60, 90), ((0, 30), (0, 0)), constant_values=4)
+    )
+    (turned := PICTURE.copy()).getexif()[274] = 3
+    with pytest.raises(bones.BonesError, match="exif_transpose"):
+        bones.explain(MODULE, turned, segments=quarters(60, 90))
+    with pytest.raises(bones.BonesError, match="preprocessing is random"):
+        bones.explain(MODULE, PICTURE, preprocess=lambda picture: torch.rand(3, 8, 8))
+
+
+def test_a_series_of_paths_keeps_its_index(tmp_path):
+    PICTURE.save(path := tmp_path / "a.png")
+    found = bones.explain(MODULE, pd.Series([str(path)], ["first"]))
+    assert found.values.loc["first"].tolist() == bones.explain(MODULE, PICTURE).values.loc[0].tolist()

@@ -203,3 +203,35 @@ def test_a_model_that_defines_no_game_is_refused(pipeline):
     ):
         with pytest.raises(bones.BonesError, match=message):
             bones.explain(model, "great soup")
+
+
+def test_one_score_is_never_guessed_to_be_a_probability_or_a_logit():
+    def logit(texts):
+        return [0.5 * text.count("good") - 0.9 * text.count("bad") + 0.1 for text in texts]
+
+    with pytest.raises(bones.BonesError, match="may be a probability or a logit"):
+        bones.explain(logit, ["good film", "bad film"], output="probability")
+    found = bones.explain(logit, ["good film", "bad film"], output="probability", returns="logits")
+    assert found.full == pytest.approx(1 / (1 + np.exp([-0.6, 0.8])))
+
+
+def test_a_pipeline_with_one_label_is_explained_by_that_name(tmp_path):
+    save_model(tmp_path, "bert", id2label={0: "toxic"})
+    pipeline = load(tmp_path)
+    for target in (None, "toxic"):
+        found = bones.explain(pipeline, TEXTS[2], target=target)
+        assert found.full == pytest.approx([pipeline(TEXTS[2])[0]["score"]], abs=1e-6)
+        assert found.classes[found.target[0]] == "toxic"
+    with pytest.raises(bones.BonesError, match="index in target is ambiguous"):
+        bones.explain(pipeline, TEXTS[2], target=0)
+
+
+def test_labels_without_an_order_take_no_index_and_must_be_complete():
+    def scores(texts):
+        return [{"ok": len(text) / 9, "abusive": 1 - len(text) / 9} for text in texts]
+
+    assert bones.explain(scores, "a bc", target="ok").full == pytest.approx([4 / 9])
+    with pytest.raises(bones.BonesError, match="no order, so target must name one of them: abusive, ok"):
+        bones.explain(scores, "a bc", target=0)
+    with pytest.raises(bones.BonesError, match="top_k=None"):
+        bones.explain(lambda texts: [[{"label": len(text), "score": 0.5}] for text in texts], "a bc")

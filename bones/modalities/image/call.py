@@ -7,6 +7,7 @@ from pathlib import PurePath
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from PIL.Image import Image, registered_extensions
 from torch import nn
@@ -19,13 +20,12 @@ from bones.modalities.image.given_images import (
     players_of,
     prepared,
     read,
+    require_upright,
 )
 from bones.modalities.image.given_model import ImageModel, as_rgb_tensor, is_image_model, with_image_model
 from bones.modalities.image.removals import Baseline
 from bones.modalities.table.reader.source import LIMITS
-from bones.modalities.table.targets import means_regression
-from bones.modalities.table.user_models.outputs import interpret_outputs
-from bones.modalities.text.given_problem import given_problem
+from bones.modalities.text.given_problem import given_outputs, given_problem
 from bones.modalities.text.pipelines import is_instance_of
 from bones.modalities.text.targets import targets_of_each
 from bones.problem.call import LibraryCall, ModelInputs, PreparedCall, ResultLabels
@@ -47,7 +47,7 @@ def _is_image(inputs: ModelInputs) -> bool:
     model, x = inputs.model, inputs.background if inputs.x is None else inputs.x
     if is_instance_of(model, "TextClassificationPipeline") or is_instance_of(model, "TextModel"):
         return False
-    first = x[0] if isinstance(x, list | tuple) and x else x
+    first = next(iter(x), x) if isinstance(x, list | tuple | pd.Series) else x
     has_option = any(each is not None for each in (inputs.grid, inputs.segments, inputs.preprocess))
     if has_option or is_image_model(model) or isinstance(first, Image):
         return True
@@ -93,12 +93,15 @@ def _separate(inputs: ModelInputs) -> tuple[ModelInputs, Sequence[tuple[Any, Mod
         strict=True,
     )
     alone = (replace(inputs, x=[image], segments=segments, target=target) for image, segments, target in each)
-    return inputs, list(enumerate(alone))
+    labels = inputs.x.index if isinstance(inputs.x, pd.Series) else range(len(images))
+    return inputs, list(zip(labels, alone, strict=True))
 
 
 def _prepare(inputs: ModelInputs) -> PreparedCall:
     model: ImageModel = (inputs := _converted(inputs)).model
     images = [read("x", each) for each in listed("x", inputs.x)]
+    if inputs.segments is not None:
+        require_upright(listed("x", inputs.x))
     pixels = [prepared(image, model) for image in images]
     each = zip(maps_of(inputs.segments, len(images)), images, pixels, strict=True)
     players, *others = (players_of(inputs.grid, *about, model) for about in each)
@@ -108,12 +111,9 @@ def _prepare(inputs: ModelInputs) -> PreparedCall:
         say("  The model has no preprocessing, so it gets RGB values from 0 to 1. preprocess= changes that")
     x, background = torch.stack(pixels), background_of(inputs.background, images[0], pixels[0], model)
     trial, network = torch.cat([x[:1], background]), model.network.cpu()
-    outputs = interpret_outputs(
-        model.function, network, trial, inputs.returns, means_regression(inputs.output)
-    )
-    outputs = replace(
-        outputs, may_be_unrelated=False
-    )  # An image's several scores are taken for its classes'.
+    outputs = given_outputs(inputs, model.function, network, trial)
+    # An image's several scores are taken for its classes'.
+    outputs = replace(outputs, may_be_unrelated=False)
     spec = given_problem(inputs, GivenImagesPlan, outputs, x, background, players, Baseline.name)
     removal = getattr(spec.removal, "name", spec.game.removal)
     shown = [

@@ -1,14 +1,14 @@
 """Reads the images, the regions and the background of a library call."""
 
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Sequence, Sized
+from contextlib import nullcontext, suppress
 from pathlib import Path, PurePath
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageOps
 from torch import Tensor
 
 from bones.explainers.neural.sampler.explainer import MOST_PLAYERS
@@ -52,6 +52,18 @@ def read(name: str, given: Any) -> Given:
     return pixels.float()
 
 
+def require_upright(given: Sequence[Any]) -> None:
+    """A map of segments may be of a picture's stored pixels or of its upright ones, if those differ."""
+    for each in given:
+        is_path = isinstance(each, str | PurePath)
+        with Image.open(Path(each).expanduser()) if is_path else nullcontext(each) as image:
+            if isinstance(image, Image.Image) and image.getexif().get(ExifTags.Base.Orientation, 1) > 1:
+                raise BonesError(
+                    "The picture's EXIF tag turns it, so its segments could lie either way. Give "
+                    "PIL.ImageOps.exif_transpose(picture), and a map of that."
+                )
+
+
 def prepared(image: Given, model: ImageModel) -> Tensor:
     """Returns the image [C, H, W] as the model takes it."""
     pixels = image if isinstance(image, Tensor) else model.prepared(image)
@@ -60,6 +72,8 @@ def prepared(image: Given, model: ImageModel) -> Tensor:
         raise BonesError(
             f"The model would get {size} pixels, and the limit is {_MOST_PIXELS:,}. Scale it down."
         )
+    if not isinstance(image, Tensor) and not torch.equal(pixels, model.prepared(image)):
+        raise BonesError("The preprocessing is random. Give the one for evaluation, without augmentation.")
     return pixels
 
 
@@ -80,7 +94,7 @@ def background_of(given: Any, image: Given, pixels: Tensor, model: ImageModel) -
 
 def maps_of(segments: Any, count: int) -> Sequence[Any]:
     """Returns the map of segments of each of `count` images."""
-    if segments is None or not len(segments) or np.ndim(segments[0]) < 2:
+    if not isinstance(segments, Sized) or not len(segments) or np.ndim(segments[0]) < 2:
         return [segments] * count
     if len(segments) != count:
         raise BonesError(
@@ -102,18 +116,19 @@ def players_of(grid: int | None, segments: Any, image: Given, pixels: Tensor, mo
         found = f"{numbers.dtype} of shape {list(numbers.shape)}"
         raise BonesError(f"segments must be whole numbers [height, width], one for each pixel, not {found}.")
     _require_few(len(labels := np.unique(numbers)))
+    names, numbers = [f"segment {int(each)}" for each in labels], np.searchsorted(labels, numbers)
     if isinstance(image, Image.Image) and numbers.shape == image.size[::-1]:
-        numbers = _through_preprocessing(numbers, labels, model)
+        numbers = _through_preprocessing(numbers, model)
     if numbers.shape != (height, width):
         own = f"the picture's {[image.height, image.width]} or " if isinstance(image, Image.Image) else ""
         raise BonesError(
             f"segments has the shape {list(numbers.shape)}, not {own}the input's {[height, width]}."
         )
     seen, owners = np.unique(numbers, return_inverse=True)
-    if lost := [str(int(each)) for each in np.setdiff1d(labels, seen)]:
+    if lost := [str(int(label)) for at, label in enumerate(labels) if at not in seen]:
         say(f"  The model does not see the segment(s) {first_few(lost, 12)} once the picture is prepared")
     return Segments(
-        tuple(f"segment {int(each)}" for each in seen), torch.from_numpy(owners).view(height, width)
+        tuple([*names, "padding"][each] for each in seen), torch.from_numpy(owners).view(height, width)
     )
 
 
@@ -122,14 +137,17 @@ def _require_few(regions: int) -> None:
         raise BonesError(f"{regions:,} regions exceed the limit of {MOST_PLAYERS:,}.")
 
 
-def _through_preprocessing(numbers: NDArray[Any], labels: NDArray[Any], model: ImageModel) -> NDArray[Any]:
-    """Resizes and crops a map as the picture is, by preparing each segment as white on black."""
-    black = model.prepared(Image.new("RGB", numbers.shape[::-1]))
-    brightest, owners = torch.zeros_like(black[0]), torch.zeros(black.shape[1:], dtype=torch.long)
-    for index, label in enumerate(labels):
-        brightness = (model.prepared(Image.fromarray(numbers == label).convert("RGB")) - black).sum(0)
-        owners[brightness > brightest], brightest = index, brightest.maximum(brightness)
-    return labels[owners.numpy()]
+def _through_preprocessing(numbers: NDArray[np.intp], model: ImageModel) -> NDArray[np.intp]:
+    """Resizes and crops a map as the picture is, by preparing each segment as white on black.
+
+    The pixels that no segment changes get the next number.
+    """
+    black, count = model.prepared(Image.new("RGB", numbers.shape[::-1])), numbers.max() + 1
+    largest, owners = torch.zeros_like(black[0]), torch.full(black.shape[1:], count)
+    for index in range(count):
+        change = (model.prepared(Image.fromarray(numbers == index).convert("RGB")) - black).abs().sum(0)
+        owners[change > largest], largest = index, change.maximum(largest)
+    return owners.numpy()
 
 
 def as_seen(image: Given, pixels: Tensor, model: ImageModel) -> NDArray[np.uint8]:

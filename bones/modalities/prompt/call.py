@@ -28,6 +28,8 @@ from bones.support.console import say
 from bones.support.errors import BonesError, reworded
 from bones.support.runtime import choose_device
 
+_MOST_NOISE, _ROUNDING = 0.01, 1e-5
+
 
 class GivenAnswerPlan(PlainPlan):
     """A language model's game is already built, so it is planned as a plain game."""
@@ -43,11 +45,24 @@ def scored_prompt(inputs: PromptInputs) -> ScoredPrompt:
     if (model := _language_model(inputs)) is None:
         if answer is None:
             raise BonesError("A function can only score an answer, so give the answer to explain.")
-        return ScoredPrompt(prompt, partial(_function_scores, inputs.model, prompt), None)
+        return _repeatable(ScoredPrompt(prompt, partial(_function_scores, inputs.model, prompt), None))
     if answer is None:
         prompt = replace(prompt, answer=(answer := model.generate(prompt, inputs.max_new_tokens)))
         say(f"  The model answers: {answer}")
     return ScoredPrompt(prompt, model.scorer(prompt), model.answer_tokens(answer)[1])
+
+
+def _repeatable(scored: ScoredPrompt) -> ScoredPrompt:
+    """Calls a function a second time on all sources, since noise would pass for their effects."""
+    assert scored.scorer is not None
+    ends = np.array([[False], [True]]).repeat(len(scored.prompt.pieces), 1)
+    (empty, full), again = scored.scores(ends).ravel(), scored.scorer(ends[1:]).item()
+    if abs(again - full) > _MOST_NOISE * abs(full - empty) + _ROUNDING * abs(full):
+        raise BonesError(
+            f"The function gave {full:.6g} and then {again:.6g} for the same sources, so it defines no game. "
+            "Score without sampling, or average several calls."
+        )
+    return scored
 
 
 def _language_model(inputs: PromptInputs) -> LanguageModel | None:

@@ -64,7 +64,8 @@ class PromptFile:
                 )
         question, sources, answer, label = (record.get(str(getattr(self, each))) for each in _FIELDS)
         pieces = source_pieces(sources)
-        labels = [checked_text("The label", each).casefold() for each in as_list(label) if each != ""]
+        spellings = (str(each) if type(each) in (int, float) else each for each in as_list(label))
+        labels = [checked_text("The label", each).casefold() for each in spellings if each != ""]
         relevant = tuple(any(each in piece.casefold() for each in labels) for piece in pieces)
         answer = None if answer in (None, "") else checked_text("The answer", answer)
         return Prompt(pieces, checked_text("The question", question), answer, relevant, name)

@@ -9,17 +9,16 @@ import pandas as pd
 
 from bones.explainers.neural.sampler.explainer import MOST_PLAYERS
 from bones.games.players import Players
-from bones.modalities.table.targets import means_regression
-from bones.modalities.table.user_models.outputs import interpret_outputs
 from bones.modalities.text.game import Delete, Mask
-from bones.modalities.text.given_problem import given_problem
+from bones.modalities.text.given_problem import given_outputs, given_problem
 from bones.modalities.text.pipelines import is_instance_of
-from bones.modalities.text.targets import targets_of_each
+from bones.modalities.text.targets import has_index, targets_of_each
 from bones.modalities.text.tokens import OWNER, PADDING, Tokenised, checked_text, padded
 from bones.modalities.text.user_models import TextFunction, TextModel, with_text_model
 from bones.problem.call import LibraryCall, ModelInputs, PreparedCall, ResultLabels
 from bones.problem.in_memory import InMemoryPlan, Instances
-from bones.support.errors import BonesError, reworded
+from bones.support.discovery import built_in_options
+from bones.support.errors import BonesError, first_few, reworded
 
 _NOT_FOR_TEXTS = (
     *("background", "background_weights", "train", "groups", "takes"),
@@ -82,6 +81,10 @@ def _texts(inputs: ModelInputs) -> tuple[list[Any], list[str], list[Tokenised]]:
 
 
 def _converted(inputs: ModelInputs) -> ModelInputs:
+    if isinstance(inputs.background, str) and inputs.background in built_in_options("explainer"):
+        raise BonesError(
+            f"Texts take no background. For an explainer, write explainer={inputs.background!r}."
+        )
     inputs.refuse(_NOT_FOR_TEXTS, "texts, whose words are masked or deleted")
     inputs = with_text_model(inputs)
     inputs.model.removal(inputs.removal)
@@ -107,7 +110,10 @@ def _prepare(inputs: ModelInputs) -> PreparedCall:
         with reworded("The model failed on a list of texts"):
             network(trial)
         function = replace(function, classes=network.labels or function.classes)
-    outputs = interpret_outputs(function, network, trial, inputs.returns, means_regression(inputs.output))
+    outputs = given_outputs(inputs, function, network, trial)
+    if isinstance(network, TextFunction) and network.is_unordered and has_index(inputs.target, outputs.names):
+        names = first_few(outputs.names, 12)
+        raise BonesError(f"The function's labels have no order, so target must name one of them: {names}.")
     players = Players(tuple(f"word {number}" for number in range(1, max(sizes) + 1)))
     shortest = x[[sizes.index(min(sizes))]]  # Gradient methods try the model on the background.
     spec = given_problem(

@@ -1,16 +1,18 @@
 """The steps that library calls on texts and on images share, once the instances are tensors."""
 
+from dataclasses import replace
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from bones.games.enumeration import enumerated_rows
 from bones.games.index import Index
 from bones.games.players import Players
-from bones.modalities.table.targets import chosen_output, target_indices
-from bones.modalities.table.user_models.outputs import ModelOutputs
-from bones.modalities.text.targets import with_whole_labels
+from bones.modalities.table.targets import chosen_output, means_regression, target_indices
+from bones.modalities.table.user_models.outputs import ModelOutputs, interpret_outputs
+from bones.modalities.table.user_models.predict_functions import PredictFunction
+from bones.modalities.text.targets import has_index, with_whole_labels
 from bones.models.blackbox import BlackBox
 from bones.models.dataset import Split
 from bones.models.output import Output
@@ -19,9 +21,26 @@ from bones.problem.in_memory import InMemoryPlan
 from bones.problem.plan import ProblemSpec
 from bones.problem.settings import GameSettings, ReferenceSettings, index_settings
 from bones.support.console import say
+from bones.support.errors import BonesError, as_list
 from bones.support.runtime import choose_device
 
 _MOST_EXACT_PLAYERS, _REFERENCE_BUDGET = 12, 2048
+
+
+def given_outputs(
+    inputs: ModelInputs, function: PredictFunction, network: nn.Module, trial: Tensor
+) -> ModelOutputs:
+    """Interprets the model's outputs on a few `trial` instances. The result must not depend on which."""
+    regression = means_regression(inputs.output)
+    outputs = interpret_outputs(function, network, trial, inputs.returns, regression)
+    if outputs.is_guess and regression is False and outputs.sample.shape[1] == 1:
+        raise BonesError(
+            f"The one output of {function.name} may be a probability or a logit. Say which, with "
+            "returns='probabilities' or 'logits', or leave out output= to explain it as it is."
+        )
+    if len(labels := as_list(function.classes)) == 1 < outputs.count:  # One score counts as two classes.
+        return replace(outputs, function=replace(function, classes=[f"not {labels[0]}", labels[0]]))
+    return outputs
 
 
 def given_problem(
@@ -36,7 +55,13 @@ def given_problem(
 ) -> ProblemSpec:
     """Returns the problem of explaining `x` [n, ...], under `removal` unless the user has a rule."""
     output = chosen_output(inputs.output, outputs)
-    targets = target_indices(with_whole_labels(inputs.target, outputs.names), len(x), outputs)
+    target = with_whole_labels(inputs.target, outputs.names)
+    if outputs.names and outputs.sample.shape[1] < outputs.count and has_index(target, outputs.names):
+        raise BonesError(
+            f"The model has one score, so the index in target is ambiguous. Use target={outputs.names[1]!r}, "
+            f"which is the default, or {outputs.names[0]!r}."
+        )
+    targets = target_indices(target, len(x), outputs)
     outputs.require_output(output)
     say(f"  {outputs.describe(output)}")
 

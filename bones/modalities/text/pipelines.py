@@ -5,6 +5,7 @@ from typing import Any
 
 from bones.modalities.table.user_models.predict_functions import PredictFunction
 from bones.problem.call import ModelInputs
+from bones.support.errors import BonesError
 
 
 def is_instance_of(model: Any, class_name: str) -> bool:
@@ -17,6 +18,8 @@ def label_names(config: Any) -> list[str]:
 
 def with_pipeline_scores(inputs: ModelInputs) -> tuple[ModelInputs, PredictFunction]:
     """Returns the inputs that explain the pipeline's scores by default, and a description of its logits."""
+    if inputs.returns != "auto":
+        raise BonesError("returns does not apply to a pipeline, whose configuration tells. Leave it out.")
     config, asked = inputs.model.model.config, inputs.model._postprocess_params.get("function_to_apply")
     by_task = {"regression": "none", "multi_label_classification": "sigmoid"}.get(config.problem_type)
     last_step = str(getattr(asked, "value", asked) or by_task or "softmax").lower()

@@ -23,6 +23,10 @@ from bones.problem.call import ModelInputs
 from bones.support.errors import BonesError, reworded
 
 _WRAP_IT = "Give a text-classification pipeline, or a function from a list of texts to their scores."
+_LACKS_LABELS = (
+    "The function returns only each text's best labels, and every label's score is needed. Give the pipeline "
+    "itself, or call it with top_k=None."
+)
 
 
 @dataclass(frozen=True)
@@ -90,10 +94,11 @@ def with_text_model(inputs: ModelInputs) -> ModelInputs:
 class TextFunction(NumpyModule):
     """Maps texts [N, L, 3] whose ids number the `words` to a function's scores for their strings.
 
-    `labels` holds the names of the scores, once a call has shown that the function names them.
+    `labels` holds the names of the scores, once a call has shown that the function names them. Labels in
+    dicts often come by score, so they are sorted by name, and marked `is_unordered`.
     """
 
-    mask_id = None
+    mask_id, is_unordered = None, False
 
     def __init__(self, function: PredictFunction, words: Sequence[str], longest: int) -> None:
         super().__init__(self._scores)
@@ -118,7 +123,9 @@ class TextFunction(NumpyModule):
             texts.append(text if len(kept) and kept[0, OWNER] == 0 else text.lstrip())
         returned = self._call(texts)
         if isinstance(returned, list) and returned and _has_labels(returned[0]):
-            returned = pd.DataFrame(map(_by_label, returned)).sort_index(axis=1)
+            returned, self.is_unordered = pd.DataFrame(map(_by_label, returned)).sort_index(axis=1), True
+            if returned.isna().any(axis=None) or list(returned) != (self.labels or list(returned)):
+                raise BonesError(_LACKS_LABELS)
         if not isinstance(returned, pd.DataFrame):
             return returned
         self.labels = self.labels or list(returned.columns)
@@ -134,8 +141,5 @@ def _by_label(scores: Any) -> Mapping[Any, Any]:
     if isinstance(scores, Mapping) and "label" not in scores:
         return scores
     if isinstance(scores, Mapping):
-        raise BonesError(
-            "The function returns only each text's best label, and every label's score is needed. Give the "
-            "pipeline itself, or call it with top_k=None."
-        )
+        raise BonesError(_LACKS_LABELS)
     return {each["label"]: each["score"] for each in scores}

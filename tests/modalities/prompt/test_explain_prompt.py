@@ -115,7 +115,7 @@ def test_a_function_scores_the_kept_sources():
 
     found = bones.explain_prompt(score, ["Voss did.", "No.", "Voss did."], QUESTION, "Voss")
     assert found.values.loc[0].to_dict() == pytest.approx({"Voss did.": 0.5, "No.": 0, "Voss did. (2)": 0.5})
-    assert len(calls) == 8 and ("Voss did.", "No.") in calls and found.output == "value"
+    assert len(calls) == 8 + 1 and ("Voss did.", "No.") in calls and found.output == "value"
     alone = bones.explain_prompt(score, ["Voss did.", "No.", "Voss did."], QUESTION, "Voss", "leave_one_out")
     assert not row(alone).any()
 
@@ -187,3 +187,9 @@ def test_the_real_model_equals_plain_uncached_passes(capsys):
         row(found) == pytest.approx(by_token.sum(1), abs=2e-4) and "not shared" not in capsys.readouterr().err
     )
     assert found.span("Voss").values.loc[0].idxmax() == "Mara Voss built it."
+
+
+def test_a_noisy_function_is_refused():
+    noise = np.random.default_rng(0)
+    with pytest.raises(bones.BonesError, match="for the same sources"):
+        bones.explain_prompt(lambda sources, *_: len(sources) + noise.normal(), ["a", "b"], "q", "a")

@@ -11,7 +11,7 @@ from bones.models.networks.link import Link
 from bones.models.networks.mlp import affine_layers
 from bones.models.output import BuiltInOutput
 from bones.models.user_models.probe import are_probabilities, are_within_0_and_1, probe_outputs
-from bones.support.errors import BonesError, as_list
+from bones.support.errors import BonesError, as_list, first_few
 
 _RETURNS_BY_KIND = {
     "probabilities": "probabilities",
@@ -103,8 +103,9 @@ class ModelOutputs:
         """Returns the error for unrelated outputs, none of which was selected with `setting`."""
         name, count = self.function.name, self.count
         if self.are_unrelated:
+            listed = f" ({first_few(self.names, 12)})" if self.names else ""
             return BonesError(
-                f"The {count} outputs of {name} are unrelated quantities. Pick one with {setting}."
+                f"The {count} outputs of {name}{listed} are unrelated quantities. Pick one with {setting}."
             )
         return BonesError(
             f"The {count} outputs of {name} may be unrelated quantities. Pick one with {setting}, or if they "
