@@ -12,6 +12,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from bones.games.conditional.distribution import Distribution
+from bones.games.conditional.known import Known
 from bones.modalities.table.columns import Column
 from bones.models.dataset import Dataset, Split
 from bones.support.tensor_files import digest
@@ -26,7 +28,8 @@ class TableDataset(Dataset[Tensor]):
 
     A user's table has a `codebook`, which decodes those values to its cells. For a file, `notations` holds
     each column's unit and the reader's settings, with which later cells are parsed as the file's were. For
-    a built-in table, it holds the `levels` that a column's codes stand for.
+    a built-in table, it holds the `levels` that a column's codes stand for. A synthetic table may know its
+    `distribution`. A saved explainer brings the `saved_fits` of conditional removal, and no training rows.
     """
 
     modality = "table"
@@ -35,6 +38,8 @@ class TableDataset(Dataset[Tensor]):
     categorical: tuple[bool, ...]
     codebook: tuple[Column, ...] = ()
     notations: Mapping[str, Mapping[str, Any]] = field(default_factory=dict, kw_only=True)
+    distribution: Known | None = field(default=None, kw_only=True)
+    saved_fits: tuple[Distribution, ...] = field(default=(), kw_only=True)
 
     @property
     def column_types(self) -> tuple[Column, ...]:

@@ -1,0 +1,1 @@
+"""Conditional removal: the distributions that impute removed columns from kept ones, and their game."""

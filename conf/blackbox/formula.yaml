@@ -1,0 +1,3 @@
+_target_: bones.builtin.Formula
+form: cosine
+pairs: 3
