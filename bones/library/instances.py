@@ -35,7 +35,7 @@ def joined(instances: Sequence[Explanation], labels: Sequence[Any]) -> Explanati
         return replace(instances[0], instances=tuple(instances))
     first, names = instances[0], [_common_names(each) for each in instances]
     players = sorted(
-        set().union(*names), key=lambda name: list(map(int, re.findall(r"-?\d+", name))) or [np.inf]
+        set().union(*names), key=lambda name: list(map(float, re.findall(r"-?\d+", name))) or [np.inf]
     )
     own_columns = [terms_of(len(each), first.order).names(each) for each in names]
 

@@ -17,7 +17,7 @@ from bones.modalities.prompt.scoring import plain_scores
 from bones.modalities.text.model_files import CAUSAL_LM, load_model
 from bones.support.runtime import stream
 
-MODEL, SOURCES, PERMUTATIONS = "HuggingFaceTB/SmolLM2-135M-Instruct", 8, 4
+MODEL, SOURCES, PERMUTATIONS = "HuggingFaceTB/SmolLM2-135M-Instruct", 8, 8
 ANSWER_TOKENS = 32, 64  # The limits of the shipped tables and of the black box.
 
 
@@ -50,10 +50,8 @@ def raced(model: LanguageModel, prompt: Prompt, device: torch.device, with_captu
     notes = {name: f"{each:.0f} s in all" for name, each in seconds.items()}
     yield from lines(title, seconds, 2**SOURCES, "plain batches", notes)
     if with_captum and find_spec("captum"):
-        calls: list[object] = []
-        with model.model.register_forward_hook(lambda *_: calls.append(None)):
-            took, found = race({"captum": partial(by_captum, model, prompt, answer)}, 1, device, warm=False)
-        coalitions, truth = len(calls) / len(answer), answers["BONES"][0]
+        took, found = race({"captum": partial(by_captum, model, prompt, answer)}, 1, device, warm=False)
+        coalitions, truth = 1 + PERMUTATIONS * SOURCES, answers["BONES"][0]
         error = (found["captum"][0] - truth).abs().sum() / truth.abs().sum()
         note = f"{took['captum']:.0f} s for {coalitions:.0f} coalitions, with a relative L1 of {error:.2f}"
         slower = took["captum"] / coalitions / (seconds["BONES"] / 2**SOURCES)
@@ -61,7 +59,7 @@ def raced(model: LanguageModel, prompt: Prompt, device: torch.device, with_captu
 
 
 def by_captum(model: LanguageModel, prompt: Prompt, answer: list[int], seed: int) -> Any:
-    """Runs `LLMAttribution` with Shapley value sampling on the same prompts. It makes one pass per token."""
+    """Runs `LLMAttribution` with Shapley value sampling on the same prompts. Each takes one pass."""
     from captum.attr import LLMAttribution, ShapleyValueSampling, TextTemplateInput
 
     def text(*sources: str) -> str:
@@ -70,6 +68,9 @@ def by_captum(model: LanguageModel, prompt: Prompt, answer: list[int], seed: int
     torch.manual_seed(seed)
     method = LLMAttribution(ShapleyValueSampling(model.model), model.tokenizer)
     found = method.attribute(
-        TextTemplateInput(text, prompt.sources), torch.tensor(answer), n_samples=PERMUTATIONS
+        TextTemplateInput(text, prompt.sources),
+        torch.tensor(answer),
+        n_samples=PERMUTATIONS,
+        forward_in_tokens=False,
     )
     return np.asarray(found.seq_attr.cpu(), np.float64)

@@ -1,6 +1,6 @@
 """Reads the images, the regions and the background of a library call."""
 
-from collections.abc import Sequence, Sized
+from collections.abc import Sequence
 from contextlib import nullcontext, suppress
 from pathlib import Path, PurePath
 from typing import Any
@@ -94,7 +94,7 @@ def background_of(given: Any, image: Given, pixels: Tensor, model: ImageModel) -
 
 def maps_of(segments: Any, count: int) -> Sequence[Any]:
     """Returns the map of segments of each of `count` images."""
-    if not isinstance(segments, Sized) or not len(segments) or np.ndim(segments[0]) < 2:
+    if not hasattr(segments, "__len__") or not len(segments) or np.ndim(segments[0]) < 2:
         return [segments] * count
     if len(segments) != count:
         raise BonesError(
