@@ -45,6 +45,7 @@ nav:
       - Plots and summaries: explanations.md
       - Interactions and Banzhaf values: interactions.md
       - Error bars: errors.md
+      - Correlated features: conditional.md
       - Saving: saving.md
       - Serving: serving.md
       - Your own data: own_data.md

@@ -22,6 +22,7 @@ game:
   index: shapley
   order: null
   removal: marginal
+  conditional: auto
   background: 100
   output: probability
   target: predicted

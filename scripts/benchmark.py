@@ -11,6 +11,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import torch
+from benchmarks.conditional import conditional
 from benchmarks.memory import memory
 from benchmarks.one_call import beside_shap, one_call
 from benchmarks.pairs import pairs
@@ -33,7 +34,7 @@ from bones.support.runtime import (
 
 
 def main() -> None:
-    in_games = credit, exact, kernelshap, pairs, prompts, rowwise, text, text_bf16, trees, vit
+    in_games = conditional, credit, exact, kernelshap, pairs, prompts, rowwise, text, text_bf16, trees, vit
     parts = {
         part.__name__: part for part in (*in_games, serving, amortized, readme, memory, one_call, beside_shap)
     }

@@ -28,7 +28,7 @@ class BoundExplainer:
     def of(cls, explainer: Explainer, plan: Plan, built: BuiltGame, budget: int | str, seed: int) -> Self:
         """Builds the task. A sampler with `background_rows` gets a random sample of the components."""
         count = explainer.background_rows if isinstance(explainer, CoalitionSampler) else None
-        sample, undefined = None, []
+        built, sample, undefined = plan.played(built), None, []
         if count is not None and count < built.game.components:
             sample = built.game.sample_of_components(stream(seed, "background rows"), count)
             sample = sample.to(plan.spec.device)

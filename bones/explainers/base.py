@@ -110,6 +110,7 @@ class Estimate:
         at_cap: For a method with a tolerance, the instances [B] that ran out of budget before they met it.
         fell_back: For a neural method with a tolerance, the instances [B] that were explained by sampling
             with `rowwise`, and not by the network.
+        distribution_errors: The standard errors [B, d] of fitting a distribution. BONES itself adds them.
 
     Examples:
         >>> import bones, torch
@@ -124,6 +125,7 @@ class Estimate:
     background_errors: Tensor | None = None
     at_cap: Tensor | None = None
     fell_back: Tensor | None = None
+    distribution_errors: Tensor | None = None
 
 
 @dataclass(frozen=True)

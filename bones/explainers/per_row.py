@@ -12,6 +12,7 @@ from bones.explainers.base import Estimate, Explainer, Task, Workload
 from bones.explainers.batches import checked_estimate
 from bones.explainers.coalition_sampler import CoalitionSampler
 from bones.explainers.method import checked_explainer
+from bones.explainers.refitted import Refitted
 from bones.explainers.weights import task_for
 from bones.games.marginal.game import MarginalGame
 from bones.support.checkpoints import named_under, tensors_under
@@ -128,4 +129,4 @@ def per_row_if(asked: object, explainer: Explainer) -> Explainer:
 
 def unwrapped(explainer: Explainer) -> Explainer:
     """Returns the explainer whose code identifies a method."""
-    return explainer.sampler if isinstance(explainer, PerRow) else explainer
+    return unwrapped(explainer.sampler) if isinstance(explainer, PerRow | Refitted) else explainer

@@ -21,7 +21,7 @@ from bones.models.output import Output
 from bones.models.user_models.probe import Returns, Takes
 from bones.problem.call import ModelInputs, OutputName
 from bones.problem.removal import Removal
-from bones.problem.settings import ColumnGroups, ReferenceMode
+from bones.problem.settings import ColumnGroups, ConditionalKind, ReferenceMode
 from bones.support.console import say
 from bones.support.errors import BonesError, reworded
 from bones.support.schema import Count, DeviceName, Flag, NonNegative
@@ -49,6 +49,8 @@ def explain(
     order: int | None = None,
     output: Output | OutputName = "auto",
     removal: Removal | str | None = None,
+    conditional: ConditionalKind | None = None,
+    draws: Count | None = None,
     returns: Returns = "auto",
     takes: Takes = "auto",
     background_errors: Flag = False,
@@ -82,7 +84,7 @@ def explain(
         tolerance: The relative L1 error at which `"auto"` and `"rowwise"` stop sampling. The default of
             `"auto"` is 0.02. `"amortized"` and `"fastshap"` leave a row to `"rowwise"` if they expect a
             larger error, or if it lies outside their training rows.
-        train: The rows on which a neural explainer trains. The default is the background.
+        train: The rows that train a neural explainer or a distribution. The default is the background.
         background_weights: A weight [b] for each background row, such as the size of its cluster. The
             values are those of the rows repeated in these proportions. A Series is matched by its index.
             A weighted background has no `background_errors`. The result of `shap.kmeans` has its own weights.
@@ -99,13 +101,18 @@ def explain(
         order: The number of players in the largest interactions, up to 4. The default is 2.
         output: The quantity to explain: a classifier's `"probability"` or `"logit"`, a booster's
             `"margin"`, or an `Output` of yours. `"auto"` explains what the model returns.
-        removal: A `Removal` of yours that imputes the removed features. The default is marginal removal,
-            which takes them from each background row in turn. For texts it may be `"mask"` or `"delete"`.
+        removal: `"marginal"`, the default, takes the removed features from each background row in turn.
+            `"conditional"` draws them given the kept ones, from a distribution that is fitted to `train`.
+            It may also be a `Removal` of yours, and for texts `"mask"` or `"delete"`.
+        conditional: That distribution: `"gaussian"`, `"copula"` or `"forest"`. The default, `"auto"`, picks
+            one by its error on held-out rows.
+        draws: The number of its draws that a coalition's value averages over. The default is 100.
         returns: Whether the model returns `"probabilities"`, `"logits"` or `"values"`. `"auto"` infers it.
         takes: The format in which the model receives rows: `"frame"`, `"array"`, `"sparse"` or `"tensor"`,
             which lets gradients through a function. `"auto"` prefers the format of `x`.
         background_errors: Whether to estimate the standard errors that are due to sampling the background,
-            at the cost of one run of `"rowwise"`. `"auto"` and `"rowwise"` always estimate them.
+            at the cost of one run of `"rowwise"`. `"auto"` and `"rowwise"` always estimate them. Under
+            conditional removal, `distribution_errors` come with them.
         seed: The seed of the explainer.
         problem_seed: The seed of the problem's own random choices.
         device: `"cpu"`, `"gpu"`, or `"auto"` for a GPU if there is one.
@@ -162,6 +169,8 @@ def fit(
     order: int | None = None,
     output: Output | OutputName = "auto",
     removal: Removal | str | None = None,
+    conditional: ConditionalKind | None = None,
+    draws: Count | None = None,
     returns: Returns = "auto",
     takes: Takes = "auto",
     background_errors: Flag = False,
@@ -194,7 +203,7 @@ def fit(
         tolerance: The relative L1 error at which `"auto"` and `"rowwise"` stop sampling. The default of
             `"auto"` is 0.02. `"amortized"` and `"fastshap"` leave a row to `"rowwise"` if they expect a
             larger error, or if it lies outside their training rows.
-        train: The rows on which a neural explainer trains. The default is the background.
+        train: The rows that train a neural explainer or a distribution. The default is the background.
         background_weights: A weight [b] for each background row, such as the size of its cluster. The
             values are those of the rows repeated in these proportions. A Series is matched by its index.
             A weighted background has no `background_errors`. The result of `shap.kmeans` has its own weights.
@@ -211,13 +220,18 @@ def fit(
         order: The number of players in the largest interactions, up to 4. The default is 2.
         output: The quantity to explain: a classifier's `"probability"` or `"logit"`, a booster's
             `"margin"`, or an `Output` of yours. `"auto"` explains what the model returns.
-        removal: A `Removal` of yours that imputes the removed features. The default is marginal removal,
-            which takes them from each background row in turn. For texts it may be `"mask"` or `"delete"`.
+        removal: `"marginal"`, the default, takes the removed features from each background row in turn.
+            `"conditional"` draws them given the kept ones, from a distribution that is fitted to `train`.
+            It may also be a `Removal` of yours, and for texts `"mask"` or `"delete"`.
+        conditional: That distribution: `"gaussian"`, `"copula"` or `"forest"`. The default, `"auto"`, picks
+            one by its error on held-out rows.
+        draws: The number of its draws that a coalition's value averages over. The default is 100.
         returns: Whether the model returns `"probabilities"`, `"logits"` or `"values"`. `"auto"` infers it.
         takes: The format in which the model receives rows: `"frame"`, `"array"`, `"sparse"` or `"tensor"`,
             which lets gradients through a function. `"auto"` prefers the background's format.
         background_errors: Whether to estimate the standard errors that are due to sampling the background,
-            at the cost of one run of `"rowwise"`. `"auto"` and `"rowwise"` always estimate them.
+            at the cost of one run of `"rowwise"`. `"auto"` and `"rowwise"` always estimate them. Under
+            conditional removal, `distribution_errors` come with them.
         seed: The seed of the explainer.
         problem_seed: The seed of the problem's own random choices.
         device: `"cpu"`, `"gpu"`, or `"auto"` for a GPU if there is one.
@@ -269,6 +283,8 @@ def compare(
     order: int | None = None,
     output: Output | OutputName = "auto",
     removal: Removal | str | None = None,
+    conditional: ConditionalKind | None = None,
+    draws: Count | None = None,
     returns: Returns = "auto",
     takes: Takes = "auto",
     reference: ReferenceMode = "auto",
@@ -293,7 +309,7 @@ def compare(
         budget: The coalitions per row, as a number, as a multiple of the players such as `"8d"`, or as
             model rows such as `"20000rows"`. With a list, each explainer runs at each budget. The default
             is 128, or 4 per player (32 for interactions) if that is more.
-        train: The rows on which neural explainers train. The default is the background.
+        train: The rows that train neural explainers or a distribution. The default is the background.
         background_weights: A weight [b] for each background row, such as the size of its cluster. The
             values are those of the rows repeated in these proportions. A Series is matched by its index.
             A weighted background has no `background_errors`. The result of `shap.kmeans` has its own weights.
@@ -310,8 +326,12 @@ def compare(
         order: The number of players in the largest interactions, up to 4. The default is 2.
         output: The quantity to explain: a classifier's `"probability"` or `"logit"`, a booster's
             `"margin"`, or an `Output` of yours. `"auto"` explains what the model returns.
-        removal: A `Removal` of yours that imputes the removed features. The default is marginal removal,
-            which takes them from each background row in turn. For texts it may be `"mask"` or `"delete"`.
+        removal: `"marginal"`, the default, takes the removed features from each background row in turn.
+            `"conditional"` draws them given the kept ones, from a distribution that is fitted to `train`.
+            It may also be a `Removal` of yours, and for texts `"mask"` or `"delete"`.
+        conditional: That distribution: `"gaussian"`, `"copula"` or `"forest"`. The default, `"auto"`, picks
+            one by its error on held-out rows.
+        draws: The number of its draws that a coalition's value averages over. The default is 100.
         returns: Whether the model returns `"probabilities"`, `"logits"` or `"values"`. `"auto"` infers it.
         takes: The format in which the model receives rows: `"frame"`, `"array"`, `"sparse"` or `"tensor"`,
             which lets gradients through a function. `"auto"` prefers the format of `x`.

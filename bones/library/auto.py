@@ -17,6 +17,7 @@ from bones.explainers.traditional.rowwise.allocation import least_rows, too_wide
 from bones.explainers.traditional.rowwise.explainer import evidence_pairs
 from bones.games.enumeration import enumerated_rows
 from bones.games.index import BANZHAF, SHAPLEY, Index
+from bones.games.marginal.game import MarginalGame
 from bones.games.speed import rows_per_second
 from bones.models.output import MARGIN
 from bones.problem.problem import Problem
@@ -117,7 +118,11 @@ def choose(
     sampling = f"Sampling to a relative error of {100 * (sampler.tolerance or 0):g}% takes {times}"
     sampling += f", under budget={budget!r}"
     advice = _advice(most / speed, "a smaller budget, a larger tolerance, or ")
-    if problem.plan.spec.removal is None and problem.blackbox.tree_outline().is_sum.get(MARGIN.name):
+    if (
+        isinstance(game, MarginalGame)
+        and problem.plan.spec.removal is None
+        and problem.blackbox.tree_outline().is_sum.get(MARGIN.name)
+    ):
         advice += ". For these trees, output='margin' would be exact and quick"
     return Choice("rowwise", sampler, budget, settings, f"{enumeration}. {sampling}{advice}")
 

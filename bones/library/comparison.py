@@ -76,15 +76,19 @@ class ComparisonRunner:
             kind = "exact" if is_exact else kind
             results = {key: self._with_all_metrics(each, problem) for key, each in results.items()}
         shared_errors = self._background_errors(problem) if background_errors else None
+        of_fit = (
+            problem.plan.distribution_errors(problem, problem.x, problem.target)
+            if background_errors
+            else None
+        )
 
         def explanation(estimate: Estimate, method: str, is_exact: bool) -> Explanation:
             if estimate.background_errors is None:
                 estimate = replace(estimate, background_errors=shared_errors)
-            estimate, labeller = (
-                without_error(estimate) if is_exact else estimate,
-                Labeller(problem.plan, method),
+            estimate = replace(without_error(estimate) if is_exact else estimate, distribution_errors=of_fit)
+            return Labeller(problem.plan, method).explanation(
+                estimate, problem.target, problem.empty, problem.full, labels
             )
-            return labeller.explanation(estimate, problem.target, problem.empty, problem.full, labels)
 
         scores, ranks = self._scores(problem, results, problem.reference_l1 if kind == "sampled" else None)
         return Comparison(

@@ -209,6 +209,9 @@ class FittedExplainer:
             if self._error_router and estimate.background_errors is None:
                 errors = self._error_router.estimate(x, target, part.built, shows_progress).background_errors
                 estimate = replace(estimate, background_errors=errors)
+            if self._problem.plan.distribution_kind and estimate.background_errors is not None:
+                errors = self._problem.plan.distribution_errors(self._problem, x, target)
+                estimate = replace(estimate, distribution_errors=errors)
         if ends is None:
             assert base_values is not None
             ends = ends_from_values(base_values, targets, estimate.values)

@@ -35,7 +35,8 @@ def importance_table(
     # All rows share the background, so its errors may all push the mean in the same direction.
     shared = ERRORS_IN_95_PERCENT * _errors(explanation.background_errors, chosen, players).mean(0)
     shared = np.zeros(players) if fixed_background else shared
-    below, above = np.hypot(from_rows, np.nan_to_num(shared)) + np.nan_to_num(bias)
+    of_fit = ERRORS_IN_95_PERCENT * _errors(explanation.distribution_errors, chosen, players).mean(0)
+    below, above = np.hypot(from_rows, np.hypot(*np.nan_to_num([shared, of_fit]))) + np.nan_to_num(bias)
     columns = {
         "importance": means,
         "low": (means - below).clip(0),
@@ -43,7 +44,7 @@ def importance_table(
         "rows_margin": from_rows[1],
         "explainer_margin": bias,
         "background_margin": shared,
-    }
+    } | ({"distribution_margin": of_fit} if explanation.distribution else {})
     table = pd.DataFrame(columns, explanation.values.columns[chosen])
     table.loc[np.isnan(bias) & (above == 0), ["low", "high"]] = np.nan  # Unknown errors must not look exact.
     return table.sort_values("importance", ascending=False, kind="stable")

@@ -13,8 +13,6 @@ from bones.library.plots.terms import index_of, pair_matrix, terms_in, terms_wit
 from bones.report.statistics.bootstrap import Floats
 from bones.support.errors import BonesError
 
-_ERRORS = {"standard_error": "standard_errors", "background_error": "background_errors"}
-
 
 def strongest_pairs_table(explanation: ExplanationLike, row: int | None, k: int) -> pd.DataFrame:
     """Returns the table that `Explanation.strongest_pairs` describes."""
@@ -27,10 +25,13 @@ def strongest_pairs_table(explanation: ExplanationLike, row: int | None, k: int)
     if row is None:
         return table.join(importance_table(explanation, False, False, columns))
     table["value"] = explanation.values.iloc[row, columns]
-    for name, field in _ERRORS.items():
-        errors = getattr(explanation, field)
+    shared = ["background_error", *(["distribution_error"] if explanation.distribution else [])]
+    for name in ("standard_error", *shared):
+        errors = getattr(explanation, f"{name}s")
         table[name] = np.nan if errors is None else errors.iloc[row, columns]
-    margins = ERRORS_IN_95_PERCENT * np.hypot(table["standard_error"], table["background_error"].fillna(0))
+    margins = ERRORS_IN_95_PERCENT * np.hypot(
+        table["standard_error"], np.hypot.reduce(table[shared].fillna(0).to_numpy(), 1)
+    )
     return table.assign(low=table["value"] - margins, high=table["value"] + margins)
 
 

@@ -23,7 +23,11 @@ class Labeller:
         groups = np.flatnonzero(self._sizes > 1)
         self._members = {plan.players.names[each]: np.flatnonzero(self._owners == each) for each in groups}
         self._names: dict[str, Any] = {"output": plan.output.name, "method": method, "reason": reason}
-        self._names |= {"index": plan.index.name, "order": plan.index.order}
+        self._names |= {
+            "index": plan.index.name,
+            "order": plan.index.order,
+            "distribution": plan.distribution_kind,
+        }
 
     def explanation(
         self, estimate: Estimate, target: Tensor, empty: Tensor, full: Tensor, labels: ResultLabels
@@ -54,6 +58,7 @@ class Labeller:
             full=array(full),
             standard_errors=later(estimate.standard_errors),
             background_errors=later(estimate.background_errors),
+            distribution_errors=later(estimate.distribution_errors),
             at_cap=array(estimate.at_cap),
             fell_back=array(estimate.fell_back),
             array=labels.reshape(by_feature),

@@ -43,6 +43,7 @@ _NOT_SCORES = (
     "reference_l1",
     "l1_bound",
     "background_l1",
+    "distribution_l1",
     *_COSTS,
 )
 

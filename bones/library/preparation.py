@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from bones.explainers.base import Explainer
+from bones.explainers.whitebox.base import WhiteBoxExplainer
 from bones.games.index import Index
 from bones.library.auto import Choice, choose
 from bones.library.components import default_budget
@@ -54,6 +55,8 @@ def problem_and_choice(
 
 
 def _validate(choice: Choice, plan: Plan, has_sample: bool) -> None:
+    if plan.spec.game.removal == "conditional" and isinstance(choice.explainer, WhiteBoxExplainer):
+        raise BonesError(f"{choice.name} can estimate only marginal values. Use 'auto' or a sampler.")
     workload = plan.workload(choice.budget)
     if not has_sample:  # A later request may be a single row, so limits on the work apply to one.
         workload = replace(workload, exact_rows=workload.exact_rows / len(plan.x))

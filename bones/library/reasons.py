@@ -26,7 +26,8 @@ def reasons_table(explanation: ExplanationLike, k: int, fixed_background: bool) 
 
     signed, sampling = ranked(explanation.values), ranked(explanation.standard_errors)
     shared = ranked(None if fixed_background else explanation.background_errors)
-    margins = ERRORS_IN_95_PERCENT * np.hypot(np.nan_to_num(sampling), np.nan_to_num(shared))
+    sources = np.nan_to_num([sampling, shared, ranked(explanation.distribution_errors)])
+    margins = ERRORS_IN_95_PERCENT * np.hypot.reduce(sources)
     sizes, is_unknown = np.abs(signed), np.isnan(sampling)
     marks = [
         _overlaps(sizes[:, : k + 1], _ROUNDING_SHARE / 2 * sizes[:, :1])[:, :k],

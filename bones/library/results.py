@@ -43,6 +43,7 @@ class _BuiltOnFirstUse:
 
 _STANDARD_ERRORS: Any = _BuiltOnFirstUse()
 _BACKGROUND_ERRORS: Any = _BuiltOnFirstUse()
+_DISTRIBUTION_ERRORS: Any = _BuiltOnFirstUse()
 _DATA: Any = _BuiltOnFirstUse()
 
 
@@ -85,6 +86,10 @@ class Explanation:
         question: A prompt's question.
         answer: A prompt's answer.
         answer_span: The start and the end of the answer's explained characters, or None for all of it.
+        distribution: Under conditional removal, the kind of distribution that was fitted.
+        distribution_errors: The standard errors [n, d] that are due to fitting it to a sample. They are
+            estimated along with `background_errors`, which are then due to its draws. They do not cover a
+            distribution of the wrong kind.
         explain_span: The function behind `span`. It is neither saved nor pickled.
 
     Examples:
@@ -119,6 +124,8 @@ class Explanation:
     question: str | None = None
     answer: str | None = None
     answer_span: tuple[int, int] | None = None
+    distribution: str = ""
+    distribution_errors: pd.DataFrame | None = _DISTRIBUTION_ERRORS
     explain_span: Callable[[Any, Any], "Explanation"] | None = field(default=None, repr=False, compare=False)
 
     @property
@@ -179,6 +186,7 @@ class Explanation:
             A row for each player, the most important first, with the columns `importance`, `low` and `high`.
             `rows_margin`, `explainer_margin` and `background_margin` tell how far each source alone would
             raise `high`. A margin that is NaN is unknown, and the interval does not cover that source.
+            Conditional removal adds `distribution_margin`.
 
         Examples:
             >>> import bones
@@ -234,8 +242,9 @@ class Explanation:
 
         Returns:
             A line for each pair, with its players as `first` and `second`. Over all rows, the other columns
-            are those of `importance`. For one row they are `value`, `standard_error`, `background_error`, and
-            the ends `low` and `high` of a 95% interval that covers both. An unknown error is NaN.
+            are those of `importance`. For one row they are `value`, `standard_error`, `background_error`,
+            under conditional removal `distribution_error`, and the ends `low` and `high` of a 95% interval
+            that covers them all. An unknown error is NaN.
 
         Raises:
             BonesError: If the index has no pairs, `k` is not a positive integer, or there is no such row.
@@ -389,12 +398,11 @@ class Explanation:
         return "".join(rendered("notebook.html", table=table) for table in tables)
 
     def _stored(self) -> dict[str, Any]:
-        """Leaves out the fields of texts and pictures from a table's file, which older releases read."""
+        """Leaves the later fields out of a file that needs none of them, so that older releases read it."""
         stored = {each.name: getattr(self, each.name) for each in fields(self) if each.name != "explain_span"}
         stored["instances"] = [each._stored() for each in self.instances]
-        return (
-            stored if self.removal else dict(takewhile(lambda item: item[0] != "instances", stored.items()))
-        )
+        is_plain = not self.removal and not self.distribution
+        return dict(takewhile(lambda item: item[0] != "instances", stored.items())) if is_plain else stored
 
     def _shown(self) -> tuple["Explanation", ...]:
         """Returns the texts or pictures to shade. The singles of interactions would mislead on their own."""

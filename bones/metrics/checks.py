@@ -16,7 +16,7 @@ _RESERVED = re.compile(
     r"|.*_(low|high|median|undefined)|efficiency_gap|reference_l1|logits_clipped|held_out_loss|rank|tied_with|seeds?"
     r"|problem(_id)?|data(set)?|blackbox|modality|explainer|method(_version|_budget)?|series|budget|family|estimand|sweep"
     r"|skipped|error|instances|players|components|precision|removal|run_id|status|start_time|artifact_uri"
-    r"|timed_on|measures|reference_kind|problem_settings|background_l1|instances_at_cap"
+    r"|timed_on|measures|reference_kind|problem_settings|(background|distribution)_l1|instances_at_cap"
     r"|library_versions|reference_seconds|background_sample|suite|index_name|imported(_from)?"
     r"|.*_is_bound|is_exact|(p_)?l1_bound|stored_(l1|rounding)"
 )

@@ -16,7 +16,7 @@ from bones.models.output import Output
 from bones.problem.plan import BuiltGame, ProblemSpec
 from bones.problem.problem import Problem, build_problem
 from bones.problem.removal import Removal
-from bones.problem.settings import ColumnGroups, ReferenceMode, ReferenceSettings
+from bones.problem.settings import ColumnGroups, ConditionalKind, ReferenceMode, ReferenceSettings
 from bones.support.errors import BonesError
 from bones.support.schema import DeviceName, check_value
 
@@ -48,6 +48,8 @@ class ModelInputs:
     device: DeviceName
     index: str = "shapley"
     order: int | None = None
+    conditional: ConditionalKind | None = None
+    draws: int | None = None
     grid: int | None = None
     segments: Any = None
     preprocess: Callable[[Any], Any] | None = None
@@ -60,6 +62,8 @@ class ModelInputs:
 
     def __post_init__(self) -> None:
         Index.of(self.index, self.order)
+        if self.removal != "conditional":
+            self.refuse(("conditional", "draws"), "any other removal than removal='conditional'")
         if not isinstance(self.output, Output | str):
             raise BonesError(f"output must be a name or an instance of a bones.Output, not {self.output!r}.")
         if isinstance(self.output, str):

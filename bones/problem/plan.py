@@ -51,6 +51,7 @@ class ProblemSpec:
         output: A user's output, which replaces `game.output`.
         code: A digest of the source files and the settings of that rule and that output.
         background_weights: Positive numbers [b] of any scale on the CPU, one for each row of `background`.
+        hides_game: Whether explainers get marginal removal, and the problem's own game only scores them.
         plan_type: The plan of a library call, if it is not the modality's usual one.
     """
 
@@ -67,6 +68,7 @@ class ProblemSpec:
     output: Output | None = None
     code: str = ""
     background_weights: Tensor | None = None
+    hides_game: bool = False
     plan_type: "type[Plan] | None" = None
 
     @property
@@ -188,6 +190,19 @@ class Plan(ABC):
     @abstractmethod
     def build(self) -> BuiltGame:
         """Builds the game on the device, after training or loading what it needs."""
+
+    @property
+    def distribution_kind(self) -> str:
+        """The kind of distribution behind a built game of conditional removal, or else nothing."""
+        return ""
+
+    def played(self, built: BuiltGame) -> BuiltGame:
+        """Returns the game that explainers get, which is the problem's own unless the `spec` hides that."""
+        return built
+
+    def distribution_errors(self, built: BuiltGame, x: Tensor, target: Tensor) -> Tensor | None:
+        """Returns the standard errors [n, terms] from fitting a distribution, if the game has a fit."""
+        return None
 
     def task(self, built: BuiltGame, budget: int | str, components: Tensor | None = None) -> Task:
         """Returns a task with a new meter and copies of everything, optionally on some `components` [k]."""

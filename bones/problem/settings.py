@@ -11,6 +11,7 @@ from bones.support.errors import BonesError
 from bones.support.schema import Count, Positive, Settings
 
 ReferenceMode = Literal["auto", "exact", "sampled", "none"]
+ConditionalKind = Literal["auto", "gaussian", "copula", "forest"]
 BackgroundSize = Annotated[Count | Literal["all"], Field(description="a whole number of at least 1, or all")]
 ClassName = Annotated[str | bool | int | float, Field(description="the name of one class")]
 ColumnGroups = Annotated[Mapping[Any, Any], Field(description="a mapping from a player's name to columns")]
@@ -34,6 +35,7 @@ class GameSettings(Settings, section="game"):
     spans: Count | None = 10
     index: str = "shapley"
     order: int | None = None
+    conditional: Literal[ConditionalKind, "known"] = "auto"
 
     def __post_init__(self) -> None:
         super().__post_init__()

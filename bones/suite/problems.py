@@ -15,6 +15,7 @@ from bones.problem.plan import ProblemSpec
 from bones.problem.problem import Problem, build_problem, without_reference
 from bones.problem.settings import ReferenceSettings
 from bones.suite.frozen import FrozenProblem
+from bones.suite.tracks import Track
 from bones.support.errors import BonesError
 from bones.support.runtime import stream
 
@@ -22,11 +23,11 @@ MODEL_PREFIX = "model."
 _RECOMPUTED_INSTANCES = 2
 
 
-def frozen_spec(tensors: Mapping[str, Tensor], usual: ProblemSpec, is_unseen: bool = False) -> ProblemSpec:
+def frozen_spec(tensors: Mapping[str, Tensor], usual: ProblemSpec, track: Track | None = None) -> ProblemSpec:
     """Returns the `usual` specification with frozen parts instead of trained or drawn ones.
 
     A table's rows are already shuffled, so its instances and its background are the first of their splits.
-    With `is_unseen`, a training row that equals an instance is removed.
+    If the `track` allows training, a training row that equals an instance is removed.
     """
     target, spec = tensors["target"], replace(usual, reference=ReferenceSettings("exact"))
     if not isinstance(usual.source, BuiltInTable):
@@ -43,7 +44,7 @@ def frozen_spec(tensors: Mapping[str, Tensor], usual: ProblemSpec, is_unseen: bo
     dataset = usual.source.shuffled(frozen_order)
     recipe: Any = usual.blackbox
     x, train = dataset.validation.x[: len(target)], dataset.train
-    is_kept = ~(x[:, None] == train.x).all(2).any(0) if is_unseen else slice(None)
+    is_kept = ~(x[:, None] == train.x).all(2).any(0) if track and track.allows_training else slice(None)
     return replace(
         spec,
         source=replace(dataset, train=Split(train.x[is_kept], train.labels[is_kept])),
@@ -51,7 +52,8 @@ def frozen_spec(tensors: Mapping[str, Tensor], usual: ProblemSpec, is_unseen: bo
         # The predicted classes serve as labels, so that rounding cannot flip one.
         instances=Split(x, target),
         game=replace(usual.game, target="label"),
-        background=train.x[: usual.game.background] if usual.game.removal == "marginal" else None,
+        background=train.x[: usual.game.background] if usual.game.removal != "baseline" else None,
+        hides_game=track is not None and track.hides_game,
     )
 
 

@@ -68,6 +68,7 @@ class Track:
     """A method runs each problem at each budget and seed, and its errors are divided by the `anchor`'s.
 
     `+experiment=suite` runs the tracks that are `is_default`. The only track of version 1 has no `name`.
+    A track that `hides_game` keeps its true distribution from the methods, which get marginal removal.
     """
 
     version: int
@@ -78,6 +79,7 @@ class Track:
     definitions: Mapping[str, ProblemDefinition]
     parts: Mapping[str, Part] = field(default_factory=dict)
     is_default: bool = False
+    hides_game: bool = False
 
     @property
     def folder(self) -> Path:

@@ -32,7 +32,15 @@ MAY_LACK_VERSION = "tags.format_version = '1'"
 
 # Settings that earlier formats may lack, with the values that reproduce their results.
 _ADDED_SETTINGS: dict[str, dict[str, Any]] = {
-    "game": {"grid": 3, "spans": 10, "groups": None, "target_class": None, "index": "shapley", "order": None},
+    "game": {
+        "grid": 3,
+        "spans": 10,
+        "groups": None,
+        "target_class": None,
+        "index": "shapley",
+        "order": None,
+        "conditional": "auto",
+    },
     "tracking": {"summary": True, "model": True},
     "limits": {"job_minutes": None, "expected_hours": 168},
 }
@@ -81,7 +89,12 @@ def migrate_run(run: RunFields, read_arrays: _ReadArrays, search: _Search) -> No
     tags, params = run.tags, run.params
     require_readable(tags, "A run is")
     if params:  # A run that was killed as it started has none.
-        for section, key in (("tracking", "model"), ("game", "index"), ("game", "order")):
+        for section, key in (
+            ("tracking", "model"),
+            ("game", "index"),
+            ("game", "order"),
+            ("game", "conditional"),
+        ):
             params.setdefault(f"{section}.{key}", str(_ADDED_SETTINGS[section][key]))
     if tags.get("format_version") not in ("2", FORMAT_VERSION):
         _from_format_1(run, read_arrays, search)

@@ -5,7 +5,7 @@ defaults:
   - override /metric: [l1, nmse, spearman]
 
 suite: 2
-# One of games, tables, neural, interactions and prompts. null runs games and tables.
+# One of games, tables, neural, interactions, prompts and conditional. null runs games and tables.
 track: null
 problem_seed: 100
 instances: null

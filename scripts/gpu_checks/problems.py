@@ -171,6 +171,7 @@ CHECKS: dict[str, Check] = {
     "library/picture": partial(one_call, False),
     "prompt/shared prefixes": shared_prefixes,
     "table/trained MLP": partial(run, monks, "marginal", _EXACT, DEEP_FLOAT32),
+    "table/conditional": partial(run, monks, "conditional", _EXACT, DEEP_FLOAT32),
     "table/surrogate": partial(run, monks, "surrogate", _EXACT, DEEP_FLOAT32),
     "image/ViT, dropped tokens": partial(run, _VIT, "drop", _EXACT, DEEP_FLOAT32),
     "image/ViT, bf16": partial(in_bf16, _VIT, "drop"),

@@ -44,9 +44,10 @@ Settings:
   problem_seed=0              the seed of the split, black box, background and instances
   game.index=shapley          or banzhaf; interactions: k-sii, sii, stii, fsii, bii, fbii
   game.order=null             interactions: the players in the largest terms, from 2 to 4
-  game.removal=marginal       or baseline, surrogate; images: drop, baseline, surrogate;
-                              text: mask, delete
-  game.background=100         background rows for marginal removal, or all
+  game.removal=marginal       or conditional, baseline, surrogate;
+                              images: drop, baseline, surrogate; text: mask, delete
+  game.conditional=auto       its distribution: gaussian, copula, forest or known
+  game.background=100         background rows or conditional draws, or all
   game.groups=null            tables: columns that form one player, as {{name:[a,b]}}
   game.grid=3                 images: N x N regions, or null for patches
   game.spans=10               text: N spans of words, or null for each word

@@ -14,11 +14,12 @@ from bones.cli.config.settings import JobSettings
 from bones.explainers.base import Explainer
 from bones.explainers.method import Method, as_text, checked_explainer
 from bones.explainers.per_row import per_row_if, unwrapped
+from bones.explainers.refitted import Refitted
 from bones.metrics.base import Metric
 from bones.metrics.checks import checked_metric
 from bones.models.user_models.recipes import OwnModel, PythonModel
 from bones.problem.plan import ProblemSpec
-from bones.support.discovery import PER_ROW, built_in_keys, built_in_options, built_in_targets
+from bones.support.discovery import CONDITIONAL, PER_ROW, built_in_keys, built_in_options, built_in_targets
 from bones.support.errors import BonesError, as_list, describe
 from bones.support.runtime import seeded_torch, stream
 from bones.support.schema import check_keys
@@ -71,19 +72,26 @@ def _own_model(section: Mapping[str, Any]) -> Any:
 
 
 def build_explainer(section: Any) -> Explainer:
-    """Builds and validates an explainer. BONES applies `per_row`, unless the class has such a setting."""
-    section, per_row = _without_inherited(section), False
-    if _has_our_per_row(section):
-        section = dict(section)
-        per_row = section.pop(PER_ROW)
+    """Builds and validates an explainer, and applies the settings that BONES offers for all samplers."""
+    section = _without_inherited(section)
+    if common := _common_settings(section):
+        section = {key: value for key, value in section.items() if key not in common}
     explainer = build("explainer", section)
-    return per_row_if(per_row, checked_explainer(f"explainer._target_={section['_target_']}", explainer))
+    explainer = checked_explainer(f"explainer._target_={section['_target_']}", explainer)
+    explainer = per_row_if(common.get(PER_ROW, False), explainer)
+    return explainer if (kind := common.get(CONDITIONAL)) is None else Refitted(explainer, kind)
 
 
-def _has_our_per_row(section: Any) -> bool:
-    if not isinstance(section, Mapping) or not {"_target_", PER_ROW} <= section.keys():
-        return False
-    return PER_ROW not in inspect.signature(_target("explainer", section)).parameters
+def _common_settings(section: Any) -> dict[str, Any]:
+    """Returns `per_row` and `conditional` if they are given, unless the class has such a setting itself."""
+    if not isinstance(section, Mapping) or "_target_" not in section:
+        return {}
+    given = (key for key in (PER_ROW, CONDITIONAL) if key in section)
+    return {
+        key: section[key]
+        for key in given
+        if key not in inspect.signature(_target("explainer", section)).parameters
+    }
 
 
 def build_method(option: str, section: Mapping[str, Any], budget: int | str) -> Method:
@@ -92,8 +100,8 @@ def build_method(option: str, section: Mapping[str, Any], budget: int | str) -> 
     version = _version("explainer", option, section, unwrapped(explainer), explainer.method_version)
     saved = last_saved(unwrapped(explainer), targets_in(section))
     settings = _changed_settings("explainer", _without_inherited(section))
-    if _has_our_per_row(section) and not section[PER_ROW]:
-        del settings[PER_ROW]
+    unset = [key for key, value in _common_settings(section).items() if not value]
+    settings = {key: value for key, value in settings.items() if key not in unset}
     # The label appears in reports, which users share.
     texts = {key: as_text(value) for key, value in settings.items()}
     settings |= {key: PASSWORD.sub(r"\1@", text) for key, text in texts.items() if PASSWORD.search(text)}

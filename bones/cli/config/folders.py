@@ -14,7 +14,7 @@ from hydra.plugins.search_path_plugin import SearchPathPlugin
 from omegaconf import DictConfig
 
 from bones.support.console import say
-from bones.support.discovery import BUILT_IN, PER_ROW
+from bones.support.discovery import BUILT_IN, CONDITIONAL, PER_ROW
 from bones.support.errors import BonesError
 
 _GROUPS = ("dataset", "blackbox", "explainer", "metric", "hardware", "experiment")
@@ -107,8 +107,9 @@ def options_of(group: str, folder: Path | None) -> set[str]:
 
 
 def with_common_keys(arguments: Sequence[str]) -> list[str]:
-    """Adds the plus signs that Hydra needs before `explainer.per_row`, which no YAML file has."""
-    return [f"++{each}" if each.startswith(f"explainer.{PER_ROW}=") else each for each in arguments]
+    """Adds the plus signs that Hydra needs before the settings of all samplers, which no YAML file has."""
+    common = f"explainer.{PER_ROW}=", f"explainer.{CONDITIONAL}="
+    return [f"++{each}" if each.startswith(common) else each for each in arguments]
 
 
 def compose_config(overrides: Sequence[str], folder: Path | None) -> DictConfig:

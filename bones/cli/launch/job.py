@@ -57,7 +57,7 @@ class Job:
         self.method = build_method(launch.options["explainer"], settings.explainer, budget.asked)
         self.recipe = self.spec.blackbox
         if self.frozen:  # An explainer's refusal must happen in the run, so that the score counts it.
-            self.spec = spec_with_data(self.frozen, self.spec, launch.sweep, bool(self.training_rows))
+            self.spec = spec_with_data(self.frozen, self.spec, launch.sweep, track)
         else:
             self.method.explainer.validate(self.spec.plan.workload(budget.asked))
         # Slurm starts a job again with the same settings when it has been pre-empted.

@@ -32,12 +32,12 @@ def chosen_problem(config: Mapping[str, Any], dataset: str) -> tuple[Track, Froz
     return tracks[0], tracks[0].problems[dataset]
 
 
-def spec_with_data(frozen: FrozenProblem, spec: ProblemSpec, sweep: str, is_unseen: bool) -> ProblemSpec:
+def spec_with_data(frozen: FrozenProblem, spec: ProblemSpec, sweep: str, track: Track) -> ProblemSpec:
     """Loads the problem's data, or raises `LeftOutError`."""
     key = sweep, frozen.name
     if key not in _missing_data:
         try:
-            return frozen_spec(frozen.tensors, spec, is_unseen)
+            return frozen_spec(frozen.tensors, spec, track)
         except MissingDataError as error:
             _missing_data[key] = f"The problem {frozen.name} is left out: {error}"
     raise LeftOutError(_missing_data[key])

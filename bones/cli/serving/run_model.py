@@ -154,7 +154,10 @@ def _sections(config: Mapping[str, Any], recipe: object, files: dict[str, bytes]
         "blackbox": portable(blackbox, "blackbox") | classes,
         "explainer": portable(config["explainer"], "explainer"),
         "output": portable(game["output"], "game.output"),
-        "game": {key: game[key] for key in ("removal", "groups", "target_class", "index", "order")},
+        "game": {
+            key: game[key]
+            for key in ("removal", "conditional", "background", "groups", "target_class", "index", "order")
+        },
     }
 
 

@@ -160,8 +160,9 @@ def counted(number: int, noun: str) -> str:
 
 
 def titled(text: str, explanation: ExplanationLike) -> str:
-    """Appends the name of the explainer to a title, and the index unless it is the Shapley value."""
+    """Appends the name of the explainer to a title, and any other index or removal than the usual."""
     text += "" if (index := index_of(explanation)) == SHAPLEY else f", {index}"
+    text += f", conditional ({explanation.distribution})" if explanation.distribution else ""
     return f"{text}, by {explanation.method}" if explanation.method else text
 
 

@@ -13,6 +13,11 @@ from bones.report.plots.canvas import FALL_COLOUR, NOTE_COLOUR, RISE_COLOUR, Sty
 from bones.report.statistics.bootstrap import Floats
 
 WHISKERS: dict[str, dict[str, Any]] = {
+    "distribution_errors": {
+        "label": "95%, from fitting the distribution",
+        "color": "#E6B422",
+        "elinewidth": 7,
+    },
     "background_errors": {"label": "95%, from the background's draw", "color": "#999999", "elinewidth": 4},
     "standard_errors": {"label": "95%, from the method", "color": "black", "capsize": 2.5},
 }

@@ -40,6 +40,7 @@ from bones.support.errors import BonesError, first_few
 
 _MAX_CATEGORIES, _MAX_WHISKERS, _CROWD = 20, 100, 500
 _THIN: dict[str, dict[str, Any]] = {
+    "distribution_errors": {"color": "#F2D98C", "elinewidth": 4},
     "background_errors": {"color": "#CCCCCC", "elinewidth": 2.5},
     "standard_errors": {"elinewidth": 0.7, "capsize": 0},
 }

@@ -23,6 +23,8 @@ class ExplanationLike(Protocol):
     full: NDArray[np.float64]
     standard_errors: pd.DataFrame | None
     background_errors: pd.DataFrame | None
+    distribution: str
+    distribution_errors: pd.DataFrame | None
     at_cap: NDArray[np.bool_] | None
     fell_back: NDArray[np.bool_] | None
     data: pd.DataFrame | None

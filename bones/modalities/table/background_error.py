@@ -1,4 +1,4 @@
-"""Estimates how far a problem's values lie from those with all training rows as the background."""
+"""Estimates how far a problem's values are off, because its background or its distribution is a sample's."""
 
 import math
 from dataclasses import replace
@@ -22,6 +22,7 @@ from bones.support.runtime import stream
 
 _VERSION = 2
 _POOL, _EVALUATED = 20, 4  # In multiples of the background's size.
+_MOST_INSTANCES = 20
 
 
 def background_l1(
@@ -43,6 +44,18 @@ def background_l1(
         except BonesError as error:  # The model may fail on rows that the problem itself never evaluates.
             warn(f"background_l1 is left out. On other training rows: {error}")
             return None
+
+
+def distribution_l1(plan: ModelPlan, built: BuiltGame, problem_id: str) -> dict[str, float]:
+    """Returns the mean L1 that is expected from fitting the distribution, under that name, if it is known."""
+
+    def measure() -> dict[str, Tensor]:
+        x, target = plan.x[:_MOST_INSTANCES].to(plan.spec.device), built.target[:_MOST_INSTANCES]
+        errors = plan.distribution_errors(built, x, target)
+        return {"errors": torch.zeros(0) if errors is None else errors[:, plan.terms.top].sum(1)}
+
+    errors = cached("distribution error", [_VERSION, problem_id], measure)["errors"]
+    return {"distribution_l1": math.sqrt(2 / math.pi) * errors.mean().item()} if len(errors) else {}
 
 
 def _measure(plan: ModelPlan, built: BuiltGame, reference: Tensor) -> dict[str, Tensor]:

@@ -1,9 +1,10 @@
 """Builds the problem of `explain` and `compare` from a tabular model and rows."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import torch
@@ -28,20 +29,27 @@ from bones.problem.call import LibraryCall, ModelInputs, PreparedCall, ResultLab
 from bones.problem.plan import ProblemSpec
 from bones.problem.settings import ColumnGroups, GameSettings, index_settings
 from bones.support.console import say
-from bones.support.errors import BonesError, as_list, reworded
+from bones.support.errors import BonesError, as_list, not_known, reworded
 from bones.support.runtime import choose_device
+
+_DRAWS, _KEPT_ROWS = 100, 100
 
 
 def _prepare(inputs: ModelInputs) -> PreparedCall:
     inputs = with_summary_unpacked(inputs)
+    removal = _removal_settings(inputs)
     given = inputs.background if inputs.x is None else inputs.x
     if inputs.x is None:  # The background stands in for x, but an error must name it.
         checked_container("background", given)
     # A saved explainer's rows are encoded already.
     user = given if isinstance(given, UserRows) else user_rows(given, inputs.background, inputs.train)
     user, weights = weighted(user, inputs)
+    if removal:  # The fit takes all training rows, so a saved file need not hold them as its background.
+        user = replace(
+            user, background=user.background[:: math.ceil(len(user.background) / _KEPT_ROWS)].clone()
+        )
     rare = user.background[:0]
-    if inputs.x is None and inputs.removal is None:
+    if inputs.x is None and inputs.removal in (None, "marginal"):
         user, rare = with_known_categories(user, inputs.model)
     dataset, x, groups = user.dataset, user.dataset.validation.x, _named_groups(inputs.groups, user)
     if inputs.x is None:
@@ -68,13 +76,13 @@ def _prepare(inputs: ModelInputs) -> PreparedCall:
         model.for_game(x, user.background, output),
         Split(x, torch.zeros(len(x), dtype=torch.long) if targets is None else targets),
         user.background,
-        GameSettings(**game, **index_settings(chosen), groups=groups),
+        GameSettings(**game, **removal, **index_settings(chosen), groups=groups),
         reference_settings(inputs.reference, len(players), chosen),
         inputs.problem_seed,
         choose_device(inputs.device),
         use_cache=False,
         output=inputs.output if isinstance(inputs.output, Output) else None,
-        removal=cast(Any, inputs.removal),  # The plan refuses a name.
+        removal=None if isinstance(inputs.removal, str) else inputs.removal,
         background_weights=weights,
     )
     index = None if inputs.x is None else user.index
@@ -82,6 +90,20 @@ def _prepare(inputs: ModelInputs) -> PreparedCall:
     labels = ResultLabels(index, data, outputs.names, user.in_shape_of_x)
     reader = partial(TableReader, inputs, user, outputs, model)
     return PreparedCall(spec, labels, reader=reader, stored=partial(stored_inputs, user, outputs, spec))
+
+
+def _removal_settings(inputs: ModelInputs) -> dict[str, Any]:
+    if not isinstance(inputs.removal, str) or inputs.removal == "marginal":
+        return {}
+    if inputs.removal != "conditional":
+        advice = "On a table it may also be an instance of a bones.Removal."
+        raise BonesError(f"{not_known('removal', inputs.removal, ['marginal', 'conditional'])} {advice}")
+    inputs.refuse(["background_weights"], "conditional removal, which fits a distribution to plain rows")
+    return {
+        "removal": "conditional",
+        "conditional": inputs.conditional or "auto",
+        "background": inputs.draws or _DRAWS,
+    }
 
 
 def _takes(outputs: ModelOutputs, rows: Tensor) -> bool:

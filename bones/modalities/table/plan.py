@@ -9,15 +9,18 @@ from torch import Tensor, nn
 from bones.explainers.base import Estimate, Explainer, Task
 from bones.explainers.traditional.exact import describe_cost
 from bones.explainers.traditional.rowwise import RowWise
+from bones.games.index import SHAPLEY
 from bones.games.marginal.game import exact_rows
 from bones.games.marginal.trees import TreeGame, work_on_trees
 from bones.games.players import Groups, Players
-from bones.modalities.table.background_error import background_l1
+from bones.modalities.table.background_error import background_l1, distribution_l1
+from bones.modalities.table.blackboxes.formula import Formula, FormulaNetwork, has_chain_formula
+from bones.modalities.table.conditional import Conditional
 from bones.modalities.table.dataset import TableDataset
 from bones.modalities.table.reader.grid import find_column
 from bones.modalities.table.removals import Baseline, Marginal, RequireKnownCodes, Surrogate
 from bones.modalities.table.user_models.adapter import ProbedModel, UserTableModel
-from bones.models.blackbox import TreeOutline
+from bones.models.blackbox import BlackBox, TreeOutline
 from bones.models.model import Model
 from bones.models.output import MARGIN, PROBABILITY, Output
 from bones.problem.model_plan import ModelPlan
@@ -50,7 +53,7 @@ def table_players(columns: Sequence[str], groups: Mapping[Any, Any] | None) -> P
 class TablePlan(ModelPlan):
     """Players are the columns, or the groups of them that `game.groups` names."""
 
-    removals = (Marginal, Baseline, Surrogate)
+    removals = (Marginal, Baseline, Surrogate, Conditional)
     takes_groups, limits_time = True, False
     own_recipe = UserTableModel
     usual_blackbox, usual_count, instance_word = "mlp", 100, "row"
@@ -70,7 +73,10 @@ class TablePlan(ModelPlan):
         if isinstance(self.removal, Baseline):
             return self.dataset.typical_row()
         asked = self.spec.game.background
-        return self.draw("training", len(self.train) if asked == "all" else asked, "game.background").x
+        count = len(self.train) if asked == "all" else asked
+        if count and isinstance(self.removal, Conditional):  # It is the number of draws, which has no limit.
+            count = min(count, len(self.train))
+        return self.draw("training", count, "game.background").x
 
     def model_for_own_rule(self, model: Model) -> Model:
         check = RequireKnownCodes(self.dataset.column_types, self.removal.name)
@@ -88,6 +94,8 @@ class TablePlan(ModelPlan):
         return MARGIN if asked is None and self._summed_output(usual) == MARGIN else usual
 
     def exact_work(self) -> float:
+        if self._is_chain:
+            return len(self.x) * len(self.players) ** 2
         if not isinstance(self.removal, Marginal):
             return super().exact_work()
         rows, is_sum = exact_rows(self.x, self.background, self.players), self._sums.get(self.output.name)
@@ -116,6 +124,20 @@ class TablePlan(ModelPlan):
             self.reference_mode = self.choose_reference()
         return built
 
+    @property
+    def distribution_kind(self) -> str:
+        return self.removal.distribution.kind if isinstance(self.removal, Conditional) else ""
+
+    def played(self, built: BuiltGame) -> BuiltGame:
+        if not self.spec.hides_game:
+            return built
+        return replace(built, game=Marginal().game(self.context, built.blackbox.model(self.output)))
+
+    def distribution_errors(self, built: BuiltGame, x: Tensor, target: Tensor) -> Tensor | None:
+        if not isinstance(self.removal, Conditional):
+            return None
+        return self.removal.fit_errors(built.blackbox.model(self.output), x, target)
+
     def task(self, built: BuiltGame, budget: int | str, components: Tensor | None = None) -> Task:
         coded = tuple(index for index, is_coded in enumerate(self.dataset.categorical) if is_coded)
         return replace(super().task(built, budget, components), categorical=coded)
@@ -123,6 +145,17 @@ class TablePlan(ModelPlan):
     @property
     def _uses_all_rows(self) -> bool:
         return self.spec.game.background == "all" and type(self.removal) is Marginal
+
+    @property
+    def _is_chain(self) -> bool:
+        """Whether the game has the closed form of a formula on a known chain of columns."""
+        known, game = self.dataset.distribution, self.spec.game
+        model = self.recipe.network if isinstance(self.recipe, BlackBox) else self.recipe
+        is_formula = (
+            isinstance(model, Formula | FormulaNetwork) and self.output.is_built_in and self.index == SHAPLEY
+        )
+        is_known = isinstance(self.removal, Conditional) and game.conditional == "known"
+        return is_formula and is_known and known is not None and has_chain_formula(known, self.players)
 
     @property
     def _is_linear(self) -> bool:
@@ -143,11 +176,14 @@ class TablePlan(ModelPlan):
         is_drawn = type(self.removal) is Marginal and self.spec.background is None
         distance = background_l1(self, built, problem_id, reference) if is_drawn else None
         error = {} if distance is None else {"background_l1": distance}
+        if isinstance(self.removal, Conditional) and self.spec.use_cache:
+            error |= distribution_l1(self, built, problem_id)
         return error | super().facts(built, problem_id, reference)
 
     def describe_game(self) -> list[str]:
         groups = [f"{len(self.dataset.columns)} columns as {len(self.players)} players"]
         phrases = (groups if isinstance(self.players, Groups) else []) + super().describe_game()
+        phrases += [f"{self.distribution_kind} distribution"] if self.distribution_kind else []
         return [*phrases, f"all {self.components:,} training rows"] if self._uses_all_rows else phrases
 
     def describe_cost(self) -> str:

@@ -13,9 +13,13 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from bones.games.conditional.distribution import Distribution, restored
+from bones.games.conditional.forest import SequentialForest
 from bones.modalities.table.columns import Column, Floats
+from bones.modalities.table.conditional import Conditional
 from bones.modalities.table.dataset import TableDataset
 from bones.modalities.table.guard import without_shortcuts
+from bones.modalities.table.plan import TablePlan
 from bones.modalities.table.user_models.containers import Container, Lists, OneRow, container_of
 from bones.modalities.table.user_models.in_memory import UserRows
 from bones.modalities.table.user_models.outputs import ModelOutputs
@@ -58,6 +62,11 @@ def stored_columns(columns: Sequence[Column], rows: Tensor) -> list[dict[str, An
     return stored
 
 
+def imputed_cells(fits: Sequence[Distribution]) -> list[Tensor]:
+    """Returns rows [m, columns] with the cells that the fits can impute, which must stay decodable."""
+    return [each.levels.T for each in fits if isinstance(each, SequentialForest)]
+
+
 def restored_columns(stored: Sequence[Mapping[str, Any]]) -> tuple[Column, ...]:
     """Reverses `stored_columns`."""
     return tuple(
@@ -78,7 +87,7 @@ def stored_inputs(
 ) -> dict[str, Any]:
     """Returns what `restored_inputs` needs. `accepts` tells whether the model can evaluate encoded rows."""
     plan, container, columns = spec.plan, user.container, user.dataset.column_types
-    assert spec.background is not None
+    assert spec.background is not None and isinstance(plan, TablePlan)
     background = spec.background
     if not accepts(x := synthetic_sample(columns, plan.x, background)):
         # With groups or a user's removal rule, the model need not take such rows.
@@ -89,8 +98,10 @@ def stored_inputs(
     members: dict[str, list[str]] = {}
     for column, owner in zip(columns, plan.players.owners().tolist(), strict=True):
         members.setdefault(plan.players.names[owner], []).append(column.name)
+    fits = [plan.removal.distribution, *plan.removal.halves] if isinstance(plan.removal, Conditional) else []
     return {
-        "columns": stored_columns(columns, both),
+        "columns": stored_columns(columns, torch.cat([both, *imputed_cells(fits)])),
+        "fits": [each.state() for each in fits],
         "x": x,
         "background": background,
         "background_weights": spec.background_weights,
@@ -113,8 +124,11 @@ def restored_inputs(stored: Mapping[str, Any]) -> dict[str, Any]:
     container = wrap(stored["example"].cuda() if is_on_gpu else stored["example"])
     container.positions = stored["positions"]
     train, sample = (Split(rows, torch.zeros(len(rows), dtype=torch.long)) for rows in (background, x))
+    fits = tuple(map(restored, stored.get("fits", ())))
     names, categorical = (each.name for each in columns), (each.kind in _HAS_LEVELS for each in columns)
-    dataset = TableDataset(train, sample, tuple(names), tuple(categorical), columns, classes=())
+    dataset = TableDataset(
+        train, sample, tuple(names), tuple(categorical), columns, classes=(), saved_fits=fits
+    )
     samples = [(wrap(container.convert(columns, x[:_MOST_ROWS].numpy())), x[:_MOST_ROWS])]
     return {
         "x": UserRows(dataset, background, container, samples, stored["labels"], None, False, {}),

@@ -11,13 +11,15 @@ import torch
 from pandas.api import types
 from torch import Tensor
 
+from bones.games.conditional.distribution import restored
 from bones.modalities.table.columns import Column, decoded_frame
+from bones.modalities.table.conditional import Conditional
 from bones.modalities.table.dataset import TableDataset
 from bones.modalities.table.file_cells import FileCells, as_level
 from bones.modalities.table.guard import Guard
 from bones.modalities.table.plan import TablePlan
 from bones.modalities.table.removals import Surrogate
-from bones.modalities.table.saving import restored_columns, stored_columns, synthetic_sample
+from bones.modalities.table.saving import imputed_cells, restored_columns, stored_columns, synthetic_sample
 from bones.modalities.table.user_models.later_tables import EncodedRows
 from bones.models.blackbox import BlackBox
 from bones.models.dataset import Split
@@ -33,7 +35,7 @@ from bones.support.errors import BonesError, first_few, reworded
 
 @torch.no_grad()
 def stored_problem(problem: Problem, uses_labels: bool) -> dict[str, Any]:
-    """Returns all that `restored_call` needs besides the black box. Its only real rows are the background's.
+    """Returns all that `restored_call` needs besides the black box. Its only whole rows are the background's.
 
     With `uses_labels`, each row explains its own label, which a request holds in the column `label`.
     """
@@ -45,13 +47,17 @@ def stored_problem(problem: Problem, uses_labels: bool) -> dict[str, Any]:
     # With the model's own predictions as labels, a user's model is never taken for worse than guessing.
     blackbox, rows = problem.blackbox, x.to(problem.x.device)
     labels = blackbox.model(VALUE)(rows)[:, 0] if dataset.regression else blackbox.predicted_classes(rows)
+    fits = [plan.removal.distribution] if isinstance(plan.removal, Conditional) else []
     described = ("columns", "categorical", "classes", "regression", "notations")
     return {
         "dataset": {name: getattr(dataset, name) for name in described},
-        "codebook": stored_columns(columns, torch.cat([x, background])) if dataset.codebook else [],
+        "codebook": stored_columns(columns, torch.cat([x, background, *imputed_cells(fits)]))
+        if dataset.codebook
+        else [],
         "x": x,
         "labels": labels.cpu(),
         "background": background,
+        "fits": [each.state() for each in fits],
         "surrogate": dict(plan.removal.network.state_dict()) if isinstance(plan.removal, Surrogate) else None,
         "label": dataset.inferred.get("target", "label") if uses_labels and not dataset.regression else None,
     }
@@ -75,7 +81,8 @@ def instances(problem: Problem, stored: Mapping[str, Any]) -> pd.DataFrame:
 def restored_dataset(stored: Mapping[str, Any]) -> TableDataset:
     """Returns a dataset with the original's columns and classes, whose rows are synthetic."""
     split = Split(stored["x"], stored["labels"])
-    return TableDataset(split, split, codebook=restored_columns(stored["codebook"]), **stored["dataset"])
+    codebook, fits = restored_columns(stored["codebook"]), tuple(map(restored, stored.get("fits", ())))
+    return TableDataset(split, split, codebook=codebook, saved_fits=fits, **stored["dataset"])
 
 
 def restored_call(stored: Mapping[str, Any], spec: ProblemSpec) -> PreparedCall:

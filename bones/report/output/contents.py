@@ -124,5 +124,5 @@ def _leaderboard(results: ProblemResults) -> pd.DataFrame:
     after = ["timed_on", "reference_l1", "dataset", "problem_id", "method_version"]
     flags = [f"{name}_is_bound" for name in results.scores if f"{name}_is_bound" in table]
     table = table.assign(reference_seconds=reference_seconds(results.runs, setup))
-    last = ["budget", "background_l1", "reference_seconds", *flags]
+    last = ["budget", "background_l1", "distribution_l1", "reference_seconds", *flags]
     return table.reindex(columns=[*before, *numbers, *after, *medians, *last])

@@ -113,6 +113,10 @@ def caveats(methods: pd.DataFrame, refine: str = REFINE_ON_COMMAND_LINE) -> list
             f"With all training rows as the background, the true values move by an L1 of about "
             f"{distance:.2g}. Errors well below that matter little in practice."
         )
+    if "distribution_l1" in methods and (distance := methods["distribution_l1"].max()) > 0:
+        notes.append(
+            f"The distribution was fitted to a sample, which moves the values by an L1 of {distance:.2g}."
+        )
     for method, count in methods.get("instances_at_cap", {}).items():
         if count > 0:
             notes.append(f"{method} hit its cap before its tolerance on {round(count, 1):g} instance(s).")

@@ -137,8 +137,19 @@ def save_pipeline(table):
         f"{FASTSHAP} blackbox=file blackbox.path=pipeline.joblib",
         f"{FASTSHAP} {PYTHON} game.removal=baseline game.output={{_target_:log_probability.LogProbability}}",
         f"{PYTHON} explainer=fastshap_surrogate explainer.steps=5 explainer.surrogate_steps=5",
+        f"{AMORTIZED} blackbox=file blackbox.path=pipeline.joblib game.removal=conditional",
     ],
-    ids=["groups", "surrogate", "labels", "baseline", "regression", "file", "own output", "own surrogate"],
+    ids=[
+        "groups",
+        "surrogate",
+        "labels",
+        "baseline",
+        "regression",
+        "file",
+        "own output",
+        "own surrogate",
+        "conditional",
+    ],
 )
 def test_the_model_gives_the_runs_values_from_the_files_rows(job, workdir, table, arguments):
     if "pipeline" in arguments:
