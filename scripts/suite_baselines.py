@@ -10,7 +10,7 @@ import argparse
 import time
 from dataclasses import replace
 from functools import cache
-from typing import Any
+from typing import Any, get_args
 from unittest.mock import patch
 
 from threadpoolctl import threadpool_limits
@@ -21,6 +21,7 @@ from bones.cli.config.settings import job_settings, resolve_config
 from bones.cli.launch.description import provenance
 from bones.experiment.run import Skipped, run_experiment
 from bones.explainers.method import Method
+from bones.explainers.refitted import Kind
 from bones.problem.problem import Problem
 from bones.suite.entries import Entry, SuiteRun, answered, in_order, joined_versions, read_entry
 from bones.suite.problems import frozen_problem, frozen_spec
@@ -46,6 +47,12 @@ BASELINES: dict[str, dict[str, str | None]] = {
     "interactions": dict.fromkeys(["kernelshap_iq", "permutation", "rowwise", "even_gp", *SHAPIQ_PAIRS])
     | {"shapiq-SVARMIQ": "games", "shapiq-ProxySPEX": "brief"},
     "prompts": dict.fromkeys(["context_cite", "leave_one_out", *PUBLISHED, *OWN, "shap", "shapiq"]),
+    "conditional": dict.fromkeys(
+        ["kernelshap", "fastshap_surrogate", "rowwise-auto", "rowwise-forest", "kernelshap-forest"]
+    )
+    | {"kernelshap-shapiq_generative": None}
+    | dict.fromkeys(["rowwise-gaussian", "rowwise-copula", "kernelshap-gaussian"], "numbers")
+    | dict.fromkeys(["kernelshap-shapiq_gaussian", "kernelshap-shapiq_copula"], "numbers"),
 }
 OPTIONS = {
     # By default OddSHAP keeps one term for ten coalitions, which at 4d leaves most players with exactly 0.
@@ -57,6 +64,7 @@ OPTIONS = {
     # ProxySPEX's search over its trees' settings takes 200 times as long as the rest of it.
     "untuned": ["+explainer.options.hpo=false"],
     "per_row": ["explainer.per_row=true"],
+    **{kind: [f"explainer.conditional={kind}"] for kind in get_args(Kind)},
 }
 
 
@@ -77,7 +85,7 @@ def settings_of(track: Track, dataset: str, name: str) -> Any:
 @cache
 def problem_of(track: Track, dataset: str) -> Problem:
     frozen, usual = track.problems[dataset], problem_spec(settings_of(track, dataset, track.anchor), CPU)
-    return frozen_problem(frozen, frozen_spec(frozen.tensors, usual, track.allows_training))
+    return frozen_problem(frozen, frozen_spec(frozen.tensors, usual, track))
 
 
 def method_of(track: Track, name: str, trial: Trial) -> Method:

@@ -25,6 +25,7 @@ SHOWN_PARTS = {
     "neural": ["tables", "text", "images"],
     "interactions": ["games", "tables", "brief"],
     "prompts": [],
+    "conditional": ["numbers"],
 }
 README_ROWS = 4
 LIVE = ("reviews", "imagenette")
@@ -60,7 +61,7 @@ def generated() -> dict[Path, dict[str, str]]:
             page[f"{name} {part}"] = markdown(ranking_table(official_ranking(track, part)), ["budget used"])
         if (unranked := unranked_table(track, entries)).rows:
             page[f"{name} unranked"] = markdown(unranked)
-        if track.allows_training:
+        if name == "neural":
             page[f"{name} break-even"] = markdown(break_even_table(track, entries, entries))
     return {ROOT / "README.md": readme, ROOT / "docs" / "suite.md": page}
 

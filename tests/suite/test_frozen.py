@@ -62,6 +62,7 @@ def test_version_2_never_changes_and_no_two_tracks_share_a_problem_id():
         "neural": "7cb3b7d07ef25ec2",
         "interactions": "08beeb165a676bcc",
         "prompts": "dc1ff4ee7bede22e",
+        "conditional": "a86502b9ec4cc1fc",
     }
     every = [*IDS.values(), *(one for each in ids.values() for one in each)]
     assert len(set(every)) == len(every)
@@ -84,7 +85,7 @@ def test_the_values_of_a_wide_game_are_those_of_shap():
 @pytest.mark.parametrize("name", ["census", "magic", "credit"])
 def test_no_scored_row_of_the_neural_track_is_a_training_row(name):
     usual = configured_spec("+experiment=suite", f"dataset={name}")
-    plan = frozen_spec(TRACKS["neural"].problems[name].tensors, usual, is_unseen=True).plan
+    plan = frozen_spec(TRACKS["neural"].problems[name].tensors, usual, TRACKS["neural"]).plan
     assert not (plan.x[:, None] == plan.train).all(2).any()
 
 

@@ -17,7 +17,8 @@ from bones.support.discovery import built_in_class
 from tests.helpers.common import SHAPLEY_EXPLAINERS
 
 GAMES, TABLES, NEURAL = (chosen_tracks(2, name)[0] for name in ("games", "tables", "neural"))
-INTERACTIONS, PROMPTS = (chosen_tracks(2, name)[0] for name in ("interactions", "prompts"))
+LATER = [chosen_tracks(2, name)[0] for name in ("interactions", "prompts", "conditional")]
+INTERACTIONS = LATER[0]
 
 
 def shipped(track, name):
@@ -54,9 +55,7 @@ def test_overrides_narrow_the_sweep_and_a_dataset_finds_its_tracks():
     assert len(jobs("track=neural")) == len(NEURAL.trials()) and len(jobs("suite=1")) == 108
 
 
-@pytest.mark.parametrize(
-    "track", [GAMES, TABLES, NEURAL, INTERACTIONS, PROMPTS], ids=lambda track: track.name
-)
+@pytest.mark.parametrize("track", [GAMES, TABLES, NEURAL, *LATER], ids=lambda track: track.name)
 def test_each_ranked_baseline_scores_as_the_definition_says(track):
     def error(entry, name, budget):
         norm = np.abs(track.problems[name].reference).sum(1).mean()
@@ -70,9 +69,7 @@ def test_each_ranked_baseline_scores_as_the_definition_says(track):
         assert row.score.value == pytest.approx(np.exp(np.log(np.maximum(ratios, 1e-3)).mean()))
 
 
-@pytest.mark.parametrize(
-    "track", [GAMES, TABLES, NEURAL, INTERACTIONS, PROMPTS], ids=lambda track: track.name
-)
+@pytest.mark.parametrize("track", [GAMES, TABLES, NEURAL, *LATER], ids=lambda track: track.name)
 def test_the_baselines_are_of_present_versions_and_none_has_crashed(track):
     for entry in shipped_entries(track):
         option = entry.name.split()[0]
