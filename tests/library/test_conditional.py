@@ -68,7 +68,7 @@ def test_a_group_is_conditioned_on_as_a_whole():
 
 @pytest.mark.parametrize("name", sorted(set(EXPLAINERS) - {"fastshap_surrogate", "random", "vit_shapley"}))
 def test_every_explainer_finds_the_conditional_values_or_is_a_proxy_or_declines(name):
-    model = LGBMRegressor(n_estimators=30, verbose=-1).fit(ROWS, linear(ROWS))
+    model = LGBMRegressor(n_estimators=30, verbose=-1, n_jobs=1).fit(ROWS, linear(ROWS))
     index = {"kernel_banzhaf": "banzhaf", "msr": "banzhaf", "even_gp": "k-sii", "kernelshap_iq": "k-sii"}
     settings = {"steps": 150, "width": 32} if name in ("fastshap", "amortized") else {}
     found = bones.compare(
