@@ -96,7 +96,7 @@ def _removal_settings(inputs: ModelInputs) -> dict[str, Any]:
     if not isinstance(inputs.removal, str) or inputs.removal == "marginal":
         return {}
     if inputs.removal != "conditional":
-        advice = "On a table it may also be an instance of a bones.Removal."
+        advice = "Any other rule must be an instance of a bones.Removal."
         raise BonesError(f"{not_known('removal', inputs.removal, ['marginal', 'conditional'])} {advice}")
     inputs.refuse(["background_weights"], "conditional removal, which fits a distribution to plain rows")
     return {
