@@ -12,12 +12,15 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from bones.games.index import SHAPLEY, Index
+from bones.models.blackbox import BlackBox
+from bones.models.dataset import Loader
 from bones.models.output import Output
 from bones.problem.plan import BuiltGame, ProblemSpec
 from bones.problem.problem import Problem, build_problem
 from bones.problem.removal import Removal
 from bones.problem.settings import ColumnGroups, ConditionalKind, ReferenceMode, ReferenceSettings
 from bones.support.errors import BonesError
+from bones.support.runtime import choose_device
 from bones.support.schema import DeviceName, check_value
 
 OutputName = Literal["auto", "probability", "logit", "margin"]
@@ -53,6 +56,19 @@ class ModelInputs:
     grid: int | None = None
     segments: Any = None
     preprocess: Callable[[Any], Any] | None = None
+
+    def problem_spec(self, source: Loader, blackbox: BlackBox, **parts: Any) -> ProblemSpec:
+        """Returns the problem of a modality's `parts`, with the arguments that all modalities treat alike."""
+        return ProblemSpec(
+            source,
+            blackbox,
+            **parts,
+            seed=self.problem_seed,
+            device=choose_device(self.device),
+            use_cache=False,
+            output=self.output if isinstance(self.output, Output) else None,
+            removal=None if isinstance(self.removal, str) else self.removal,
+        )
 
     def refuse(self, names: Iterable[str], kind: str) -> None:
         """Raises an error if any of these arguments is given, since they do not apply to this `kind`."""

@@ -24,13 +24,10 @@ from bones.modalities.table.user_models.known_categories import with_known_categ
 from bones.modalities.table.user_models.outputs import ModelOutputs
 from bones.models.blackbox import BlackBox
 from bones.models.dataset import Split
-from bones.models.output import Output
 from bones.problem.call import LibraryCall, ModelInputs, PreparedCall, ResultLabels, reference_settings
-from bones.problem.plan import ProblemSpec
 from bones.problem.settings import ColumnGroups, GameSettings, index_settings
 from bones.support.console import say
 from bones.support.errors import BonesError, as_list, not_known, reworded
-from bones.support.runtime import choose_device
 
 _DRAWS, _KEPT_ROWS = 100, 100
 
@@ -71,18 +68,13 @@ def _prepare(inputs: ModelInputs) -> PreparedCall:
     dataset = replace(dataset, regression=outputs.returns == "values")
     model = ProbedModel(BlackBox(outputs.module, link=outputs.link()), estimator, dataset)
     game: dict[str, Any] = {"output": output.name, "target": "predicted" if targets is None else "label"}
-    spec = ProblemSpec(
+    spec = inputs.problem_spec(
         dataset,
         model.for_game(x, user.background, output),
-        Split(x, torch.zeros(len(x), dtype=torch.long) if targets is None else targets),
-        user.background,
-        GameSettings(**game, **removal, **index_settings(chosen), groups=groups),
-        reference_settings(inputs.reference, len(players), chosen),
-        inputs.problem_seed,
-        choose_device(inputs.device),
-        use_cache=False,
-        output=inputs.output if isinstance(inputs.output, Output) else None,
-        removal=None if isinstance(inputs.removal, str) else inputs.removal,
+        instances=Split(x, torch.zeros(len(x), dtype=torch.long) if targets is None else targets),
+        background=user.background,
+        game=GameSettings(**game, **removal, **index_settings(chosen), groups=groups),
+        reference=reference_settings(inputs.reference, len(players), chosen),
         background_weights=weights,
     )
     index = None if inputs.x is None else user.index

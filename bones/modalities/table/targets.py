@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from bones.modalities.table.user_models.outputs import ModelOutputs
@@ -47,9 +48,14 @@ def target_indices(target: Any, rows: int, outputs: ModelOutputs) -> Tensor | No
     return None
 
 
+def target_cells(target: Any) -> NDArray[np.object_]:
+    """Returns one target or several as an array of plain Python values."""
+    return np.asarray(target.tolist() if hasattr(target, "tolist") else target, dtype=object)
+
+
 def _given_indices(target: Any, rows: int, outputs: ModelOutputs) -> Any:
     """An integer may be an index or a class. It is refused if both readings are valid and differ."""
-    given = np.asarray(target.tolist() if hasattr(target, "tolist") else target, dtype=object)
+    given = target_cells(target)
     count, names, cells = outputs.count, outputs.names, given.ravel().tolist()
     readings = []
     if all(

@@ -15,14 +15,12 @@ from bones.modalities.table.user_models.predict_functions import PredictFunction
 from bones.modalities.text.targets import has_index, with_whole_labels
 from bones.models.blackbox import BlackBox
 from bones.models.dataset import Split
-from bones.models.output import Output
 from bones.problem.call import ModelInputs
 from bones.problem.in_memory import InMemoryPlan
 from bones.problem.plan import ProblemSpec
 from bones.problem.settings import GameSettings, ReferenceSettings, index_settings
 from bones.support.console import say
 from bones.support.errors import BonesError, as_list
-from bones.support.runtime import choose_device
 
 _MOST_EXACT_PLAYERS, _REFERENCE_BUDGET = 12, 2048
 
@@ -69,19 +67,14 @@ def given_problem(
     classes, nothing = outputs.names or tuple(map(str, range(outputs.count))), Split(x[:0], split.labels[:0])
     game: dict[str, Any] = {"output": output.name, "target": "predicted" if targets is None else "label"}
     limit = None if inputs.reference == "exact" else enumerated_rows(len(x), _MOST_EXACT_PLAYERS)
-    return ProblemSpec(
+    return inputs.problem_spec(
         plan.dataset_type(
             nothing, split, players, sizes, classes=classes, regression=outputs.returns == "values"
         ),
         BlackBox(outputs.module, link=outputs.link()),
-        split,
-        background,
-        GameSettings(removal, **game, **index_settings(Index.of(inputs.index, inputs.order))),
-        ReferenceSettings(inputs.reference, limit, max(_REFERENCE_BUDGET, 8 * len(players))),
-        inputs.problem_seed,
-        choose_device(inputs.device),
-        use_cache=False,
-        output=inputs.output if isinstance(inputs.output, Output) else None,
-        removal=None if isinstance(inputs.removal, str) else inputs.removal,
+        instances=split,
+        background=background,
+        game=GameSettings(removal, **game, **index_settings(Index.of(inputs.index, inputs.order))),
+        reference=ReferenceSettings(inputs.reference, limit, max(_REFERENCE_BUDGET, 8 * len(players))),
         plan_type=plan,
     )

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from bones.modalities.table.targets import target_cells
 from bones.support.errors import BonesError, first_few
 
 _MOST_LISTED = 20
@@ -14,7 +15,7 @@ _MOST_LISTED = 20
 
 def targets_of_each(target: Any, count: int) -> list[Any]:
     """Returns the `target` of each of `count` instances."""
-    given = np.asarray(target.tolist() if hasattr(target, "tolist") else target, dtype=object)
+    given = target_cells(target)
     if given.shape not in ((), (count,)):
         raise BonesError(f"target must be one output, or one for each of the {count} instance(s) in x.")
     return list(np.broadcast_to(given, count))
@@ -22,7 +23,7 @@ def targets_of_each(target: Any, count: int) -> list[Any]:
 
 def has_index(target: Any, names: tuple[str, ...]) -> bool:
     """Returns whether `target` gives any output by its position, and not by one of the `names`."""
-    cells = np.ravel(np.asarray(target.tolist() if hasattr(target, "tolist") else target, dtype=object))
+    cells = np.ravel(target_cells(target))
     return any(isinstance(each, Integral) and str(each) not in names for each in cells)
 
 
