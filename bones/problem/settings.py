@@ -40,6 +40,11 @@ class GameSettings(Settings, section="game"):
     def __post_init__(self) -> None:
         super().__post_init__()
         self.chosen_index()
+        if self.conditional != "auto" and self.removal != "conditional":
+            raise BonesError(
+                f"game.conditional={self.conditional} applies only to game.removal=conditional. Add that, or "
+                "leave game.conditional out."
+            )
         if self.target_class is not None and self.target == "label":
             raise BonesError(
                 f"game.target_class={self.target_class} explains one class in every instance, and "

@@ -50,6 +50,7 @@ def test_a_fitted_game_names_its_distribution_and_its_error(bones, workdir):
 @pytest.mark.parametrize(
     ("overrides", "message"),
     [
+        (("dataset=gaussian", KNOWN[1]), "applies only to game.removal=conditional"),
         (KNOWN, "needs a dataset that knows its distribution"),
         (("game.removal=conditional", "game.conditional=copula"), "only complete columns of numbers"),
         (("dataset=gaussian", "dataset.rows=40", "instances=2", KNOWN[0]), "needs 40 rows"),
