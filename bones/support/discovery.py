@@ -15,7 +15,7 @@ import yaml
 BUILT_IN = Path(str(files("bones.conf")))
 """The package's configuration folder."""
 PER_ROW, CONDITIONAL = "per_row", "conditional"
-"""The setting that every sampler takes, including a user's, although no YAML file lists it."""
+"""The settings that every sampler takes, including a user's, although no YAML file lists them."""
 
 
 @cache

@@ -12,6 +12,9 @@ import torch
 from PIL.Image import Image, registered_extensions
 from torch import nn
 
+from bones.modalities.common.given_problem import given_outputs, given_problem
+from bones.modalities.common.pipelines import is_instance_of
+from bones.modalities.common.targets import targets_of_each
 from bones.modalities.image.given_images import (
     as_seen,
     background_of,
@@ -25,9 +28,6 @@ from bones.modalities.image.given_images import (
 from bones.modalities.image.given_model import ImageModel, as_rgb_tensor, is_image_model, with_image_model
 from bones.modalities.image.removals import Baseline
 from bones.modalities.table.reader.source import LIMITS
-from bones.modalities.text.given_problem import given_outputs, given_problem
-from bones.modalities.text.pipelines import is_instance_of
-from bones.modalities.text.targets import targets_of_each
 from bones.problem.call import LibraryCall, ModelInputs, PreparedCall, ResultLabels
 from bones.problem.in_memory import InMemoryPlan, Instances
 from bones.support.console import say

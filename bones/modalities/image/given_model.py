@@ -10,8 +10,8 @@ import torch
 from PIL.Image import Image
 from torch import Tensor, nn
 
+from bones.modalities.common.pipelines import is_instance_of, label_names, with_pipeline_scores
 from bones.modalities.table.user_models.predict_functions import PredictFunction
-from bones.modalities.text.pipelines import is_instance_of, label_names, with_pipeline_scores
 from bones.models.user_models.modules import TensorFunction, frozen_copy
 from bones.problem.call import ModelInputs
 from bones.support.errors import BonesError, reworded

@@ -12,6 +12,7 @@ import torch
 from numpy.typing import NDArray
 
 from bones.games.index import Index
+from bones.modalities.common.pipelines import is_instance_of
 from bones.modalities.plain.plan import PlainPlan
 from bones.modalities.plain.source import PlainGame
 from bones.modalities.prompt.game import LogProbability, PromptGame
@@ -19,7 +20,6 @@ from bones.modalities.prompt.language_model import LanguageModel
 from bones.modalities.prompt.prompts import TEMPLATE, Prompt, checked_template, source_pieces
 from bones.modalities.prompt.record import ScoredPrompt
 from bones.modalities.text.model_files import CAUSAL_LM, load_model, quiet_transformers
-from bones.modalities.text.pipelines import is_instance_of
 from bones.modalities.text.tokens import checked_text
 from bones.problem.call import LibraryCall, PreparedCall, PromptInputs, ResultLabels
 from bones.problem.plan import ProblemSpec

@@ -9,10 +9,10 @@ import pandas as pd
 
 from bones.explainers.neural.sampler.explainer import MOST_PLAYERS
 from bones.games.players import Players
+from bones.modalities.common.given_problem import given_outputs, given_problem
+from bones.modalities.common.pipelines import is_instance_of
+from bones.modalities.common.targets import has_index, targets_of_each
 from bones.modalities.text.game import Delete, Mask
-from bones.modalities.text.given_problem import given_outputs, given_problem
-from bones.modalities.text.pipelines import is_instance_of
-from bones.modalities.text.targets import has_index, targets_of_each
 from bones.modalities.text.tokens import OWNER, PADDING, Tokenised, checked_text, padded
 from bones.modalities.text.user_models import TextFunction, TextModel, with_text_model
 from bones.problem.call import LibraryCall, ModelInputs, PreparedCall, ResultLabels

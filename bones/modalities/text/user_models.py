@@ -12,11 +12,11 @@ import regex
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from bones.modalities.common.pipelines import is_instance_of, with_pipeline_scores
 from bones.modalities.table.user_models.predict_functions import PredictFunction, predict_function_of
 from bones.modalities.text.game import Delete, Mask
 from bones.modalities.text.model_files import LoadedModel
 from bones.modalities.text.networks.classifier import TextClassifier
-from bones.modalities.text.pipelines import is_instance_of, with_pipeline_scores
 from bones.modalities.text.tokens import ID, OWNER, PADDING, Tokenised, tokenised, word_ends
 from bones.models.networks.numpy_module import NumpyModule
 from bones.problem.call import ModelInputs

@@ -9,10 +9,10 @@ from torch import Tensor, nn
 from bones.games.enumeration import enumerated_rows
 from bones.games.index import Index
 from bones.games.players import Players
+from bones.modalities.common.targets import has_index, with_whole_labels
 from bones.modalities.table.targets import chosen_output, means_regression, target_indices
 from bones.modalities.table.user_models.outputs import ModelOutputs, interpret_outputs
 from bones.modalities.table.user_models.predict_functions import PredictFunction
-from bones.modalities.text.targets import has_index, with_whole_labels
 from bones.models.blackbox import BlackBox
 from bones.models.dataset import Split
 from bones.problem.call import ModelInputs
