@@ -6,6 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patheffects import withStroke
+from scipy.ndimage import distance_transform_edt
 
 from bones.library.plots.captions import COLOUR_KEY, instance_notes, instance_title, value_labels
 from bones.library.plots.protocols import ExplanationLike
@@ -66,7 +67,8 @@ def _draw_picture(instance: ExplanationLike, plain: Axes, shaded: Axes) -> None:
         axes.set_axis_off()
     labels, outline = value_labels(instance), [withStroke(linewidth=2, foreground="white")]
     for player in np.argsort(-np.abs(values))[:_MOST_LABELLED]:
-        points = np.argwhere(regions == player)
+        depth = distance_transform_edt(np.pad(regions == player, 1))[1:-1, 1:-1]
+        points = np.argwhere(depth == depth.max())  # The centre of a ring lies in another region.
         row, column = points[np.square(points - points.mean(0)).sum(1).argmin()]
         text = labels[player].replace(" ", "\n")
         shaded.text(column, row, text, size=8, ha="center", va="center", path_effects=outline)

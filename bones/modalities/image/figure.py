@@ -54,6 +54,6 @@ def _heat_maps(estimates: Mapping[str, Floats], arrays: Arrays, title: str, firs
 def overlaid(image: Floats, shares: Floats) -> Floats:
     """Returns the RGB image [H, W, 3] in pale grey, under colours at `shares` [H, W] of full strength."""
     grey = 0.35 + 0.65 * image.mean(2, keepdims=True) / 255
-    colours = colormaps["RdBu_r"](0.5 + 0.42 * shares.clip(-1, 1))[..., :3]
+    colours = colormaps["RdBu_r"](0.5 + 0.42 * np.sign(shares))[..., :3]
     opacity = 0.8 * np.abs(shares).clip(0, 1)[..., None] ** 0.7
     return np.asarray((1 - opacity) * grey + opacity * colours)
