@@ -85,6 +85,19 @@ def test_a_pipeline_gives_its_own_probability():
     on_red = {each["label"]: each["score"] for each in pipeline(Image.new("RGB", (90, 60), "red"))}
     assert found.empty[0] == pytest.approx(on_red[best["label"]])
     assert bones.fit(pipeline, grid=2).explain([PICTURE]).full == pytest.approx(found.full)
+    bare = bones.explain(model, PICTURE, grid=2, preprocess=processor, output="probability")
+    assert bare.full == pytest.approx(found.full)
+    with pytest.raises(bones.BonesError, match="preprocess=AutoImageProcessor"):
+        bones.explain(model, PICTURE)
+
+
+def test_a_model_of_grey_images_gets_the_grey_values_and_a_tensor_may_have_a_picture_as_background():
+    steps, grey = torchvision.transforms, PICTURE.convert("L")
+    preprocess, x = steps.Compose([steps.Grayscale(), steps.ToTensor()]), steps.ToTensor()(grey)
+    for given in (grey, x):
+        white = Image.new("L", grey.size, 255)
+        found = bones.explain(lambda x: x.mean((1, 2, 3)), given, white, grid=2, preprocess=preprocess)
+        assert found.values.loc[0, "r1c1"] == pytest.approx((x[0, :30, :45].mean().item() - 1) / 4, abs=1e-6)
 
 
 def test_segments_are_cropped_as_the_picture_is(capsys):
@@ -133,6 +146,20 @@ def test_a_result_shows_itself_as_an_overlay_with_its_errors_and_can_be_saved(tm
     assert html.count("data:image/png") == 2
 
 
+def test_an_overlay_shows_the_sign_of_small_values_and_labels_a_ring_inside_it():
+    segments = np.pad(np.pad(np.full((20, 20), 2), 20, constant_values=1), 20)
+    weights = torch.tensor([0.15 / 6400, -0.15 / 3200, 1 / 400])[segments]
+    white = Image.new("RGB", (100, 100), "white")
+    axes = bones.explain(lambda x: (x[:, 0] * weights).sum((1, 2)), white, segments=segments).plot().axes[1]
+    red, _, blue = axes.images[0].get_array()[[10, 30], 50].T
+    assert red[0] - blue[0] > 0.08 and blue[1] - red[1] > 0.08
+    for text, segment in zip(
+        sorted(axes.texts, key=lambda each: float(each.get_text())), [1, 0, 2], strict=True
+    ):
+        column, row = text.get_position()
+        assert (segments[row - 8 : row + 8, column - 8 : column + 8] == segment).all()
+
+
 @pytest.mark.parametrize(
     ("x", "options", "message"),
     [
@@ -146,6 +173,9 @@ def test_a_result_shows_itself_as_an_overlay_with_its_errors_and_can_be_saved(tm
         (X, {"grid": 2, "segments": quarters(8, 12)}, "not both"),
         (X, {"segments": quarters(4, 4)}, r"shape \[4, 4\], not the input's \[8, 12\]"),
         (X, {"segments": quarters(8, 12) / 2}, "whole numbers"),
+        (X, {"segments": {"cap": quarters(8, 12) == 1}}, "whole numbers.*not dict"),
+        (X, {"segments": [[0, 1], [2]]}, "whole numbers"),
+        (X, {"preprocess": torchvision.transforms.Normalize(0.5, 0.5)}, "applies to pictures"),
         (X, {"grid": 2, "background": X}, "one image, not 2"),
         (X, {"grid": 2, "background": X[0, :, :4]}, "background has the shape"),
         (X[:, :1], {}, "does not take the data"),

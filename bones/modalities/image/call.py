@@ -23,6 +23,7 @@ from bones.modalities.image.given_images import (
     players_of,
     prepared,
     read,
+    require_pictures,
     require_upright,
 )
 from bones.modalities.image.given_model import ImageModel, as_rgb_tensor, is_image_model, with_image_model
@@ -100,6 +101,8 @@ def _separate(inputs: ModelInputs) -> tuple[ModelInputs, Sequence[tuple[Any, Mod
 def _prepare(inputs: ModelInputs) -> PreparedCall:
     model: ImageModel = (inputs := _converted(inputs)).model
     images = [read("x", each) for each in listed("x", inputs.x)]
+    if inputs.preprocess is not None:
+        require_pictures(images, inputs.background)
     if inputs.segments is not None:
         require_upright(listed("x", inputs.x))
     pixels = [prepared(image, model) for image in images]

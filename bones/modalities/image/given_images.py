@@ -22,6 +22,7 @@ Given = Image.Image | Tensor
 """An RGB picture, or a tensor [C, H, W] that is already prepared."""
 
 _USUAL_GRID, _MOST_CHANNELS, _MOST_PIXELS = 3, 4, 2**22
+_WHOLE_NUMBERS = "segments must be whole numbers [height, width], one for each pixel"
 
 
 def listed(name: str, given: Any) -> list[Any]:
@@ -50,6 +51,19 @@ def read(name: str, given: Any) -> Given:
     if not pixels.isfinite().all():
         raise BonesError(f"{name} holds NaN or infinity.")
     return pixels.float()
+
+
+def require_pictures(images: Sequence[Given], background: Any) -> None:
+    """The user's preprocessing would silently pass over tensors, unless it is there for the background."""
+    if background is not None and not isinstance(
+        read("background", listed("background", background)[0]), Tensor
+    ):
+        return
+    if any(isinstance(each, Tensor) for each in images):
+        raise BonesError(
+            "preprocess applies to pictures, and a tensor is taken as already prepared. Give pictures, or "
+            "prepare the tensor yourself and leave preprocess out."
+        )
 
 
 def require_upright(given: Sequence[Any]) -> None:
@@ -94,13 +108,17 @@ def background_of(given: Any, image: Given, pixels: Tensor, model: ImageModel) -
 
 def maps_of(segments: Any, count: int) -> Sequence[Any]:
     """Returns the map of segments of each of `count` images."""
-    if not hasattr(segments, "__len__") or not len(segments) or np.ndim(segments[0]) < 2:
+    is_list = isinstance(segments, list | tuple) or getattr(segments, "ndim", None) in (1, 3)
+    if not is_list or not len(maps := list(segments)) or _as_array(maps[0]).ndim < 2:
         return [segments] * count
-    if len(segments) != count:
-        raise BonesError(
-            f"segments holds {len(segments)} maps for {count} image(s). Give one, or one for each."
-        )
-    return list(segments)
+    if len(maps) != count:
+        raise BonesError(f"segments holds {len(maps)} maps for {count} image(s). Give one, or one for each.")
+    return maps
+
+
+def _as_array(segments: Any) -> NDArray[Any]:
+    with reworded(_WHOLE_NUMBERS):
+        return np.asarray(segments.cpu() if isinstance(segments, Tensor) else segments)
 
 
 def players_of(grid: int | None, segments: Any, image: Given, pixels: Tensor, model: ImageModel) -> Segments:
@@ -111,10 +129,9 @@ def players_of(grid: int | None, segments: Any, image: Given, pixels: Tensor, mo
             raise BonesError(f"grid={side} is finer than the {width} x {height} pixels.")
         _require_few(side**2)
         return Segments.grid(height, width, side)
-    numbers = np.asarray(segments.cpu() if isinstance(segments, Tensor) else segments)
-    if numbers.ndim != 2 or numbers.dtype.kind not in "biu":
+    if (numbers := _as_array(segments)).ndim != 2 or numbers.dtype.kind not in "biu":
         found = f"{numbers.dtype} of shape {list(numbers.shape)}"
-        raise BonesError(f"segments must be whole numbers [height, width], one for each pixel, not {found}.")
+        raise BonesError(f"{_WHOLE_NUMBERS}, not {found if numbers.ndim else type(segments).__name__}.")
     _require_few(len(labels := np.unique(numbers)))
     names, numbers = [f"segment {int(each)}" for each in labels], np.searchsorted(labels, numbers)
     if isinstance(image, Image.Image) and numbers.shape == image.size[::-1]:

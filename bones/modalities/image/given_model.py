@@ -1,6 +1,6 @@
 """Converts a user's image model for a library call, and finds its preprocessing and its labels."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -17,8 +17,6 @@ from bones.problem.call import ModelInputs
 from bones.support.errors import BonesError, reworded
 
 Preprocess = Callable[[Image], Any]
-
-_GIVE_IT = "Give its preprocessing, as in preprocess=weights.transforms(), or give x as a prepared tensor."
 
 
 class FrozenNetwork(nn.Module):
@@ -43,7 +41,8 @@ class ImageModel:
     def prepared(self, picture: Image) -> Tensor:
         """Returns an RGB picture as the network takes it, [C, H, W]."""
         with reworded("The preprocessing failed on a picture"):
-            pixels = torch.as_tensor(self.preprocess(picture))
+            result = self.preprocess(picture)  # An image processor of transformers returns a named batch.
+            pixels = torch.as_tensor(result["pixel_values"][0] if isinstance(result, Mapping) else result)
         pixels = pixels[0] if pixels.ndim == 4 and len(pixels) == 1 else pixels
         if pixels.ndim != 3 or not pixels.is_floating_point():
             found = f"{pixels.dtype} of shape {list(pixels.shape)}"
@@ -69,21 +68,19 @@ def with_image_model(inputs: ModelInputs) -> ModelInputs:
     preprocess: Preprocess = as_rgb_tensor
     if is_instance_of(model, "ImageClassificationPipeline"):
         inputs, function = with_pipeline_scores(inputs)
-        model, preprocess = model.model, partial(_processed, model.image_processor)
+        model, preprocess = model.model, model.image_processor
     elif type(model).__module__.startswith("transformers.") and not is_image_model(model):
         raise BonesError(f"A {type(model).__name__} does not classify images.")
     elif is_image_model(model):
         function = replace(function, classes=label_names(model.config))
-        preprocess = partial(
-            _refuse, "A transformers model does not hold its image processor. Give a pipeline"
-        )
+        preprocess = partial(_refuse, "transformers", "AutoImageProcessor.from_pretrained(name)")
     elif hasattr(model, "pretrained_cfg"):
         import timm.data  # The model's own package is loaded already.
 
         preprocess = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
         function = replace(function, classes=_timm_labels(model))
     elif type(model).__module__.startswith("torchvision."):
-        preprocess = partial(_refuse, "A torchvision model does not know how its weights were trained")
+        preprocess = partial(_refuse, "torchvision", "weights.transforms()")
     if not callable(model):
         raise BonesError(
             f"A {type(model).__name__} is no model of images. Give a torch module or a pipeline."
@@ -97,12 +94,11 @@ def as_rgb_tensor(picture: Image) -> Tensor:
     return torch.from_numpy(np.array(picture)).permute(2, 0, 1) / 255
 
 
-def _processed(processor: Any, picture: Image) -> Tensor:
-    return processor(images=picture, return_tensors="pt")["pixel_values"][0]  # type: ignore[no-any-return]
-
-
-def _refuse(cause: str, picture: Image) -> None:
-    raise BonesError(f"{cause}. {_GIVE_IT}")
+def _refuse(package: str, example: str, picture: Image) -> None:
+    raise BonesError(
+        f"A {package} model does not hold the preprocessing that it was trained with. Give that, as in "
+        f"preprocess={example}, or give prepared tensors."
+    )
 
 
 def _timm_labels(model: Any) -> list[str] | None:
