@@ -22,14 +22,16 @@ KNOWN = ("game.removal=conditional", "game.conditional=known", "instances=3")
 
 def fitted(kind, x, draws=200, categories=()):
     is_category = torch.tensor([at in categories for at in range(x.shape[1])])
-    return TrainingRows(x, "abcdefgh"[: x.shape[1]], is_category, is_category).fitted(kind, draws, 0)
+    return TrainingRows(x, numbered_players(x.shape[1]).names, is_category, is_category).fitted(
+        kind, draws, 0
+    )
 
 
 def imputed(distribution, row, kept, draws=200):
     keep = torch.tensor([[at in kept for at in range(len(row))]])
-    return distribution.impute(torch.tensor([row]).double().where(keep, 0), keep, torch.arange(draws)[None])[
-        0
-    ]
+    return distribution.impute(
+        torch.tensor([row], dtype=torch.float64).where(keep, 0), keep, torch.arange(draws)[None]
+    )[0]
 
 
 @pytest.mark.parametrize("form", ["cosine", "linear"])
@@ -89,6 +91,50 @@ def test_a_duplicate_follows_its_twin_and_a_constant_stays(kind):
         rows[:, 3] == 0.1
     ).all()
     assert abs(rows[:, 2].mean()) < 0.2 and 0.85 < rows[:, 2].std() < 1.15
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("odd", ["flag", "sentinel", "heavy tail", "rare levels"])
+def test_an_odd_column_leaves_the_relations_of_the_others(kind, odd):
+    first, noise, other = normal(3, 2000)
+    columns = {
+        "flag": np.eye(2000, 1),
+        "sentinel": other[:, None].numpy() + 9999 * np.eye(2000, 1),
+        "heavy tail": rng(1).pareto(0.8, (2000, 1)),
+        "rare levels": np.eye(2000, 30),
+    }[odd]
+    x = torch.column_stack([first, 3 * first, 0.8 * first + 0.6 * noise, torch.from_numpy(columns)])
+    rows = imputed(fitted(kind, x), [1.2] + [0] * (x.shape[1] - 1), [0])
+    assert (rows[:, 1] - 3.6).abs().max() < 0.1 and rows[:, 2].mean() == pytest.approx(0.96, abs=0.1)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("unit", [1e-170, 1e160])
+def test_the_unit_of_the_columns_changes_nothing(kind, unit):
+    x = normal(300, 2).cumsum(1)
+    scaled = imputed(fitted(kind, x * unit), [unit, 0], [0])
+    torch.testing.assert_close(scaled / unit, imputed(fitted(kind, x), [1, 0], [0]))
+
+
+@pytest.mark.parametrize("sentinel", range(0, 5000, 1000))
+def test_auto_sees_an_outlier_wherever_it_lies(sentinel):
+    first, other = normal(2, 5000)
+    x, no_category = torch.stack([first, 3 * first, other], 1), torch.zeros(3, dtype=torch.bool)
+    x[sentinel, 0] = 9999
+    model, rows = Model(torch.nn.Hardtanh(-4, 4), "value"), TrainingRows(x, "abc", no_category, no_category)
+    assert rows.best_kind(model, numbered_players(3), CPU, 0)[0] != "gaussian"
+
+
+def test_a_forest_matches_twins_even_at_their_rare_levels():
+    code = torch.from_numpy(rng().integers(300, size=1000)).double()
+    names = torch.from_numpy(rng(1).permutation(300)).double()
+    flag = (torch.arange(1000) < 3).double()
+    forest = fitted("forest", torch.stack([code, flag, names[code.long()], 5 - flag], 1), categories=[0, 2])
+    for each in code[:20].long():
+        assert (imputed(forest, [0, 0, names[each], 0], [2])[:, 0] == each).all()
+    assert (imputed(forest, [0, 0, 0, 4], [3])[:, 1] == 1).all()
+    rows = imputed(forest, [0, 9, 0, 0], [1])  # No training row has this flag.
+    assert (names[rows[:, 0].long()] == rows[:, 2]).all() and rows.isfinite().all()
 
 
 @pytest.mark.parametrize("kind", ["copula", "forest"])

@@ -18,9 +18,11 @@ from bones.models.model import Model
 from bones.support.errors import BonesError, first_few
 
 _FEWEST_ROWS, _ROWS_PER_COLUMN, MOST_COLUMNS = 40, 3, 200
-_FOLDS, _MOST_HELD_OUT, _COALITIONS, _TRIAL_DRAWS = 3, 1200, 12, 48
+_FOLDS, _MOST_HELD_OUT, _COALITIONS, _TRIAL_DRAWS = 3, 400, 12, 48
 _CLEAR_LEAD = 2.0  # In standard errors.
+_MOST_EXCESS = 0.1  # One huge error inflates the standard error too, so a share of the lowest MSEv caps it.
 _HALVINGS, _FEW_VALUES = 4, 12
+_TRIAL_TREES, _HALF_TREES = 2, 1
 
 
 @dataclass(frozen=True)
@@ -72,7 +74,11 @@ class TrainingRows:
         """Returns several pairs of fits, each on two halves of the rows, as a flat list."""
         rng = np.random.default_rng([seed, 1])
         orders = (torch.from_numpy(rng.permutation(len(self.x))) for _ in range(_HALVINGS))
-        return [self.fitted(kind, draws, seed, half, 1) for order in orders for half in order.tensor_split(2)]
+        return [
+            self.fitted(kind, draws, seed, half, _HALF_TREES)
+            for order in orders
+            for half in order.tensor_split(2)
+        ]
 
     def best_kind(self, model: Model, players: Players, device: torch.device, seed: int) -> tuple[str, str]:
         """Returns the first suitable kind whose MSEv is not clearly above the lowest, and the reason.
@@ -92,7 +98,8 @@ class TrainingRows:
 
         def is_close(kind: str) -> bool:
             gaps = errors[kind] - lowest
-            return bool(gaps.mean() <= _CLEAR_LEAD * gaps.std() / len(gaps) ** 0.5 + 1e-9 * lowest.mean())
+            by_chance = _CLEAR_LEAD * gaps.std() / len(gaps) ** 0.5
+            return bool(gaps.mean() <= by_chance.clamp(1e-9 * lowest.mean(), _MOST_EXCESS * lowest.mean()))
 
         listed = ", ".join(f"{kind} {each.mean():.4g}" for kind, each in errors.items())
         return next(filter(is_close, errors)), f"it is the first whose MSEv is not clearly worse ({listed})"
@@ -105,8 +112,8 @@ class TrainingRows:
         rng, errors = np.random.default_rng([seed, 2]), []
         order = torch.from_numpy(rng.permutation(len(self.x)))
         fold = torch.arange(len(order)) % _FOLDS
-        for each in range(_FOLDS if len(order) < _FOLDS * _MOST_HELD_OUT else 1):
-            fit = self.fitted(kind, _TRIAL_DRAWS, seed, order[fold != each], 2)
+        for each in range(_FOLDS):
+            fit = self.fitted(kind, _TRIAL_DRAWS, seed, order[fold != each], _TRIAL_TREES)
             x = self.x[order[fold == each][:_MOST_HELD_OUT]].to(device)
             shares = rng.random((len(x), _COALITIONS, 1))  # Shapley values weigh all sizes equally.
             keep = torch.from_numpy(rng.random((len(x), _COALITIONS, len(players))) < shares).to(device)

@@ -10,6 +10,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
@@ -37,7 +38,8 @@ class SequentialForest(Distribution):
     """The trees of all columns, as flat arrays of their nodes. A feature is a cell's index among its levels.
 
     Attributes:
-        levels: Each column's distinct cells [D, L] in order, padded with infinity.
+        distinct: Each column's distinct cells [D, L] in the order of their first rows, padded with infinity.
+        twins: For each column [D], the first one that it matches level for level, as a code does its name.
         is_category: Whether each column [D] has no order.
         has_missing: Whether each column [D] had missing cells.
         continuous: The indices [C] of the continuous columns.
@@ -51,7 +53,8 @@ class SequentialForest(Distribution):
         uniforms: The quantile [b, D] that each draw takes from its leaf.
     """
 
-    levels: Tensor
+    distinct: Tensor
+    twins: Tensor
     is_category: Tensor
     has_missing: Tensor
     continuous: Tensor
@@ -70,18 +73,27 @@ class SequentialForest(Distribution):
         cls, rows: Tensor, is_category: Tensor, draws: int, rng: np.random.Generator, trees: int = TREES
     ) -> "SequentialForest":
         """Fits that many `trees` for each column of the rows [n, D]."""
-        distinct = [column[~column.isnan()].unique(return_counts=True) for column in rows.T]
-        padded = [torch.cat([values, values.new_full((1,), torch.inf)]) for values, _ in distinct]
-        levels = torch.nn.utils.rnn.pad_sequence(padded, batch_first=True, padding_value=torch.inf)
+        codes, cells_of_each = zip(*map(pd.factorize, rows.T.numpy()), strict=True)
+        padded = [torch.from_numpy(np.append(each, np.inf)) for each in cells_of_each]
+        distinct = torch.nn.utils.rnn.pad_sequence(padded, batch_first=True, padding_value=torch.inf)
+        patterns = [each.tobytes() for each in codes]
+        twins = torch.tensor([patterns.index(each) for each in patterns])
         is_smooth = [
-            len(counts) >= _FEWEST_CONTINUOUS_VALUES and counts.max() <= _MOST_TIED_SHARE * counts.sum()
-            for _, counts in distinct
+            len(counts) >= _FEWEST_CONTINUOUS_VALUES and bool(counts.max() <= _MOST_TIED_SHARE * counts.sum())
+            for counts in (np.bincount(each[each >= 0]) for each in codes)
         ]
         continuous = (torch.tensor(is_smooth) & ~is_category & ~rows.isinf().any(0)).nonzero()[:, 0]
         quantiles, uniforms = quantiles_of(rows[:, continuous]), even_uniforms(draws, rows.shape[1], rng)
         unset: dict[str, Any] = dict.fromkeys(("effects", "residuals", "roots", "splits", "donors"))
         forest = cls(
-            levels, is_category, rows.isnan().any(0), continuous, quantiles, uniforms=uniforms, **unset
+            distinct,
+            twins,
+            is_category,
+            rows.isnan().any(0),
+            continuous,
+            quantiles,
+            uniforms=uniforms,
+            **unset,
         )
         forest = forest._with_linear_model(rows, draws, rng)
 
@@ -108,7 +120,8 @@ class SequentialForest(Distribution):
             features[removed, :, column] = indices.where(~cells.isnan(), _MISSING)
 
         for column in self._discrete:
-            fill(column, *drawn(column))
+            removed, cells = drawn(column)
+            fill(column, removed, self._following_twins(features, removed, column, cells))
         scores, factor = self._linear_part(x, keep, features)
         for at, column in enumerate(self.continuous.tolist()):
             removed, residuals = drawn(column)
@@ -117,6 +130,31 @@ class SequentialForest(Distribution):
             cells = cells_at(self.quantiles[at, None], own[..., at, None])[..., 0]
             fill(column, removed, cells.where(~residuals.isnan(), torch.nan))
         return rows
+
+    def _following_twins(self, features: Tensor, removed: Tensor, column: int, cells: Tensor) -> Tensor:
+        """Replaces the `removed` rows' `cells` [R, K] where a twin tells them. Trees miss rare levels."""
+        for twin in self._twins_of[column]:
+            known = features[removed, :, twin]
+            told = self.distinct[column, self._sorted.indices[twin, known]]
+            cells = told.where((known >= 0) & told.isfinite(), cells)
+        return cells
+
+    @cached_property
+    def _twins_of(self) -> dict[int, list[int]]:
+        first = self.twins.tolist()
+        return {
+            column: [each for each in self._discrete if each != column and first[each] == first[column]]
+            for column in self._discrete
+        }
+
+    @cached_property
+    def _sorted(self) -> torch.return_types.sort:
+        return self.distinct.sort(dim=1, stable=True)
+
+    @property
+    def levels(self) -> Tensor:
+        """Each column's distinct cells [D, L] in ascending order."""
+        return self._sorted.values
 
     @cached_property
     def _discrete(self) -> list[int]:

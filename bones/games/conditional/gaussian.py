@@ -14,6 +14,7 @@ _SHRINKAGES = torch.cat(
     [torch.logspace(-10, -2, 17, dtype=torch.float64), torch.linspace(0.02, 1, 50).double()]
 )
 _FOLDS, _MOST_QUANTILES = 5, 2048
+_FARTHEST = 50  # No normal row has this squared Mahalanobis distance for each column.
 _CHANCE_DISTANCE = 3.5  # Few normal samples have a larger `distance` in `quantiles_of`.
 
 
@@ -36,7 +37,7 @@ class Gaussian(Distribution):
         """Fits the rows [n, D]. A constant column is imputed exactly, and tells nothing about the others."""
         is_constant = (rows == rows[0]).all(0)
         mean = rows.mean(0).where(~is_constant, rows[0])
-        scale = (rows - mean).norm(dim=0) / (len(rows) - 1) ** 0.5
+        scale = _deviation((rows - mean).T)
         correlation = torch.eye(rows.shape[1], dtype=torch.float64)
         if len(varying := (~is_constant).nonzero()[:, 0]):
             correlation[varying[:, None], varying] = shrunk_correlation(((rows - mean) / scale)[:, varying])
@@ -51,6 +52,12 @@ class Gaussian(Distribution):
     def standardised(self, x: Tensor, keep: Tensor) -> Tensor:
         """Returns `x` [N, D] in units of the scale, with zeros for removed and constant columns."""
         return ((x - self.mean) / self.scale).where(keep & (self.scale > 0), 0)
+
+
+def _deviation(gaps: Tensor) -> Tensor:
+    """Returns the standard deviations [D] of centred columns [D, n], whose squares may overflow."""
+    largest = gaps.abs().amax(1)
+    return largest * (gaps / largest[:, None]).nan_to_num().norm(dim=1) / (gaps.shape[1] - 1) ** 0.5  # type: ignore[no-any-return]
 
 
 def _require_numbers(x: Tensor, keep: Tensor, kind: str) -> None:
@@ -78,14 +85,16 @@ def shrunk_correlation(scores: Tensor) -> Tensor:
     """Shrinks the correlation of standardised rows [n, D] to the identity, as far as held-out rows favour.
 
     Ledoit and Wolf's formula would pull a duplicate away from its twin if the other columns are independent.
-    The likelihood of held-out rows forbids that.
+    The likelihood of held-out rows forbids that. Each row's loss is capped, since one outlier or one rare
+    flag would otherwise erase the correlations of all columns.
     """
     loss, fold = torch.zeros_like(_SHRINKAGES), torch.arange(len(scores)) % _FOLDS
     for each in range(_FOLDS):
         train, held_out = scores[fold != each], scores[fold == each]
         variances, axes = torch.linalg.eigh(train.T @ train / len(train))
         shrunk = torch.lerp(variances.clamp(min=0), scores.new_ones(1), _SHRINKAGES[:, None])
-        loss += (shrunk.log() + (held_out @ axes).square().mean(0) / shrunk).sum(1)
+        distances = (held_out @ axes).square() @ shrunk.reciprocal().T
+        loss += shrunk.log().sum(1) + distances.clamp(max=_FARTHEST * len(axes)).mean(0)
     sample = scores.T @ scores / (len(scores) - 1)
     return torch.lerp(sample, torch.eye(len(sample), dtype=torch.float64), _SHRINKAGES[loss.argmin()])
 
@@ -122,7 +131,7 @@ def quantiles_of(rows: Tensor) -> Tensor:
     ranks = (torch.arange(count).double() + 0.5) / count
     observed = rows.T.sort(1).values.gather(1, (ranks * known).long()).contiguous()
     mean = observed.mean(1, keepdim=True)
-    scale = (observed - mean).norm(dim=1, keepdim=True) / (count - 1) ** 0.5
+    scale = _deviation(observed - mean)[:, None]
     normal = mean + scale * torch.special.ndtri(ranks)
     distance = known * ((observed - normal) / scale).square().mean(1, keepdim=True)
     wanted = torch.lerp(observed, normal, (_CHANCE_DISTANCE / distance).nan_to_num().clamp(max=1))
