@@ -5,8 +5,10 @@ from typing import Self
 
 from bones.explainers.base import Estimate, Explainer, Task, unsupported_index
 from bones.explainers.coalition_sampler import CoalitionSampler
+from bones.explainers.refitted import Refitted
 from bones.explainers.weights import task_for
 from bones.problem.plan import BuiltGame, Plan
+from bones.support.errors import BonesError
 from bones.support.runtime import stream
 
 
@@ -27,6 +29,8 @@ class BoundExplainer:
     @classmethod
     def of(cls, explainer: Explainer, plan: Plan, built: BuiltGame, budget: int | str, seed: int) -> Self:
         """Builds the task. A sampler with `background_rows` gets a random sample of the components."""
+        if isinstance(explainer, Refitted) and plan.spec.game.removal != "conditional":
+            raise BonesError("explainer.conditional needs a conditional truth. Add game.removal=conditional.")
         count = explainer.background_rows if isinstance(explainer, CoalitionSampler) else None
         built, sample, undefined = plan.played(built), None, []
         if count is not None and count < built.game.components:

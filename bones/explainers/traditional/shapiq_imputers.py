@@ -51,5 +51,5 @@ class ImputerGame(Game):
 
     def _evaluate_component(self, x: Tensor, keep: Tensor, index: Tensor) -> Tensor:
         raise BonesError(
-            "shapiq's imputers evaluate only whole coalitions. Use a sampler such as kernelshap."
+            "shapiq's imputers evaluate only whole coalitions. Use kernelshap or the like, without per_row."
         )

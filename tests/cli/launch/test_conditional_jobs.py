@@ -56,6 +56,7 @@ def test_a_fitted_game_names_its_distribution_and_its_error(bones, workdir):
         (("dataset=gaussian", "dataset.rows=40", "instances=2", KNOWN[0]), "needs 40 rows"),
         (("explainer=fastshap", "explainer.conditional=auto"), "applies to samplers"),
         (("explainer.conditional=known",), "explainer.conditional"),
+        (("dataset=gaussian", "instances=2", "explainer.conditional=auto"), "Add game.removal=conditional"),
         (("blackbox=formula",), "needs a regression table"),
     ],
 )
