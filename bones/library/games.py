@@ -89,7 +89,7 @@ def explain_prompt(
         tolerance: The relative L1 error at which `"auto"` and `"rowwise"` stop sampling, with no time limit.
         index: What to estimate: `"shapley"` or `"banzhaf"` values, or interactions such as `"k-sii"`.
         order: The number of players in the largest interactions, up to 4. The default is 2.
-        tokenizer: The model's tokenizer. The default is the one that was saved with it.
+        tokenizer: The model's tokenizer, or its name. The default is the one that was saved with it.
         template: The user's message, with `{context}` and `{question}`. The default is ContextCite's.
         max_new_tokens: The most tokens of a generated answer.
         seed: The seed of the explainer.

@@ -44,9 +44,7 @@ class AskedExplainer:
         with GLOBAL_STATE:
             call, problem, choice = problem_and_choice(inputs, self.named, self.settings, self.budget)
             found = FittedExplainer(None, call, problem, choice, self.seed)._explain(None, None, True)
-        for note in likely_error(found):
-            say(f"  {note}")
-        return found, choice
+        return _with_error_said(found), choice
 
     def one_by_one(self, instances: Sequence[tuple[Any, ModelInputs]]) -> Explanation:
         """Explains the inputs of each labelled instance, whose values then do not depend on the others."""
@@ -78,7 +76,13 @@ class AskedExplainer:
                     raise
                 again = replace(self, named=("odd_gp", OnGivenPairs(pairs)), budget=2 * len(pairs))
                 found, _ = again.explained(inputs)
-        return replace(found, explain_span=partial(self.explained_span, whole))
+        return replace(_with_error_said(found), explain_span=partial(self.explained_span, whole))
+
+
+def _with_error_said(found: Explanation) -> Explanation:
+    for note in likely_error(found):
+        say(f"  {note}")
+    return found
 
 
 class FittedPerInstance(FittedExplainer):

@@ -168,7 +168,7 @@ class Explanation:
             BonesError: If there is no such span, or this is not a result of `explain_prompt` in memory.
         """
         if self.explain_span is None:
-            raise BonesError("span needs the result of explain_prompt itself, not a saved or pickled copy.")
+            raise BonesError("Only a result of explain_prompt has spans, and not a saved or pickled copy.")
         return self.explain_span(start, end)
 
     def importance(self, *, fixed_rows: bool = False, fixed_background: bool = False) -> pd.DataFrame:

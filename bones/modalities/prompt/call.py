@@ -39,8 +39,11 @@ class GivenAnswerPlan(PlainPlan):
 
 def scored_prompt(inputs: PromptInputs) -> ScoredPrompt:
     """Validates the prompt, loads the model, and generates the answer unless it is given."""
-    answer = None if inputs.answer is None else checked_text("The answer", inputs.answer)
+    if (answer := inputs.answer) is not None:  # It stays as it is, since spans count its characters.
+        checked_text("The answer", answer)
     prompt = Prompt(source_pieces(inputs.sources), checked_text("The question", inputs.question), answer)
+    if isinstance(inputs.sources, str) and len(prompt.pieces) == 1:
+        say(f"  The text {inputs.sources!r:.40} is one sentence, and so the only source. A list gives more")
     Index.of(inputs.index, inputs.order).require_few_terms(len(prompt.pieces))
     if (model := _language_model(inputs)) is None:
         if answer is None:
@@ -76,7 +79,7 @@ def _language_model(inputs: PromptInputs) -> LanguageModel | None:
         model, tokenizer = model
     elif is_instance_of(model, "Pipeline") and hasattr(model, "tokenizer"):
         model, tokenizer = model.model, tokenizer or model.tokenizer
-    if not hasattr(model, "config"):
+    if not (isinstance(model, torch.nn.Module) and hasattr(model, "config")):
         if not callable(model):
             raise BonesError(
                 f"model must be a causal language model, its name or a function, not {model!r:.50}."
@@ -90,11 +93,12 @@ def _language_model(inputs: PromptInputs) -> LanguageModel | None:
         raise BonesError(
             f"A {type(model).__name__} is not a causal language model. Give a function that calls it."
         )
-    if tokenizer is None:
+    if tokenizer is None or isinstance(tokenizer, str | PathLike):
         from transformers import AutoTokenizer
 
+        name = tokenizer or model.name_or_path
         with reworded("The model's tokenizer was not found. Give it as tokenizer="), quiet_transformers():
-            tokenizer = AutoTokenizer.from_pretrained(model.name_or_path, trust_remote_code=False)
+            tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
     if not getattr(tokenizer, "is_fast", False) or len(tokenizer) <= len(tokenizer.all_special_ids):
         raise BonesError(
             "The tokenizer has no words, or does not map its tokens to characters. Give tokenizer=."

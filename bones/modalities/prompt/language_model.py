@@ -22,6 +22,7 @@ Scorer = Callable[[NDArray[np.bool_]], NDArray[np.float64]]
 
 _WITHOUT_CHAT = "{}\n\nAnswer: "
 _ROUNDING_STEPS = 4
+_GREEDY = {"do_sample": False, "num_beams": 1, "repetition_penalty": 1.0, "no_repeat_ngram_size": 0}
 
 
 @dataclass(frozen=True)
@@ -32,13 +33,23 @@ class LanguageModel:
     tokenizer: Any
     template: str
 
+    def __post_init__(self) -> None:
+        """A masked language model loads as a causal one too, but it would read the answer that it scores."""
+        ids = self._tokens("Is it so?")
+        with self._evaluating():
+            answers = [ids[0], *ids], [ids[0], *ids[::-1]]
+            first, other = (plain_scores(self.model, [ids], answer)[0, 0] for answer in answers)
+        if (first - other).abs() > self._tolerance * (1 + first.abs()):
+            name = type(self.model).__name__
+            raise BonesError(f"A {name} looks at later tokens, so it is not a causal language model.")
+
     def generate(self, prompt: Prompt, max_new_tokens: int) -> str:
         """Returns the greedy answer from all sources."""
         ids = torch.tensor([self._full_prompt(prompt, 1)], device=self.model.device)
         limit = min(max_new_tokens, most_tokens(self.model, self.tokenizer) - ids.shape[1])
-        greedy = {"do_sample": False, "num_beams": 1, "repetition_penalty": 1.0, "max_new_tokens": limit}
+        options = {"attention_mask": torch.ones_like(ids), "max_new_tokens": limit, **_GREEDY}
         with self._evaluating(), quiet_transformers():
-            new = self.model.generate(ids, attention_mask=torch.ones_like(ids), **greedy)[0, ids.shape[1] :]
+            new = self.model.generate(ids, **options)[0, ids.shape[1] :]
         answer: str = self.tokenizer.decode(new, skip_special_tokens=True, clean_up_tokenization_spaces=False)
         if not answer.strip():
             raise BonesError("The model's answer is empty, so there is nothing to explain. Give an answer.")
@@ -51,9 +62,10 @@ class LanguageModel:
         # The line break stands for the prompt. Without it, some tokenizers would start with a space.
         lead = "\n " if self._chat("")[-1] == " " else "\n"
         options = {"add_special_tokens": False, "split_special_tokens": True, "return_offsets_mapping": True}
-        encoded = self.tokenizer(lead + answer, verbose=False, **options)
+        encoded = self.tokenizer(lead + answer.strip(), verbose=False, **options)
         located = zip(encoded["input_ids"], encoded["offset_mapping"], strict=True)
-        tokens = [(token, max(0, end - len(lead))) for token, (_, end) in located if end > 1]
+        indent = len(answer) - len(answer.lstrip())
+        tokens = [(token, indent + max(0, end - len(lead))) for token, (_, end) in located if end > 1]
         return [token for token, _ in tokens], [end for _, end in tokens]
 
     def prompt_tokens(self, prompt: Prompt, coalitions: Sequence[Sequence[bool]]) -> list[Ids]:
@@ -73,17 +85,21 @@ class LanguageModel:
 
         return scores
 
+    @property
+    def _tolerance(self) -> float:
+        """The relative difference between two passes that rounding can explain."""
+        return max(SHARE_IN_WIDE_GAMES, _ROUNDING_STEPS * torch.finfo(self.model.dtype).eps)
+
     def _can_share(self, prompt: Prompt, answer: Ids) -> bool:
         """Tries each prompt, since a model may differ only on long ones, as under a sliding window."""
         positions = np.arange(len(prompt.pieces))
         trial = [positions >= 0, positions < 0, positions % 2 == 0, positions % 3 != 1]
         prompts = self.prompt_tokens(prompt, np.unique(trial, axis=0).tolist())
-        share = max(SHARE_IN_WIDE_GAMES, _ROUNDING_STEPS * torch.finfo(self.model.dtype).eps)
         with self._evaluating():
             expected = plain_scores(self.model, prompts, answer).sum(1, keepdim=True)
             try:
                 found = shared_scores(self.model, prompts, answer).sum(1, keepdim=True)
-                if not reproduces(found, expected, share):
+                if not reproduces(found, expected, self._tolerance):
                     raise ArithmeticError("it disagrees with the model")
             except Exception as error:
                 warn(f"the key-value cache is not shared between coalitions ({describe(error)[:200]}).")

@@ -7,16 +7,20 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import regex
 
 from bones.modalities.prompt.dataset import PromptDataset
 from bones.modalities.prompt.prompts import Prompt, source_pieces
 from bones.modalities.text.tokens import checked_text
+from bones.models.dataset import cell_text
 from bones.support.console import say
 from bones.support.errors import BonesError, as_list, reworded, suggest
 
 _MOST_BYTES = 2**28
 _VALUE_START = re.compile(r"\S")
 _FIELDS = ("question", "sources", "answer", "label")
+# A label may not start or end within a word or a number. Scripts without letter case often have no spaces.
+_EDGE = r"(?!(?<=[\p{Cased}\d])[\p{Cased}\d]|(?<=\d)[.,]\d|(?<=\d[.,])\d)"
 
 
 @dataclass(frozen=True)
@@ -64,11 +68,18 @@ class PromptFile:
                 )
         question, sources, answer, label = (record.get(str(getattr(self, each))) for each in _FIELDS)
         pieces = source_pieces(sources)
-        spellings = (str(each) if type(each) in (int, float) else each for each in as_list(label))
-        labels = [checked_text("The label", each).casefold() for each in spellings if each != ""]
-        relevant = tuple(any(each in piece.casefold() for each in labels) for piece in pieces)
-        answer = None if answer in (None, "") else checked_text("The answer", answer)
+        labels = [_text("The label", each) for each in as_list(label) if each != ""]
+        relevant = tuple(any(_contains(piece, each) for each in labels) for piece in pieces)
+        answer = None if answer in (None, "") else _text("The answer", answer)
         return Prompt(pieces, checked_text("The question", question), answer, relevant, name)
+
+
+def _text(subject: str, value: object) -> str:
+    return checked_text(subject, cell_text(value) if type(value) in (int, float) else value)
+
+
+def _contains(source: str, label: str) -> bool:
+    return bool(regex.search(f"{_EDGE}{regex.escape(label.casefold())}{_EDGE}", source.casefold()))
 
 
 def _records(file: Path) -> list[Any]:

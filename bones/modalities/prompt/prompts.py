@@ -21,7 +21,7 @@ class Prompt:
     Attributes:
         pieces: The sources, each with the white space that follows it in the context.
         question: The question, which every coalition keeps.
-        answer: The answer to explain, or None to generate it.
+        answer: The answer to explain, or None to generate it. A model does not score its outer white space.
         relevant: Whether each source holds the labelled answer. It is empty if there is no label.
         name: Identifies the prompt in its dataset.
     """
@@ -45,6 +45,8 @@ class Prompt:
 def source_pieces(sources: Any) -> tuple[str, ...]:
     """Splits one text into its sentences, or puts each text of a list on a line of its own."""
     if isinstance(sources, str):
+        if re.fullmatch(r"""\s*\[\s*["'].*["']\s*\]\s*""", sources, re.DOTALL):
+            raise BonesError(f"The sources are a list that was written as one text: {sources:.50}")
         pieces = sentences(sources)
     elif (
         isinstance(sources, Iterable)
@@ -62,16 +64,25 @@ def source_pieces(sources: Any) -> tuple[str, ...]:
 
 
 def sentences(text: str) -> list[str]:
-    """Returns pieces that concatenate to the stripped text. One without a letter joins the one before it."""
+    """Returns pieces that concatenate to the stripped text.
+
+    A piece without a letter, such as a footnote's mark or an item's number, joins the rest of its line.
+    """
     from sentencex import segment
 
     pieces: list[str] = []
     for piece in segment("en", checked_text("The text of the sources", text)):
-        if pieces and not any(map(str.isalpha, piece)):
-            pieces[-1] += piece
-        else:
+        if not pieces or _starts_source(pieces[-1], piece):
             pieces.append(piece)
+        else:
+            pieces[-1] += piece
     return pieces
+
+
+def _starts_source(before: str, piece: str) -> bool:
+    if before.rstrip(" \t").endswith("\n"):
+        return any(map(str.isalnum, piece))
+    return any(map(str.isalpha, before)) and any(map(str.isalpha, piece))
 
 
 def checked_template(template: object) -> str:

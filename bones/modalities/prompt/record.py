@@ -88,4 +88,6 @@ class ScoredPrompt:
             raise BonesError(
                 f"A span is a text in the answer, or a start and a later end from 0 to {len(answer)}."
             )
+        if not answer[int(start) :].strip() or not answer[: int(end)].strip():
+            raise BonesError("The span holds only the white space around the answer, which is not scored.")
         return replace(self, scorer=None, span=(int(start), int(end)))

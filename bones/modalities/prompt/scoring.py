@@ -57,8 +57,9 @@ def shared_scores(model: Any, prompts: Sequence[Ids], answer: Ids) -> Tensor:
     for new in torch.from_numpy(nodes).split(_TREE_TOKENS.get(device.type, 256)):
         seen = torch.cat([path, new])
         tokens, depth, first, _, predicted = new.T
-        is_ancestor = (seen[:, 1] <= depth[:, None]) & (seen[:, 2] <= first[:, None])
-        is_ancestor &= first[:, None] <= seen[:, 3]
+        _, seen_depth, seen_first, seen_last, _ = seen.T
+        is_ancestor = (seen_depth <= depth[:, None]) & (seen_first <= first[:, None])
+        is_ancestor &= first[:, None] <= seen_last
         mask = torch.zeros(is_ancestor.shape, dtype=model.dtype, device=device)
         mask.masked_fill_(~is_ancestor.to(device), torch.finfo(model.dtype).min)
         (scored,) = torch.where(predicted >= 0)

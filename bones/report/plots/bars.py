@@ -7,6 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import PolyCollection
 
+from bones.games.terms import terms_of
 from bones.report.plots.canvas import (
     FALL_COLOUR,
     LINE,
@@ -42,7 +43,7 @@ def _bars(estimates: Estimates, arrays: Arrays, title: str, instance: int | None
     """Draws a panel per method, of one instance's values or else of the mean absolute values."""
 
     def summary(values: Floats) -> Floats:
-        return np.abs(values).mean(0) if instance is None else values[instance]
+        return np.abs(values).sum(0) / _instances_with(arrays) if instance is None else values[instance]
 
     truth = summary(arrays["reference"]) if "reference" in arrays else None
     lengths = np.stack([summary(values) for values, _ in estimates.values()])
@@ -75,6 +76,15 @@ def _bars(estimates: Estimates, arrays: Arrays, title: str, instance: int | None
     if truth is not None:
         add_legend(figure, {"reference": {"color": REFERENCE_COLOUR, "linewidth": 5}})
     return Plot("attributions" if instance is None else "instance", f"{what}.", figure)
+
+
+def _instances_with(arrays: Arrays) -> Floats | int:
+    """Returns how many instances have each term [terms]. The zeros that pad the others are no values."""
+    if "sizes" not in arrays:
+        return len(arrays["values"])
+    order = int(arrays["orders"].max()) if "orders" in arrays else 1
+    last_players = terms_of(len(arrays["players"]), order).members[order][:, -1].numpy()
+    return (last_players < arrays["sizes"][:, None]).sum(0, dtype=float)  # type: ignore[no-any-return]
 
 
 def _add_bars(axes: Axes, lengths: Floats, start: float, end: float, colour: str) -> None:

@@ -12,6 +12,8 @@ from hypothesis import strategies as st
 import bones
 from bones.modalities.prompt.language_model import LanguageModel
 from bones.modalities.prompt.prompts import TEMPLATE, Prompt, sentences
+from bones.support.runtime import seeded_torch
+from tests.helpers.common import rng
 from tests.modalities.prompt.models import (
     ANSWER,
     CHAT,
@@ -58,6 +60,8 @@ def test_every_way_to_give_a_model_agrees_and_leaves_it_as_it_was(tmp_path):
     training = transformers.AutoModelForCausalLM.from_pretrained(tmp_path, attention_dropout=0.5).train()
     for model in (tmp_path, str(tmp_path), pipeline, training, (MODEL, TOKENIZER)):
         assert row(bones.explain_prompt(model, SOURCES, QUESTION, ANSWER)) == pytest.approx(row(explained()))
+    named = bones.explain_prompt(MODEL, SOURCES, QUESTION, ANSWER, tokenizer=tmp_path)
+    assert row(named) == pytest.approx(row(explained()))
     assert all(module.training for module in training.modules())
     assert all(each.requires_grad and each.grad is None for each in training.parameters())
 
@@ -89,20 +93,39 @@ def test_a_span_has_its_tokens_values_and_needs_no_model(answer):
     assert row(found.span(answer)) == pytest.approx(row(found))
 
 
+def test_a_spans_positions_count_the_white_space_of_the_given_answer():
+    found = explained(answer=(answer := f"\n\n {ANSWER} "))
+    assert found.answer == answer and row(found) == pytest.approx(row(explained()))
+    start = answer.index("Voss")
+    assert row(found.span(start, start + 4)) == pytest.approx(row(explained().span("Voss")))
+    with pytest.raises(bones.BonesError, match="only the white space"):
+        found.span(0, 3)
+
+
+def test_a_masked_language_model_is_refused():
+    sizes = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1, "initializer_range": 0.5}
+    with seeded_torch(rng()):
+        model = transformers.BertLMHeadModel(transformers.BertConfig(vocab_size=len(TOKENIZER), **sizes))
+    with pytest.raises(bones.BonesError, match="looks at later tokens"):
+        bones.explain_prompt(model, SOURCES, QUESTION, ANSWER, tokenizer=TOKENIZER)
+
+
 @pytest.mark.parametrize(
     ("explainer", "budget", "method"),
     [("auto", 200, "odd_gp"), ("kernelshap", 200, "kernelshap"), ("context_cite", None, "context_cite")],
 )
-def test_a_span_of_a_sampled_explanation_needs_no_model_either(explainer, budget, method):
+def test_a_span_of_a_sampled_explanation_needs_no_model_either(explainer, budget, method, capsys):
     index = "banzhaf" if explainer == "context_cite" else "shapley"
     exact, found = (
         explained(each, sources=MANY, budget=b, index=index)
         for each, b in (("exact", None), (explainer, budget))
     )
     with MODEL.register_forward_pre_hook(lambda *_: pytest.fail("The model ran again.")):
+        capsys.readouterr()
         truth, span = row(exact.span("Voss")), found.span("Voss")
     assert span.method == method and np.abs(row(span) - truth).sum() < 0.9 * np.abs(truth).sum()
     if explainer == "auto":
+        assert "may be off by" in capsys.readouterr().err
         assert (np.abs(row(span) - truth) < 1.96 * span.standard_errors.to_numpy()).mean() > 0.85
 
 
@@ -113,6 +136,7 @@ def test_a_function_scores_the_kept_sources():
         calls.append(tuple(sources))
         return any(answer in each for each in sources)
 
+    score.config = "An API's client may have one too."
     found = bones.explain_prompt(score, ["Voss did.", "No.", "Voss did."], QUESTION, "Voss")
     assert found.values.loc[0].to_dict() == pytest.approx({"Voss did.": 0.5, "No.": 0, "Voss did. (2)": 0.5})
     assert len(calls) == 8 + 1 and ("Voss did.", "No.") in calls and found.output == "value"
@@ -130,6 +154,8 @@ def test_a_text_is_split_into_sentences():
     text = "Dr. Voss built it in 1931. It is 3.5 m wide!\n\n东京很大。Is it?"
     found = bones.explain_prompt(lambda sources, *_: len(sources), text, QUESTION, ANSWER)
     assert found.players == ("Dr. Voss built it in 1931.", "It is 3.5 m wide!", "东京很大。", "Is it?")
+    lines = ["Revenue:\n\n", "2020: 5\n\n", "1. Open it.\n\n", "2. Close it."]
+    assert sentences("".join(lines)) == lines
 
 
 def test_a_sources_text_stays_text():

@@ -12,6 +12,7 @@ from safetensors.torch import load_file
 
 from bones.modalities.prompt.own_file import PromptFile
 from bones.modalities.prompt.tables import FILE
+from bones.report.plots import bars
 from bones.support.errors import BonesError
 from tests.helpers.common import (
     configured_plan,
@@ -79,9 +80,28 @@ def test_a_file_as_people_save_it_gives_the_same_prompts(tmp_path, content):
 
 
 @pytest.mark.parametrize(
+    ("label", "holds", "lacks"),
+    [
+        (2, "It has 2.", "It opened in 1932, is 2.5 m wide and 1,2 km long."),
+        (31.0, "It is 31 m long.", "It opened in 1931."),
+        ("no", "No, it is not.", "Nobody knows the north end."),
+        ("Voss", "It is Voss's.", "Vossen built it."),
+        ("$5 (net)", "It costs US$5 (net).", "It costs $5 net."),
+        ("北京", "在2008北京举行。", "在上海举行。"),
+        (1931, "它于1931年开通。", "它有19310米。"),
+    ],
+)
+def test_a_label_is_found_only_as_whole_words(tmp_path, label, holds, lacks):
+    record = {"question": "?", "sources": [holds, lacks], "label": label, "answer": 31.0}
+    (prompt,) = read(tmp_path / "a", json.dumps(record))
+    assert prompt.relevant == (True, False) and prompt.answer == "31"
+
+
+@pytest.mark.parametrize(
     ("content", "settings", "message"),
     [
         (" ", {}, "holds no prompts"),
+        (json.dumps({"question": "?", "sources": str(SOURCES)}), {}, "a list that was written as one text"),
         (LINES[:-9], {}, "as JSON or JSON Lines.*line 3"),
         (LINES.encode("cp1252"), {}, "in Unicode"),
         ("[1]", {}, "prompt 1 .* must be an object"),
@@ -122,6 +142,15 @@ def test_the_shipped_tables_are_complete_and_hold_no_text():
     for number in (0, 3):
         truth = table_shapley(tensors[f"{number}.values"][:, None])[:, 0]
         torch.testing.assert_close(problem.reference[number, : len(truth)], truth)
+
+
+@pytest.mark.parametrize(("order", "expected"), [(1, [2, 2, 1]), (2, [2, 1, 1])])
+def test_the_mean_bars_leave_out_the_players_that_a_prompt_lacks(order, expected):
+    values = np.array([[1.0, 1, -1], [3, 3 * (order == 1), 0]])
+    arrays = {"values": values, "sizes": np.array([3, 2]), "players": np.array(list("abc"))}
+    arrays |= {"orders": np.full(3, 2), "terms": np.array(["ab", "ac", "bc"])} if order == 2 else {}
+    (drawn,) = bars.run_plot(arrays, "exact").figure.axes[0].collections
+    assert [each.vertices[:, 0].max() for each in drawn.get_paths()] == expected
 
 
 def test_leaving_one_out_misses_an_answer_in_two_sources(bones, workdir):
