@@ -18,7 +18,7 @@ WHISKERS: dict[str, dict[str, Any]] = {
         "color": "#E6B422",
         "elinewidth": 7,
     },
-    "background_errors": {"label": "95%, from the rows drawn", "color": "#999999", "elinewidth": 4},
+    "background_errors": {"label": "95%, from the background's draw", "color": "#999999", "elinewidth": 4},
     "standard_errors": {"label": "95%, from the method", "color": "black", "capsize": 2.5},
 }
 SWARM_BINS = 80
