@@ -20,7 +20,7 @@ _MOST_BYTES = 2**28
 _VALUE_START = re.compile(r"\S")
 _FIELDS = ("question", "sources", "answer", "label")
 # A label may not start or end within a word or a number. Scripts without letter case often have no spaces.
-_EDGE = r"(?!(?<=[\p{Cased}\d])[\p{Cased}\d]|(?<=\d)[.,]\d|(?<=\d[.,])\d)"
+_INSIDE = regex.compile(r"(?<=[\p{Cased}\d])[\p{Cased}\d]|(?<=\d)[.,]\d|(?<=\d[.,])\d")
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,11 @@ def _text(subject: str, value: object) -> str:
 
 
 def _contains(source: str, label: str) -> bool:
-    return bool(regex.search(f"{_EDGE}{regex.escape(label.casefold())}{_EDGE}", source.casefold()))
+    source, label, start = source.casefold(), label.casefold(), -1
+    while (start := source.find(label, start + 1)) >= 0:
+        if not _INSIDE.match(source, start) and not _INSIDE.match(source, start + len(label)):
+            return True
+    return False
 
 
 def _records(file: Path) -> list[Any]:
