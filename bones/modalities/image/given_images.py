@@ -21,13 +21,14 @@ from bones.support.errors import BonesError, first_few, reworded
 Given = Image.Image | Tensor
 """An RGB picture, or a tensor [C, H, W] that is already prepared."""
 
+_Picture = Image.Image | str | PurePath
 _USUAL_GRID, _MOST_CHANNELS, _MOST_PIXELS = 3, 4, 2**22
 _WHOLE_NUMBERS = "segments must be whole numbers [height, width], one for each pixel"
 
 
 def listed(name: str, given: Any) -> list[Any]:
     """Returns each picture, path or array [C, H, W] in the argument `name`, without reading any file."""
-    is_one = isinstance(given, Image.Image | str | PurePath) or getattr(given, "ndim", None) == 3
+    is_one = isinstance(given, _Picture) or getattr(given, "ndim", None) == 3
     is_many = isinstance(given, list | tuple) or getattr(given, "ndim", None) in (1, 4)
     if not is_one and not (is_many and len(given)):
         found = f"the shape {list(given.shape)}" if hasattr(given, "shape") else f"{given!r:.50}"
@@ -37,7 +38,7 @@ def listed(name: str, given: Any) -> list[Any]:
 
 def read(name: str, given: Any) -> Given:
     """Reads one of `listed`'s items."""
-    if isinstance(given, Image.Image | str | PurePath):
+    if isinstance(given, _Picture):
         return read_image(given if isinstance(given, Image.Image) else Path(given).expanduser())
     with reworded(f"{name} holds a {type(given).__name__}, which is no image"):
         pixels = given.detach().cpu() if isinstance(given, Tensor) else torch.tensor(np.array(given))
@@ -55,9 +56,7 @@ def read(name: str, given: Any) -> Given:
 
 def require_pictures(images: Sequence[Given], background: Any) -> None:
     """The user's preprocessing would silently pass over tensors, unless it is there for the background."""
-    if background is not None and not isinstance(
-        read("background", listed("background", background)[0]), Tensor
-    ):
+    if background is not None and isinstance(listed("background", background)[0], _Picture):
         return
     if any(isinstance(each, Tensor) for each in images):
         raise BonesError(
